@@ -1,0 +1,1 @@
+//! Lossless chunk coding for shardstore.

@@ -1,0 +1,1 @@
+//! Lists and checks model folders, for shardstore.

@@ -1,0 +1,1 @@
+//! Finds the tensors in checkpoint files, for shardstore.

@@ -1,0 +1,1 @@
+//! Hugging Face Hub import and a Hub-compatible server for shardstore.

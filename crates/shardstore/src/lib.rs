@@ -1,0 +1,1 @@
+//! A content-addressed, deduplicating store for model checkpoints.
