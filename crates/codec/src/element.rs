@@ -1,0 +1,43 @@
+//! The element types that the codecs tell apart.
+
+/// What a chunk is an array of. Elements are little-endian.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element {
+    /// Bytes: 8-bit integers, booleans, quantised blocks, and whatever is not a tensor.
+    Byte,
+    /// 16-bit integers.
+    Int16,
+    /// 32-bit integers.
+    Int32,
+    /// 64-bit integers.
+    Int64,
+    /// 8-bit floats with 4 exponent bits and no infinity.
+    F8E4M3,
+    /// 8-bit floats with 5 exponent bits.
+    F8E5M2,
+    /// IEEE half precision.
+    F16,
+    /// The upper half of an `F32`.
+    BF16,
+    /// IEEE single precision.
+    F32,
+    /// IEEE double precision.
+    F64,
+}
+
+impl Element {
+    /// Bytes per element.
+    pub fn width(self) -> usize {
+        match self {
+            Self::Byte | Self::F8E4M3 | Self::F8E5M2 => 1,
+            Self::Int16 | Self::F16 | Self::BF16 => 2,
+            Self::Int32 | Self::F32 => 4,
+            Self::Int64 | Self::F64 => 8,
+        }
+    }
+
+    /// Whether this is one of the floating-point types.
+    pub fn is_float(self) -> bool {
+        !matches!(self, Self::Byte | Self::Int16 | Self::Int32 | Self::Int64)
+    }
+}
