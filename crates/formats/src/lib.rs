@@ -1,1 +1,39 @@
-//! Finds the tensors in checkpoint files, for shardstore.
+//! Finds the tensors in checkpoint files: bytes in, tensor spans out.
+//!
+//! [`read_layout`] reads the header of a safetensors, `torch.save` or GGUF file and returns a
+//! [`Layout`]: where each tensor lies, and each [`Defect`] that was met. [`ShardIndex`] reads the
+//! JSON that ties shards together, and [`read_values`] turns a tensor's bytes into numbers.
+//! All input is untrusted: nothing in it is run, and [`limits`] bounds what it can cost.
+//!
+//! ```
+//! use std::io::Cursor;
+//!
+//! let header = br#"{"bias":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}"#;
+//! let length = (header.len() as u64).to_le_bytes();
+//! let file = [&length[..], header, &1.5f32.to_le_bytes()].concat();
+//!
+//! let size = file.len() as u64;
+//! let layout = shardstore_formats::read_layout("a.safetensors", &mut Cursor::new(&file), size)?;
+//! let bias = &layout.tensors[0];
+//!
+//! let mut values = Vec::new();
+//! shardstore_formats::read_values(&bias.dtype, &file[bias.offset as usize..], &mut values);
+//! assert_eq!(values, [1.5]);
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod defect;
+mod dtype;
+mod layout;
+pub mod limits;
+mod recognise;
+mod safetensors;
+mod shard_index;
+mod values;
+
+pub use defect::{Defect, Severity, quoted};
+pub use dtype::dtype_bits;
+pub use layout::{Format, Layout, STORAGE_SUFFIX, TensorSpan};
+pub use recognise::{format_by_name, read_layout};
+pub use shard_index::{ShardIndex, ShardIndexError};
+pub use values::read_values;

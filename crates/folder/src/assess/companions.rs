@@ -1,0 +1,101 @@
+//! Files that ought to be there: some weights, a tokenizer, a Trainer's last word.
+
+use std::collections::BTreeSet;
+
+use super::Tree;
+use crate::findings::Findings;
+use crate::inspect::{Content, Inspection};
+use crate::names::{self, WeightName};
+use crate::report::WeightSet;
+
+pub(super) fn check(tree: &Tree, sets: &[WeightSet], findings: &mut Findings) {
+    let hints_at_weights = |file: &Inspection| {
+        names::is_any_weight_file(&file.path) || names::is_shard_index(&file.path)
+    };
+    if sets.is_empty() && !tree.files().any(hints_at_weights) {
+        let message = "there are no weight files here; check the path, and that the download or save finished";
+        findings.warning("no-weights", "", message);
+    }
+
+    let models: BTreeSet<&str> = sets
+        .iter()
+        .filter(|set| is_full_model(set))
+        .map(|set| names::split(&set.name).0)
+        .collect();
+    for config in models
+        .into_iter()
+        .filter_map(|folder| tree.named(folder, "config.json"))
+    {
+        if !matches!(config.content, Content::TextlessConfig)
+            && !has_input_processor(tree, &config.path)
+        {
+            let message = "this model has no tokenizer, so it cannot be served as it is; \
+                           copy the tokenizer files from its base model";
+            findings.warning("no-tokenizer", names::split(&config.path).0, message);
+        }
+    }
+
+    let folders: BTreeSet<&str> = tree
+        .files()
+        .map(|file| names::split(&file.path).0)
+        .collect();
+    for folder in folders {
+        check_trainer_checkpoint(
+            folder,
+            names::split(folder).1,
+            &|name| tree.named(folder, name).is_some(),
+            findings,
+        );
+    }
+}
+
+/// GGUF carries its own tokenizer, and an adapter uses that of its base.
+fn is_full_model(set: &WeightSet) -> bool {
+    !set.training_state
+        && !names::split(&set.name).1.starts_with("adapter")
+        && !set.files[0].ends_with(".gguf")
+}
+
+/// A component of a pipeline relies on a tokenizer further up or in a folder beside it.
+fn has_input_processor(tree: &Tree, config: &str) -> bool {
+    let stand_ins = [
+        "model_index.json",
+        "preprocessor_config.json",
+        "processor_config.json",
+    ];
+    names::ancestors(config).any(|folder| {
+        stand_ins
+            .iter()
+            .any(|name| tree.named(folder, name).is_some())
+            || (tree
+                .in_folder(folder)
+                .chain(tree.in_folder(&names::join(folder, "tokenizer"))))
+            .any(|file| names::is_tokenizer(&file.path))
+    })
+}
+
+/// The Trainer writes straight into `checkpoint-N`, and `trainer_state.json` last.
+pub(crate) fn check_trainer_checkpoint(
+    path: &str,
+    folder_name: &str,
+    holds: &dyn Fn(&str) -> bool,
+    findings: &mut Findings,
+) {
+    let numbered = folder_name
+        .strip_prefix("checkpoint-")
+        .is_some_and(|step| step.parse::<u64>().is_ok());
+    // Accelerate names its folders alike, and ends with the random states.
+    if numbered && !holds("trainer_state.json") && !holds("random_states_0.pkl") {
+        let message = "this checkpoint has no trainer_state.json, which the Trainer writes last; \
+                       if it is still being saved, wait for that to finish";
+        findings.warning("unfinished-checkpoint", path, message);
+    }
+}
+
+pub(super) fn note_unchecked(file: &Inspection, findings: &mut Findings) {
+    if names::is_shard_index(&file.path) || WeightName::of_file(&file.path).number.is_some() {
+        let message = "this is one file of a sharded model, and the others were not looked at; \
+                       name the folder to cover them all";
+        findings.note("lone-shard", &file.path, message);
+    }
+}

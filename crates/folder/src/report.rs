@@ -1,0 +1,57 @@
+//! The result of a check.
+
+use serde::{Deserialize, Serialize};
+use shardstore_formats::Severity;
+
+use crate::findings::{Finding, Findings};
+
+/// Files that are loaded together, and within which a tensor's name means one tensor.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WeightSet {
+    /// Unique in the folder and stable across re-sharding, such as `unet/diffusion_pytorch_model.fp16`.
+    pub name: String,
+    /// The files that are there, sorted. Where two hold the same name, loaders take the later.
+    pub files: Vec<String>,
+    /// The path of the shard index that lists them.
+    pub shard_index: Option<String>,
+    /// Whether this is an optimiser's or trainer's state, not a model.
+    pub training_state: bool,
+    /// Distinct tensor names, aliases not counted.
+    pub tensors: usize,
+    /// The bytes of those tensors.
+    pub bytes: u64,
+}
+
+/// Whether a folder is a whole, consistent model, and if not, why.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct CheckReport {
+    /// No errors, and in a strict check no warnings either.
+    pub ok: bool,
+    /// Files in all weight sets.
+    pub shards: usize,
+    /// Tensors in all weight sets.
+    pub tensors: usize,
+    /// Sorted by name.
+    pub weight_sets: Vec<WeightSet>,
+    /// Errors, then warnings, then notes.
+    pub findings: Vec<Finding>,
+    /// Whether the tensors' data was read, not just the headers.
+    pub contents_read: bool,
+}
+
+impl CheckReport {
+    pub(crate) fn new(weight_sets: Vec<WeightSet>, findings: Findings) -> Self {
+        let findings = findings.into_sorted();
+        Self {
+            ok: findings
+                .iter()
+                .all(|finding| finding.severity != Severity::Error),
+            shards: weight_sets.iter().map(|set| set.files.len()).sum(),
+            tensors: weight_sets.iter().map(|set| set.tensors).sum(),
+            weight_sets,
+            findings,
+            contents_read: false,
+        }
+    }
+}

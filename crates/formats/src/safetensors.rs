@@ -1,0 +1,227 @@
+//! The safetensors header.
+//!
+//! The `safetensors` crate refuses a whole header for one unknown dtype or one gap, and drops a
+//! repeated name without a word, so the JSON is read here and the crate gives the dtypes.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::io::{Read, Seek};
+
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use crate::defect::{Defect, Severity, Stop, quoted};
+use crate::dtype::{dtype_bits, element_count};
+use crate::layout::{Format, Layout, TensorSpan, beyond_any_file};
+use crate::limits;
+
+/// Whether a file opens with a length and then a JSON object.
+pub(crate) fn begins(opening: &[u8]) -> bool {
+    opening.split_at_checked(8).is_some_and(|(length, json)| {
+        // Text has no zero byte, and every length under 2^56 has one.
+        length.contains(&0) && json.trim_ascii_start().starts_with(b"{")
+    })
+}
+
+pub(crate) fn read(file: &mut (impl Read + Seek), len: u64) -> Result<Layout, Stop> {
+    let header = read_header(file, len)?;
+    let data_start = 8 + header.len() as u64;
+    let Entries(entries) = serde_json::from_slice(&header).map_err(|error| {
+        Defect::malformed(&format!(
+            "the header cannot be read: {}",
+            quoted(&error.to_string())
+        ))
+    })?;
+    drop(header);
+
+    let mut spans = (entries.into_iter())
+        .map(|(name, entry)| entry.into_span(name, data_start))
+        .collect::<Result<Vec<_>, _>>()?;
+    let repeated = keep_last_of_each_name(&mut spans);
+    let mut layout = Layout::of_spans(Format::Safetensors, spans, len)?;
+    layout.defects.extend(repeated);
+    layout.defects.extend(unknown_dtypes(&layout.tensors));
+    layout
+        .defects
+        .extend(unclaimed_bytes(&layout.tensors, data_start, len));
+    Ok(layout)
+}
+
+fn read_header(file: &mut (impl Read + Seek), len: u64) -> Result<Vec<u8>, Stop> {
+    let mut length = [0; 8];
+    file.rewind()?;
+    file.read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    let limit = limits::SAFETENSORS_HEADER_BYTES;
+    if length > limit {
+        let cause = format!("the header claims {length} bytes, and the format allows {limit}");
+        return Err(Defect::malformed(&cause).into());
+    }
+    if 8 + length > len {
+        let cause = format!(
+            "the file ends inside its header, at byte {len} of {}",
+            8 + length
+        );
+        return Err(Defect::damage("truncated", &cause).into());
+    }
+    let mut header = vec![0; length as usize];
+    file.read_exact(&mut header)?;
+    Ok(header)
+}
+
+/// Loaders keep the last entry of a name, so that is the tensor.
+fn keep_last_of_each_name(spans: &mut Vec<TensorSpan>) -> Option<Defect> {
+    let mut seen = HashSet::with_capacity(spans.len());
+    let mut kept: Vec<bool> = spans
+        .iter()
+        .rev()
+        .map(|span| seen.insert(&span.name))
+        .collect();
+    kept.reverse();
+    let name = &spans[kept.iter().position(|&is_last| !is_last)?].name;
+    let message = format!(
+        "the header names tensor {} more than once, and loaders take the last; save the file again",
+        quoted(name)
+    );
+    let defect = Defect::new(Severity::Warning, "repeated-name", message).about(name);
+    let mut kept = kept.into_iter();
+    spans.retain(|_| kept.next() == Some(true));
+    Some(defect)
+}
+
+fn unknown_dtypes(spans: &[TensorSpan]) -> Option<Defect> {
+    let mut unknown = spans
+        .iter()
+        .filter(|span| dtype_bits(&span.dtype).is_none());
+    let first = unknown.next()?;
+    let others = match unknown.count() {
+        0 => String::new(),
+        count => format!(" ({count} more tensors have an unknown dtype)"),
+    };
+    let message = format!(
+        "tensor {} has the unknown dtype {}, so its size and values cannot be checked{others}",
+        quoted(&first.name),
+        quoted(&first.dtype)
+    );
+    Some(Defect::new(Severity::Note, "unknown-dtype", message).about(&first.name))
+}
+
+fn unclaimed_bytes(spans: &[TensorSpan], data_start: u64, len: u64) -> Vec<Defect> {
+    let end = spans
+        .last()
+        .map_or(data_start, |span| span.offset + span.len);
+    let between = end - data_start - spans.iter().map(|span| span.len).sum::<u64>();
+    let places = [
+        ("gap", between, "between the tensors"),
+        ("trailing-bytes", len - end, "after the last tensor"),
+    ];
+    (places.into_iter())
+        .filter(|&(_, bytes, _)| bytes > 0)
+        .map(|(code, bytes, place)| {
+            let message = format!(
+                "{bytes} bytes {place} belong to none, which strict loaders refuse; save the file again"
+            );
+            Defect::new(Severity::Warning, code, message)
+        })
+        .collect()
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    dtype: String,
+    shape: Shape,
+    data_offsets: (u64, u64),
+}
+
+impl Entry {
+    fn into_span(self, name: String, data_start: u64) -> Result<TensorSpan, Defect> {
+        let Self {
+            dtype,
+            shape: Shape(shape),
+            data_offsets: (start, end),
+        } = self;
+        let (Some(offset), Some(len)) = (data_start.checked_add(start), end.checked_sub(start))
+        else {
+            return Err(beyond_any_file(&name));
+        };
+        if let Some(bits) = dtype_bits(&dtype) {
+            let needed = element_count(&shape).map(|count| u128::from(count) * u128::from(bits));
+            if needed != Some(u128::from(len) * 8) {
+                let tensor = quoted(&name);
+                let cause =
+                    format!("tensor {tensor} has {len} bytes, which is not {dtype} {shape:?}");
+                return Err(Defect::malformed(&cause).about(&name));
+            }
+        }
+        Ok(TensorSpan {
+            name,
+            dtype,
+            shape,
+            offset,
+            len,
+            aliases: Vec::new(),
+        })
+    }
+}
+
+/// The header's tensors in the order written, repeated names included.
+struct Entries(Vec<(String, Entry)>);
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        json.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            if name == "__metadata__" {
+                map.next_value::<IgnoredAny>()?;
+            } else if self.0.len() == limits::TENSORS {
+                return Err(Error::custom(format_args!(
+                    "over {} tensors",
+                    limits::TENSORS
+                )));
+            } else {
+                self.0.push((name, map.next_value()?));
+            }
+        }
+        Ok(self)
+    }
+}
+
+struct Shape(Vec<u64>);
+
+impl<'de> Deserialize<'de> for Shape {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        json.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Shape {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a shape")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut extents: A) -> Result<Self, A::Error> {
+        while let Some(extent) = extents.next_element()? {
+            if self.0.len() == limits::RANK {
+                return Err(Error::custom(format_args!(
+                    "over {} dimensions",
+                    limits::RANK
+                )));
+            }
+            self.0.push(extent);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,142 @@
+//! The JSON that says which shard holds each tensor.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+
+use crate::defect::quoted;
+use crate::limits;
+
+/// A parsed `model.safetensors.index.json` or one of its kin.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShardIndex {
+    /// Each shard once, spelled as in the JSON, in order of first mention.
+    pub shards: Vec<String>,
+    /// Tensor names in the order written, each with its position in `shards`.
+    pub weight_map: Vec<(String, usize)>,
+    /// The bytes of all tensors, if the index gives a whole number for it.
+    pub total_size: Option<u64>,
+}
+
+/// Why a shard index cannot be read.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ShardIndexError {
+    /// The JSON ends early, or is empty.
+    #[error("the shard index is cut off")]
+    CutOff,
+    /// It exceeds [`limits::SHARD_INDEX_BYTES`].
+    #[error("the shard index is larger than {} bytes", limits::SHARD_INDEX_BYTES)]
+    TooLarge,
+    /// It is not JSON, or not this JSON.
+    #[error("this is not a shard index: {}", quoted(.0))]
+    Invalid(String),
+}
+
+impl ShardIndex {
+    /// Reads UTF-8, with or without a byte order mark, or UTF-16 with one.
+    pub fn parse(bytes: &[u8]) -> Result<Self, ShardIndexError> {
+        if bytes.len() as u64 > limits::SHARD_INDEX_BYTES {
+            return Err(ShardIndexError::TooLarge);
+        }
+        let document: Document = serde_json::from_slice(&as_utf8(bytes)).map_err(|error| {
+            if error.is_eof() {
+                ShardIndexError::CutOff
+            } else {
+                ShardIndexError::Invalid(error.to_string())
+            }
+        })?;
+        let WeightMap(mut index) = document.weight_map;
+        index.total_size = document
+            .metadata
+            .and_then(|metadata| metadata.total_size?.bytes());
+        Ok(index)
+    }
+}
+
+fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let from_utf16 = |text: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = text.as_chunks().0.iter().copied().map(unit).collect();
+        Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
+    };
+    match bytes {
+        [0xef, 0xbb, 0xbf, text @ ..] => Cow::Borrowed(text),
+        [0xff, 0xfe, text @ ..] => from_utf16(text, u16::from_le_bytes),
+        [0xfe, 0xff, text @ ..] => from_utf16(text, u16::from_be_bytes),
+        text => Cow::Borrowed(text),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with a weight_map")]
+struct Document {
+    metadata: Option<Metadata>,
+    weight_map: WeightMap,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    total_size: Option<TotalSize>,
+}
+
+/// Writers have put floats and strings here. Loaders do not look, so nothing is refused.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum TotalSize {
+    Integer(u64),
+    Float(f64),
+    Text(String),
+    Other(IgnoredAny),
+}
+
+impl TotalSize {
+    fn bytes(self) -> Option<u64> {
+        match self {
+            Self::Integer(bytes) => Some(bytes),
+            Self::Float(bytes) => (bytes >= 0.0 && bytes.fract() == 0.0).then_some(bytes as u64),
+            Self::Text(bytes) => bytes.trim().parse().ok(),
+            Self::Other(_) => None,
+        }
+    }
+}
+
+struct WeightMap(ShardIndex);
+
+impl<'de> Deserialize<'de> for WeightMap {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        json.deserialize_map(Self(ShardIndex::default()))
+    }
+}
+
+impl<'de> Visitor<'de> for WeightMap {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object of tensor names and file names")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        let ShardIndex {
+            shards, weight_map, ..
+        } = &mut self.0;
+        let mut positions = HashMap::new();
+        while let Some((tensor, shard)) = map.next_entry::<String, String>()? {
+            if weight_map.len() == limits::SHARD_INDEX_ENTRIES {
+                return Err(Error::custom(format_args!(
+                    "over {} entries",
+                    weight_map.len()
+                )));
+            }
+            let position = positions.entry(shard).or_insert_with_key(|shard| {
+                shards.push(shard.clone());
+                shards.len() - 1
+            });
+            weight_map.push((tensor, *position));
+        }
+        Ok(self)
+    }
+}
