@@ -17,10 +17,7 @@ const F64: Format = Format::new(11, 52);
 
 impl Format {
     const fn new(exponent_bits: u32, mantissa_bits: u32) -> Self {
-        Self {
-            exponent_bits,
-            mantissa_bits,
-        }
+        Self { exponent_bits, mantissa_bits }
     }
 
     const fn sign_shift(self) -> u32 {

@@ -74,10 +74,7 @@ pub struct DecodeError(&'static str);
 
 /// Predicts payload sizes from a sample.
 pub fn estimate(data: &[u8], _element: Element, _base: Base<'_>) -> Estimate {
-    Estimate {
-        alone: data.len(),
-        on_base: data.len(),
-    }
+    Estimate { alone: data.len(), on_base: data.len() }
 }
 
 /// Appends the cheapest payload to `out`. It is never longer than `data`.
@@ -110,11 +107,7 @@ pub fn decode(
             zstd::bulk::decompress(payload, len).map_err(|_| DecodeError("bad zstd frame"))?
         }
     };
-    if chunk.len() == len {
-        Ok(())
-    } else {
-        Err(DecodeError("wrong length"))
-    }
+    if chunk.len() == len { Ok(()) } else { Err(DecodeError("wrong length")) }
 }
 
 /// Time to decode, where a dense delta is [`DENSE_COST`].

@@ -29,12 +29,7 @@ pub fn survey(listing: &Listing) -> Result<(Vec<Inspection>, CheckReport), Folde
     let inspections: Vec<_> = listing.files.par_iter().map(inspect).collect();
     let inspections = inspections.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut findings = Findings::default();
-    let sets = judge(
-        listing,
-        &inspections,
-        &HubDownload::find(listing),
-        &mut findings,
-    )?;
+    let sets = judge(listing, &inspections, &HubDownload::find(listing), &mut findings)?;
     Ok((inspections, CheckReport::new(sets, findings)))
 }
 
@@ -50,11 +45,8 @@ pub fn check(
 ) -> Result<CheckReport, FolderError> {
     let (listing, mut problems) = scan_past_problems(path, &|_| false)?;
     let cancelled = || FolderError::new(path, FolderErrorKind::Cancelled);
-    let results: Option<Vec<_>> = listing
-        .files
-        .par_iter()
-        .map(|file| progress(0, 0).then(|| inspect(file)))
-        .collect();
+    let results: Option<Vec<_>> =
+        listing.files.par_iter().map(|file| progress(0, 0).then(|| inspect(file))).collect();
     let mut inspections = Vec::new();
     for (file, result) in listing.files.iter().zip(results.ok_or_else(cancelled)?) {
         match result {
@@ -77,10 +69,7 @@ pub fn check(
     let mut report = CheckReport::new(sets, findings);
     report.contents_read = options.deep;
     if options.strict {
-        report.ok = report
-            .findings
-            .iter()
-            .all(|finding| finding.severity == Severity::Note);
+        report.ok = report.findings.iter().all(|finding| finding.severity == Severity::Note);
     }
     Ok(report)
 }
@@ -91,18 +80,10 @@ fn judge(
     hub: &HubDownload,
     findings: &mut Findings,
 ) -> Result<Vec<WeightSet>, FolderError> {
-    let scope = if listing.is_lone_file() {
-        Scope::LoneFile
-    } else {
-        Scope::Folder
-    };
+    let scope = if listing.is_lone_file() { Scope::LoneFile } else { Scope::Folder };
     let mut comparer = disk::Comparer::new(listing);
-    let sets = assess::find_sets(
-        inspections,
-        scope,
-        &mut |a, b| comparer.same_bytes(a, b),
-        findings,
-    );
+    let sets =
+        assess::find_sets(inspections, scope, &mut |a, b| comparer.same_bytes(a, b), findings);
     comparer.finish()?;
 
     disk::find_holes(listing, inspections, findings);

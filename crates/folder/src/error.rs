@@ -58,11 +58,7 @@ impl FolderErrorKind {
 
 impl FolderError {
     pub(crate) fn new(path: &Path, kind: FolderErrorKind) -> Self {
-        Self {
-            path: path.to_owned(),
-            kind,
-            io: None,
-        }
+        Self { path: path.to_owned(), kind, io: None }
     }
 
     /// Explains an error that was met while opening or reading `path`.
@@ -79,11 +75,7 @@ impl FolderError {
             }
             _ => FolderErrorKind::Io,
         };
-        Self {
-            path: path.to_owned(),
-            kind,
-            io: Some(error),
-        }
+        Self { path: path.to_owned(), kind, io: Some(error) }
     }
 
     /// The cause and the next step, without the path.
@@ -106,10 +98,7 @@ impl FolderError {
             }
             FolderErrorKind::Cancelled => "the check was cancelled",
             FolderErrorKind::Io => {
-                let cause = self
-                    .io
-                    .as_ref()
-                    .map_or("I/O error".to_owned(), ToString::to_string);
+                let cause = self.io.as_ref().map_or("I/O error".to_owned(), ToString::to_string);
                 return format!("reading failed: {cause}; check the disk or mount, then try again");
             }
         }

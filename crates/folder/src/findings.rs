@@ -34,16 +34,8 @@ impl Finding {
         path: impl Into<String>,
         message: impl Into<String>,
     ) -> Self {
-        let path = Some(path.into())
-            .filter(|path| !path.is_empty())
-            .unwrap_or_else(|| ".".into());
-        Self {
-            severity,
-            code: code.into(),
-            path,
-            tensor: None,
-            message: message.into(),
-        }
+        let path = Some(path.into()).filter(|path| !path.is_empty()).unwrap_or_else(|| ".".into());
+        Self { severity, code: code.into(), path, tensor: None, message: message.into() }
     }
 
     pub(crate) fn about(mut self, tensor: &str) -> Self {
@@ -81,15 +73,8 @@ impl Findings {
     }
 
     pub fn push(&mut self, finding: Finding) {
-        let kind = self
-            .kinds
-            .entry((finding.severity, finding.code.clone()))
-            .or_default();
-        let room = if finding.tensor.is_some() {
-            TENSORS_PER_CODE
-        } else {
-            FILES_PER_CODE
-        };
+        let kind = self.kinds.entry((finding.severity, finding.code.clone())).or_default();
+        let room = if finding.tensor.is_some() { TENSORS_PER_CODE } else { FILES_PER_CODE };
         let in_file = kind.kept_by_path.get(&finding.path).copied().unwrap_or(0);
         if kind.kept.len() < room && in_file < TENSORS_PER_FILE {
             kind.kept_by_path.insert(finding.path.clone(), in_file + 1);
@@ -120,10 +105,8 @@ impl Findings {
 
 /// Names the first few of `total` things and counts the rest.
 pub(crate) fn first_few(names: impl Iterator<Item = impl AsRef<str>>, total: u64) -> String {
-    let shown: Vec<String> = names
-        .take(5)
-        .map(|name| shardstore_formats::quoted(name.as_ref()))
-        .collect();
+    let shown: Vec<String> =
+        names.take(5).map(|name| shardstore_formats::quoted(name.as_ref())).collect();
     match total - shown.len() as u64 {
         0 => shown.join(", "),
         rest => format!("{} and {rest} more", shown.join(", ")),

@@ -52,22 +52,13 @@ pub(crate) enum Content {
 
 impl Inspection {
     pub(crate) fn unreadable(path: String) -> Self {
-        Self {
-            path,
-            size: 0,
-            layout: Layout::opaque(),
-            content: Content::Unreadable,
-        }
+        Self { path, size: 0, layout: Layout::opaque(), content: Content::Unreadable }
     }
 
     /// Whether an error has been reported for the file, so that its lack of tensors is no news.
     pub(crate) fn is_damaged(&self) -> bool {
         matches!(self.content, Content::Unreadable)
-            || self
-                .layout
-                .defects
-                .iter()
-                .any(|defect| defect.severity == Severity::Error)
+            || self.layout.defects.iter().any(|defect| defect.severity == Severity::Error)
     }
 }
 
@@ -102,20 +93,12 @@ pub fn inspect_reader(
     } else {
         Content::Other
     };
-    Ok(Inspection {
-        path: path.to_owned(),
-        size,
-        layout,
-        content,
-    })
+    Ok(Inspection { path: path.to_owned(), size, layout, content })
 }
 
 /// Python's JSON allows more than the standard does, so only a sure fault counts as one.
 fn classify_settings(name: &str, bytes: &[u8]) -> Content {
-    let json = bytes
-        .strip_prefix("\u{feff}".as_bytes())
-        .unwrap_or(bytes)
-        .trim_ascii_start();
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
     if json.starts_with(b"<") {
         Content::WebPage
     } else if serde_json::from_slice::<IgnoredAny>(json).is_err_and(|error| error.is_eof()) {
@@ -142,11 +125,8 @@ struct Config {
 
 impl Config {
     fn takes_no_text(self) -> bool {
-        let other_input = self
-            .image_size
-            .or(self.num_channels)
-            .or(self.diffusers_class)
-            .or(self.timm_settings);
+        let other_input =
+            self.image_size.or(self.num_channels).or(self.diffusers_class).or(self.timm_settings);
         other_input.is_some() && self.vocab_size.or(self.text_config).is_none()
     }
 }

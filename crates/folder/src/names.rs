@@ -39,10 +39,7 @@ pub fn is_shard_index(path: &str) -> bool {
 
 /// Weights in any format, read or not.
 pub(crate) fn is_any_weight_file(path: &str) -> bool {
-    split(path)
-        .1
-        .rsplit_once('.')
-        .is_some_and(|(_, extension)| is_weight_extension(extension))
+    split(path).1.rsplit_once('.').is_some_and(|(_, extension)| is_weight_extension(extension))
 }
 
 fn is_weight_extension(extension: &str) -> bool {
@@ -54,38 +51,19 @@ pub(crate) fn is_tokenizer(path: &str) -> bool {
     let name = split(path).1;
     let known = ["tokenizer.", "vocab", "spiece.", "sentencepiece", "tekken."];
     known.iter().any(|start| name.starts_with(start))
-        || [".model", ".tiktoken", ".spm"]
-            .iter()
-            .any(|end| name.ends_with(end))
+        || [".model", ".tiktoken", ".spm"].iter().any(|end| name.ends_with(end))
 }
 
 /// Whether the file holds what resuming a run needs, not the model.
 pub(crate) fn is_training_state(path: &str) -> bool {
     let (folder, name) = split(path);
     let name = name.to_ascii_lowercase();
-    let words = [
-        "optimizer",
-        "optimiser",
-        "optim",
-        "scheduler",
-        "scaler",
-        "rng",
-        "sampler",
-        "dataloader",
-    ];
-    let phrases = [
-        "training_args",
-        "training_state",
-        "trainer_state",
-        "random_states",
-    ];
-    name.split(['_', '-', '.'])
-        .any(|word| words.contains(&word))
+    let words =
+        ["optimizer", "optimiser", "optim", "scheduler", "scaler", "rng", "sampler", "dataloader"];
+    let phrases = ["training_args", "training_state", "trainer_state", "random_states"];
+    name.split(['_', '-', '.']).any(|word| words.contains(&word))
         || phrases.iter().any(|phrase| name.contains(phrase))
-        || split(folder)
-            .1
-            .trim_end_matches(|c: char| c == '_' || c.is_ascii_digit())
-            == "optimizer"
+        || split(folder).1.trim_end_matches(|c: char| c == '_' || c.is_ascii_digit()) == "optimizer"
 }
 
 /// The folder, empty at the top, and the name within it.
@@ -94,18 +72,12 @@ pub(crate) fn split(path: &str) -> (&str, &str) {
 }
 
 pub(crate) fn join(folder: &str, name: &str) -> String {
-    if folder.is_empty() {
-        name.to_owned()
-    } else {
-        format!("{folder}/{name}")
-    }
+    if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
 }
 
 /// The folders that hold `path`, from the nearest to the top.
 pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
-    iter::successors(Some(split(path).0), |folder| {
-        (!folder.is_empty()).then(|| split(folder).0)
-    })
+    iter::successors(Some(split(path).0), |folder| (!folder.is_empty()).then(|| split(folder).0))
 }
 
 /// The name of a weight file or shard index, taken apart.
@@ -139,52 +111,31 @@ impl<'a> WeightName<'a> {
             _ => (name, ""),
         };
         let Some((number, after)) = ShardNumber::find(name, stem.len()) else {
-            return Self {
-                folder,
-                base: stem.to_owned(),
-                extension,
-                number: None,
-            };
+            return Self { folder, base: stem.to_owned(), extension, number: None };
         };
         let before = number.spelling[0].trim_end_matches(['-', '_', '.']);
         // Some writers repeat the extension: `model.safetensors-00001-of-00002.safetensors`.
-        let before = before
-            .strip_suffix(&format!(".{extension}"))
-            .unwrap_or(before);
+        let before = before.strip_suffix(&format!(".{extension}")).unwrap_or(before);
         let before = if before.is_empty() { "model" } else { before };
-        Self {
-            folder,
-            base: format!("{before}{after}"),
-            extension,
-            number: Some(number),
-        }
+        Self { folder, base: format!("{before}{after}"), extension, number: Some(number) }
     }
 
     pub fn of_index(path: &'a str) -> Option<Self> {
         let (folder, name) = split(path);
         let mut parts: Vec<&str> = name.strip_suffix(".json")?.split('.').collect();
         let marker = parts.iter().rposition(|&part| part == "index")?;
-        let extension = parts[..marker]
-            .iter()
-            .rposition(|part| is_weight_extension(part))?;
+        let extension = parts[..marker].iter().rposition(|part| is_weight_extension(part))?;
         if extension == 0 || name.starts_with("._") {
             return None;
         }
         parts.remove(marker);
         let extension = parts.remove(extension);
-        Some(Self {
-            folder,
-            base: parts.join("."),
-            extension,
-            number: None,
-        })
+        Some(Self { folder, base: parts.join("."), extension, number: None })
     }
 
     /// The base without its variant.
     pub fn stem(&self) -> &str {
-        self.base
-            .split_once('.')
-            .map_or(&self.base, |(stem, _)| stem)
+        self.base.split_once('.').map_or(&self.base, |(stem, _)| stem)
     }
 
     /// The variant with its dot, such as `.fp16`, or nothing.
@@ -212,9 +163,7 @@ impl<'a> ShardNumber<'a> {
         let of = stem.rfind("-of-").or_else(|| stem.rfind("_of_"))?;
         let after = stem[of + 4..].trim_start_matches(|c: char| c.is_ascii_digit());
         let count = &stem[of + 4..stem.len() - after.len()];
-        let start = stem[..of]
-            .rfind(['-', '_', '.'])
-            .map_or(0, |separator| separator + 1);
+        let start = stem[..of].rfind(['-', '_', '.']).map_or(0, |separator| separator + 1);
         let position = stem[start..of].parse().ok();
         // `best-of-3` and `mix-1-of-8b` number nothing.
         if (position.is_none() && !count.starts_with('0')) || after.starts_with(char::is_alphabetic)
@@ -222,24 +171,13 @@ impl<'a> ShardNumber<'a> {
             return None;
         }
         let spelling = [&name[..start], &name[start..of], &name[of..]];
-        Some((
-            Self {
-                position,
-                count: count.parse().ok()?,
-                spelling,
-            },
-            after,
-        ))
+        Some((Self { position, count: count.parse().ok()?, spelling }, after))
     }
 
     /// The file name of another shard of the same series.
     pub fn sibling(&self, position: u64) -> String {
         let [before, digits, after] = self.spelling;
-        let width = if digits.starts_with('0') {
-            digits.len()
-        } else {
-            0
-        };
+        let width = if digits.starts_with('0') { digits.len() } else { 0 };
         format!("{before}{position:0width$}{after}")
     }
 }

@@ -44,9 +44,7 @@ impl CheckReport {
     pub(crate) fn new(weight_sets: Vec<WeightSet>, findings: Findings) -> Self {
         let findings = findings.into_sorted();
         Self {
-            ok: findings
-                .iter()
-                .all(|finding| finding.severity != Severity::Error),
+            ok: findings.iter().all(|finding| finding.severity != Severity::Error),
             shards: weight_sets.iter().map(|set| set.files.len()).sum(),
             tensors: weight_sets.iter().map(|set| set.tensors).sum(),
             weight_sets,

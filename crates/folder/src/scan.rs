@@ -68,19 +68,13 @@ impl Listing {
     }
 
     pub(crate) fn file(&self, path: &str) -> Option<&SourceFile> {
-        let at = self
-            .files
-            .binary_search_by(|file| file.path.as_str().cmp(path))
-            .ok()?;
+        let at = self.files.binary_search_by(|file| file.path.as_str().cmp(path)).ok()?;
         Some(&self.files[at])
     }
 
     pub(crate) fn leaves_out(&self, path: &str) -> bool {
-        (names::ancestors(path).chain([path])).any(|part| {
-            self.left_out
-                .binary_search_by(|left| left.as_str().cmp(part))
-                .is_ok()
-        })
+        (names::ancestors(path).chain([path]))
+            .any(|part| self.left_out.binary_search_by(|left| left.as_str().cmp(part)).is_ok())
     }
 }
 
@@ -90,10 +84,7 @@ impl Listing {
 /// and files by relative path, before they are touched.
 pub fn scan(path: &Path, exclude: &dyn Fn(&str) -> bool) -> Result<Listing, FolderError> {
     let (listing, problems) = scan_past_problems(path, exclude)?;
-    problems
-        .into_iter()
-        .next()
-        .map_or(Ok(listing), |(_, problem)| Err(problem))
+    problems.into_iter().next().map_or(Ok(listing), |(_, problem)| Err(problem))
 }
 
 /// Fails only if `path` itself is unusable. Other problems come back sorted by relative path.
@@ -101,17 +92,8 @@ pub(crate) fn scan_past_problems(
     path: &Path,
     exclude: &dyn Fn(&str) -> bool,
 ) -> Result<(Listing, Vec<(String, FolderError)>), FolderError> {
-    let listing = Listing {
-        root: path.to_owned(),
-        files: Vec::new(),
-        left_out: Vec::new(),
-    };
-    let mut walk = Walk {
-        exclude,
-        listing,
-        problems: Vec::new(),
-        open_folders: Vec::new(),
-    };
+    let listing = Listing { root: path.to_owned(), files: Vec::new(), left_out: Vec::new() };
+    let mut walk = Walk { exclude, listing, problems: Vec::new(), open_folders: Vec::new() };
     if path.is_file() {
         walk.entry(path, "");
         if let Some((_, problem)) = walk.problems.pop() {
@@ -141,10 +123,7 @@ impl Walk<'_> {
         if is_bookkeeping(&path) || (self.exclude)(&path) {
             self.listing.left_out.push(path);
         } else if name.to_str().is_none() {
-            self.problems.push((
-                path,
-                FolderError::new(location, FolderErrorKind::NameNotUtf8),
-            ));
+            self.problems.push((path, FolderError::new(location, FolderErrorKind::NameNotUtf8)));
         } else if let Err(problem) = self.visit(location, &path) {
             self.problems.push((path, problem));
         }

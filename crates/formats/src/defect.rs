@@ -32,12 +32,7 @@ pub struct Defect {
 
 impl Defect {
     pub(crate) fn new(severity: Severity, code: &'static str, message: impl Into<String>) -> Self {
-        Self {
-            severity,
-            code,
-            tensor: None,
-            message: message.into(),
-        }
+        Self { severity, code, tensor: None, message: message.into() }
     }
 
     pub(crate) fn about(mut self, tensor: &str) -> Self {
@@ -47,11 +42,7 @@ impl Defect {
 
     /// An error that only a good copy of the file cures.
     pub(crate) fn damage(code: &'static str, cause: &str) -> Self {
-        Self::new(
-            Severity::Error,
-            code,
-            format!("{cause}; download or save the file again"),
-        )
+        Self::new(Severity::Error, code, format!("{cause}; download or save the file again"))
     }
 
     pub(crate) fn malformed(cause: &str) -> Self {

@@ -18,7 +18,5 @@ pub(crate) fn element_count(shape: &[u64]) -> Option<u64> {
     if shape.contains(&0) {
         return Some(0);
     }
-    shape
-        .iter()
-        .try_fold(1u64, |count, &extent| count.checked_mul(extent))
+    shape.iter().try_fold(1u64, |count, &extent| count.checked_mul(extent))
 }

@@ -52,12 +52,7 @@ pub struct Layout {
 impl Layout {
     /// The layout of a file that has no tensors and nothing to remark on.
     pub fn opaque() -> Self {
-        Self {
-            format: Format::Opaque,
-            tensors: Vec::new(),
-            views: Vec::new(),
-            defects: Vec::new(),
-        }
+        Self { format: Format::Opaque, tensors: Vec::new(), views: Vec::new(), defects: Vec::new() }
     }
 
     /// Sorts the spans, and refuses those that overlap or leave a file of `len` bytes.
@@ -81,21 +76,14 @@ impl Layout {
                 let cause = format!("tensors {first} and {second} claim the same bytes");
                 return Err(Defect::malformed(&cause).about(&span.name));
             }
-            end = span
-                .offset
-                .checked_add(span.len)
-                .ok_or_else(|| beyond_any_file(&span.name))?;
+            end = span.offset.checked_add(span.len).ok_or_else(|| beyond_any_file(&span.name))?;
             owner = at;
         }
         if end > len {
             return Err(Defect::truncated(end, len));
         }
         tensors.shrink_to_fit();
-        Ok(Self {
-            format,
-            tensors,
-            ..Self::opaque()
-        })
+        Ok(Self { format, tensors, ..Self::opaque() })
     }
 }
 

@@ -35,19 +35,13 @@ pub fn read_layout(file_name: &str, file: &mut (impl Read + Seek), len: u64) -> 
     let promised = format_by_name(file_name);
     if opening.starts_with(b"version https://git-lfs.github.com/spec/v1") {
         let message = "this is a Git LFS pointer, not the file itself; run `git lfs pull`";
-        return Ok(opaque_with(Some(Defect::new(
-            Severity::Error,
-            "lfs-pointer",
-            message,
-        ))));
+        return Ok(opaque_with(Some(Defect::new(Severity::Error, "lfs-pointer", message))));
     }
     let found = format_by_content(&opening);
     let parsed = match found {
         Format::Safetensors => safetensors::read(file, len),
         _ => {
-            return Ok(opaque_with(explain_unrecognised(
-                file_name, promised, &opening,
-            )));
+            return Ok(opaque_with(explain_unrecognised(file_name, promised, &opening)));
         }
     };
     match parsed {
@@ -58,9 +52,7 @@ pub fn read_layout(file_name: &str, file: &mut (impl Read + Seek), len: u64) -> 
                     describe(promised),
                     describe(found)
                 );
-                layout
-                    .defects
-                    .push(Defect::new(Severity::Warning, "wrong-extension", message));
+                layout.defects.push(Defect::new(Severity::Warning, "wrong-extension", message));
             }
             Ok(layout)
         }
@@ -129,10 +121,7 @@ fn readable_text(opening: &[u8]) -> Option<&str> {
     let first = opening.utf8_chunks().next()?;
     // The opening may end in the middle of a character.
     let whole = first.valid().len() + 3 >= opening.len() && first.valid().len() > 8;
-    let printable = first
-        .valid()
-        .chars()
-        .all(|c| !c.is_control() || c.is_ascii_whitespace());
+    let printable = first.valid().chars().all(|c| !c.is_control() || c.is_ascii_whitespace());
     (whole && printable).then_some(first.valid())
 }
 
@@ -146,8 +135,5 @@ fn describe(format: Format) -> &'static str {
 }
 
 fn opaque_with(defect: Option<Defect>) -> Layout {
-    Layout {
-        defects: Vec::from_iter(defect),
-        ..Layout::opaque()
-    }
+    Layout { defects: Vec::from_iter(defect), ..Layout::opaque() }
 }

@@ -27,10 +27,7 @@ pub(crate) fn read(file: &mut (impl Read + Seek), len: u64) -> Result<Layout, St
     let header = read_header(file, len)?;
     let data_start = 8 + header.len() as u64;
     let Entries(entries) = serde_json::from_slice(&header).map_err(|error| {
-        Defect::malformed(&format!(
-            "the header cannot be read: {}",
-            quoted(&error.to_string())
-        ))
+        Defect::malformed(&format!("the header cannot be read: {}", quoted(&error.to_string())))
     })?;
     drop(header);
 
@@ -41,9 +38,7 @@ pub(crate) fn read(file: &mut (impl Read + Seek), len: u64) -> Result<Layout, St
     let mut layout = Layout::of_spans(Format::Safetensors, spans, len)?;
     layout.defects.extend(repeated);
     layout.defects.extend(unknown_dtypes(&layout.tensors));
-    layout
-        .defects
-        .extend(unclaimed_bytes(&layout.tensors, data_start, len));
+    layout.defects.extend(unclaimed_bytes(&layout.tensors, data_start, len));
     Ok(layout)
 }
 
@@ -58,10 +53,7 @@ fn read_header(file: &mut (impl Read + Seek), len: u64) -> Result<Vec<u8>, Stop>
         return Err(Defect::malformed(&cause).into());
     }
     if 8 + length > len {
-        let cause = format!(
-            "the file ends inside its header, at byte {len} of {}",
-            8 + length
-        );
+        let cause = format!("the file ends inside its header, at byte {len} of {}", 8 + length);
         return Err(Defect::damage("truncated", &cause).into());
     }
     let mut header = vec![0; length as usize];
@@ -72,11 +64,7 @@ fn read_header(file: &mut (impl Read + Seek), len: u64) -> Result<Vec<u8>, Stop>
 /// Loaders keep the last entry of a name, so that is the tensor.
 fn keep_last_of_each_name(spans: &mut Vec<TensorSpan>) -> Option<Defect> {
     let mut seen = HashSet::with_capacity(spans.len());
-    let mut kept: Vec<bool> = spans
-        .iter()
-        .rev()
-        .map(|span| seen.insert(&span.name))
-        .collect();
+    let mut kept: Vec<bool> = spans.iter().rev().map(|span| seen.insert(&span.name)).collect();
     kept.reverse();
     let name = &spans[kept.iter().position(|&is_last| !is_last)?].name;
     let message = format!(
@@ -90,9 +78,7 @@ fn keep_last_of_each_name(spans: &mut Vec<TensorSpan>) -> Option<Defect> {
 }
 
 fn unknown_dtypes(spans: &[TensorSpan]) -> Option<Defect> {
-    let mut unknown = spans
-        .iter()
-        .filter(|span| dtype_bits(&span.dtype).is_none());
+    let mut unknown = spans.iter().filter(|span| dtype_bits(&span.dtype).is_none());
     let first = unknown.next()?;
     let others = match unknown.count() {
         0 => String::new(),
@@ -107,9 +93,7 @@ fn unknown_dtypes(spans: &[TensorSpan]) -> Option<Defect> {
 }
 
 fn unclaimed_bytes(spans: &[TensorSpan], data_start: u64, len: u64) -> Vec<Defect> {
-    let end = spans
-        .last()
-        .map_or(data_start, |span| span.offset + span.len);
+    let end = spans.last().map_or(data_start, |span| span.offset + span.len);
     let between = end - data_start - spans.iter().map(|span| span.len).sum::<u64>();
     let places = [
         ("gap", between, "between the tensors"),
@@ -135,11 +119,7 @@ struct Entry {
 
 impl Entry {
     fn into_span(self, name: String, data_start: u64) -> Result<TensorSpan, Defect> {
-        let Self {
-            dtype,
-            shape: Shape(shape),
-            data_offsets: (start, end),
-        } = self;
+        let Self { dtype, shape: Shape(shape), data_offsets: (start, end) } = self;
         let (Some(offset), Some(len)) = (data_start.checked_add(start), end.checked_sub(start))
         else {
             return Err(beyond_any_file(&name));
@@ -153,14 +133,7 @@ impl Entry {
                 return Err(Defect::malformed(&cause).about(&name));
             }
         }
-        Ok(TensorSpan {
-            name,
-            dtype,
-            shape,
-            offset,
-            len,
-            aliases: Vec::new(),
-        })
+        Ok(TensorSpan { name, dtype, shape, offset, len, aliases: Vec::new() })
     }
 }
 
@@ -185,10 +158,7 @@ impl<'de> Visitor<'de> for Entries {
             if name == "__metadata__" {
                 map.next_value::<IgnoredAny>()?;
             } else if self.0.len() == limits::TENSORS {
-                return Err(Error::custom(format_args!(
-                    "over {} tensors",
-                    limits::TENSORS
-                )));
+                return Err(Error::custom(format_args!("over {} tensors", limits::TENSORS)));
             } else {
                 self.0.push((name, map.next_value()?));
             }
@@ -215,10 +185,7 @@ impl<'de> Visitor<'de> for Shape {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut extents: A) -> Result<Self, A::Error> {
         while let Some(extent) = extents.next_element()? {
             if self.0.len() == limits::RANK {
-                return Err(Error::custom(format_args!(
-                    "over {} dimensions",
-                    limits::RANK
-                )));
+                return Err(Error::custom(format_args!("over {} dimensions", limits::RANK)));
             }
             self.0.push(extent);
         }

@@ -51,9 +51,7 @@ impl ShardIndex {
             }
         })?;
         let WeightMap(mut index) = document.weight_map;
-        index.total_size = document
-            .metadata
-            .and_then(|metadata| metadata.total_size?.bytes());
+        index.total_size = document.metadata.and_then(|metadata| metadata.total_size?.bytes());
         Ok(index)
     }
 }
@@ -120,16 +118,11 @@ impl<'de> Visitor<'de> for WeightMap {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let ShardIndex {
-            shards, weight_map, ..
-        } = &mut self.0;
+        let ShardIndex { shards, weight_map, .. } = &mut self.0;
         let mut positions = HashMap::new();
         while let Some((tensor, shard)) = map.next_entry::<String, String>()? {
             if weight_map.len() == limits::SHARD_INDEX_ENTRIES {
-                return Err(Error::custom(format_args!(
-                    "over {} entries",
-                    weight_map.len()
-                )));
+                return Err(Error::custom(format_args!("over {} entries", weight_map.len())));
             }
             let position = positions.entry(shard).or_insert_with_key(|shard| {
                 shards.push(shard.clone());

@@ -46,14 +46,10 @@ pub fn read_values(dtype: &str, bytes: &[u8], out: &mut Vec<f64>) -> bool {
         }),
         Some(Dtype::F16) => {
             static TABLE: LazyLock<Vec<f32>> = LazyLock::new(|| {
-                (0..=u16::MAX)
-                    .map(|bits| f16::from_bits(bits).to_f32())
-                    .collect()
+                (0..=u16::MAX).map(|bits| f16::from_bits(bits).to_f32()).collect()
             });
             let table = &TABLE[..1 << 16];
-            extend(out, bytes, |element| {
-                table[usize::from(u16::from_le_bytes(element))].into()
-            });
+            extend(out, bytes, |element| table[usize::from(u16::from_le_bytes(element))].into());
         }
         Some(Dtype::F8_E8M0) => extend(out, bytes, |[exponent]| match exponent {
             0xff => f64::NAN,
@@ -83,11 +79,7 @@ fn look_up(out: &mut Vec<f64>, bytes: &[u8], bits: usize, table: &[f64; 256]) {
     let value = |code: u8| table[usize::from(code)];
     match bits {
         8 => out.extend(bytes.iter().map(|&code| value(code))),
-        4 => out.extend(
-            bytes
-                .iter()
-                .flat_map(|&pair| [value(pair & 15), value(pair >> 4)]),
-        ),
+        4 => out.extend(bytes.iter().flat_map(|&pair| [value(pair & 15), value(pair >> 4)])),
         _ => out.extend((0..bytes.len() * 8 / bits).map(|element| {
             let (byte, shift) = (element * bits / 8, element * bits % 8);
             let window = u16::from_le_bytes([bytes[byte], *bytes.get(byte + 1).unwrap_or(&0)]);
@@ -109,10 +101,7 @@ enum Specials {
 fn small_float(code: u32, exponent_bits: u32, mantissa_bits: u32, specials: Specials) -> f64 {
     let sign_bit = 1 << (exponent_bits + mantissa_bits);
     let magnitude = code & (sign_bit - 1);
-    let (exponent, mantissa) = (
-        magnitude >> mantissa_bits,
-        magnitude & ((1 << mantissa_bits) - 1),
-    );
+    let (exponent, mantissa) = (magnitude >> mantissa_bits, magnitude & ((1 << mantissa_bits) - 1));
     let bias = (1 << (exponent_bits - 1)) - i32::from(specials != Specials::NanAtNegativeZero);
     let top_exponent = exponent == (1 << exponent_bits) - 1;
     let value = match specials {

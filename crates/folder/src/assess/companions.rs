@@ -17,15 +17,9 @@ pub(super) fn check(tree: &Tree, sets: &[WeightSet], findings: &mut Findings) {
         findings.warning("no-weights", "", message);
     }
 
-    let models: BTreeSet<&str> = sets
-        .iter()
-        .filter(|set| is_full_model(set))
-        .map(|set| names::split(&set.name).0)
-        .collect();
-    for config in models
-        .into_iter()
-        .filter_map(|folder| tree.named(folder, "config.json"))
-    {
+    let models: BTreeSet<&str> =
+        sets.iter().filter(|set| is_full_model(set)).map(|set| names::split(&set.name).0).collect();
+    for config in models.into_iter().filter_map(|folder| tree.named(folder, "config.json")) {
         if !matches!(config.content, Content::TextlessConfig)
             && !has_input_processor(tree, &config.path)
         {
@@ -35,10 +29,7 @@ pub(super) fn check(tree: &Tree, sets: &[WeightSet], findings: &mut Findings) {
         }
     }
 
-    let folders: BTreeSet<&str> = tree
-        .files()
-        .map(|file| names::split(&file.path).0)
-        .collect();
+    let folders: BTreeSet<&str> = tree.files().map(|file| names::split(&file.path).0).collect();
     for folder in folders {
         check_trainer_checkpoint(
             folder,
@@ -58,19 +49,11 @@ fn is_full_model(set: &WeightSet) -> bool {
 
 /// A component of a pipeline relies on a tokenizer further up or in a folder beside it.
 fn has_input_processor(tree: &Tree, config: &str) -> bool {
-    let stand_ins = [
-        "model_index.json",
-        "preprocessor_config.json",
-        "processor_config.json",
-    ];
+    let stand_ins = ["model_index.json", "preprocessor_config.json", "processor_config.json"];
     names::ancestors(config).any(|folder| {
-        stand_ins
-            .iter()
-            .any(|name| tree.named(folder, name).is_some())
-            || (tree
-                .in_folder(folder)
-                .chain(tree.in_folder(&names::join(folder, "tokenizer"))))
-            .any(|file| names::is_tokenizer(&file.path))
+        stand_ins.iter().any(|name| tree.named(folder, name).is_some())
+            || (tree.in_folder(folder).chain(tree.in_folder(&names::join(folder, "tokenizer"))))
+                .any(|file| names::is_tokenizer(&file.path))
     })
 }
 
@@ -81,9 +64,8 @@ pub(crate) fn check_trainer_checkpoint(
     holds: &dyn Fn(&str) -> bool,
     findings: &mut Findings,
 ) {
-    let numbered = folder_name
-        .strip_prefix("checkpoint-")
-        .is_some_and(|step| step.parse::<u64>().is_ok());
+    let numbered =
+        folder_name.strip_prefix("checkpoint-").is_some_and(|step| step.parse::<u64>().is_ok());
     // Accelerate names its folders alike, and ends with the random states.
     if numbered && !holds("trainer_state.json") && !holds("random_states_0.pkl") {
         let message = "this checkpoint has no trainer_state.json, which the Trainer writes last; \

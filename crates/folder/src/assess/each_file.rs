@@ -14,16 +14,9 @@ pub(super) fn check(file: &Inspection, findings: &mut Findings) {
     for defect in &file.layout.defects {
         // A picture in the model card that was never pulled does not stop the model from loading.
         let harmless = defect.code == "lfs-pointer" && !is_loaded(path);
-        let severity = if harmless {
-            Severity::Warning
-        } else {
-            defect.severity
-        };
+        let severity = if harmless { Severity::Warning } else { defect.severity };
         let finding = Finding::new(severity, defect.code, path, &defect.message);
-        findings.push(Finding {
-            tensor: defect.tensor.clone(),
-            ..finding
-        });
+        findings.push(Finding { tensor: defect.tensor.clone(), ..finding });
     }
 
     let again = "download or save the file again";
@@ -51,10 +44,7 @@ pub(super) fn check(file: &Inspection, findings: &mut Findings) {
         let message =
             "the Trainer marked this checkpoint as unfinished; wait for it, or use an earlier one";
         findings.error("unfinished-checkpoint", path, message);
-    } else if DOWNLOAD_SUFFIXES
-        .iter()
-        .any(|suffix| name.ends_with(suffix))
-    {
+    } else if DOWNLOAD_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) {
         let message =
             "a download did not finish; run it again, or delete this file if it is a leftover";
         findings.error("unfinished-download", path, message);

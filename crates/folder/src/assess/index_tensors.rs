@@ -24,11 +24,8 @@ pub(super) fn check(
         .map(|shard| (shard.path.as_str(), shard))
         .collect();
     // Of a name that is listed twice, loaders see the last entry.
-    let listed: HashMap<&str, usize> = index
-        .weight_map
-        .iter()
-        .map(|(name, shard)| (name.as_str(), *shard))
-        .collect();
+    let listed: HashMap<&str, usize> =
+        index.weight_map.iter().map(|(name, shard)| (name.as_str(), *shard)).collect();
 
     let mut expected: HashMap<&str, Vec<&str>> = HashMap::new();
     for (name, position) in &index.weight_map {
@@ -37,12 +34,7 @@ pub(super) fn check(
         }
     }
     for (path, shard) in &parsed {
-        report_absent(
-            index_path,
-            shard,
-            &expected.remove(path).unwrap_or_default(),
-            findings,
-        );
+        report_absent(index_path, shard, &expected.remove(path).unwrap_or_default(), findings);
         for span in &shard.layout.tensors {
             if !span.name.ends_with(STORAGE_SUFFIX)
                 && !all_names(span).any(|name| listed.contains_key(name))
@@ -61,17 +53,14 @@ pub(super) fn check(
     }
 
     let measurable = |shard: &Option<&Inspection>| {
-        shard
-            .filter(is_parsed)
-            .is_some_and(|shard| shard.layout.views.is_empty())
+        shard.filter(is_parsed).is_some_and(|shard| shard.layout.views.is_empty())
     };
     if let Some(claimed) = index.total_size.filter(|_| shards.iter().all(measurable)) {
         let spans = || parsed.values().flat_map(|shard| &shard.layout.tensors);
         let actual: u128 = spans().map(|span| u128::from(span.len)).sum();
         // Some writers count a tied tensor once for each of its names.
-        let by_name: u128 = spans()
-            .map(|span| u128::from(span.len) * all_names(span).count() as u128)
-            .sum();
+        let by_name: u128 =
+            spans().map(|span| u128::from(span.len) * all_names(span).count() as u128).sum();
         if ![actual, by_name].contains(&claimed.into()) {
             let message = format!(
                 "total_size says {claimed} bytes, but the tensors have {actual}; \
@@ -84,13 +73,8 @@ pub(super) fn check(
 
 fn report_absent(index_path: &str, shard: &Inspection, expected: &[&str], findings: &mut Findings) {
     let views = shard.layout.views.iter().map(String::as_str);
-    let held: HashSet<&str> = shard
-        .layout
-        .tensors
-        .iter()
-        .flat_map(all_names)
-        .chain(views)
-        .collect();
+    let held: HashSet<&str> =
+        shard.layout.tensors.iter().flat_map(all_names).chain(views).collect();
     for name in expected.iter().filter(|name| !held.contains(*name)) {
         let message = format!(
             "{} puts tensor {} in this shard, which lacks it; get the index and the shards from the same save",
@@ -104,7 +88,5 @@ fn report_absent(index_path: &str, shard: &Inspection, expected: &[&str], findin
 }
 
 fn all_names(span: &TensorSpan) -> impl Iterator<Item = &str> {
-    iter::once(&span.name)
-        .chain(&span.aliases)
-        .map(String::as_str)
+    iter::once(&span.name).chain(&span.aliases).map(String::as_str)
 }

@@ -23,12 +23,7 @@ pub(super) fn group<'a>(tree: &Tree<'a>, findings: &mut Findings) -> Vec<Group<'
         let mut files = Listed::new(file, index, &name, findings).check(tree, findings);
         files.retain(|shard| claimed.insert(&shard.path));
         if !files.is_empty() {
-            groups.push(Group {
-                name,
-                files,
-                shard_index: Some(file),
-                omitted: false,
-            });
+            groups.push(Group { name, files, shard_index: Some(file), omitted: false });
         }
     }
     groups
@@ -56,11 +51,8 @@ impl<'a> Listed<'a> {
         for (_, shard) in &index.weight_map {
             tensors[*shard] += 1;
         }
-        let resolved: Vec<_> = index
-            .shards
-            .iter()
-            .map(|shard| resolve(name.folder, shard))
-            .collect();
+        let resolved: Vec<_> =
+            index.shards.iter().map(|shard| resolve(name.folder, shard)).collect();
         let mut paths = BTreeMap::new();
         for ((spelling, path), tensors) in index.shards.iter().zip(&resolved).zip(tensors) {
             if let Some(path) = path {
@@ -74,13 +66,7 @@ impl<'a> Listed<'a> {
                 findings.error("index-escapes", &file.path, message);
             }
         }
-        Self {
-            index_path: &file.path,
-            index,
-            name,
-            resolved,
-            paths,
-        }
+        Self { index_path: &file.path, index, name, resolved, paths }
     }
 
     /// Returns the listed shards that are there.
@@ -89,11 +75,7 @@ impl<'a> Listed<'a> {
             let message = "the shard index lists no tensors; download or save it again";
             findings.error("bad-index", self.index_path, message);
         }
-        let present: Vec<_> = self
-            .paths
-            .keys()
-            .filter_map(|path| tree.get(path))
-            .collect();
+        let present: Vec<_> = self.paths.keys().filter_map(|path| tree.get(path)).collect();
         if self.paths.is_empty() || (present.is_empty() && self.report_if_stale(tree, findings)) {
             return present;
         }
@@ -104,11 +86,7 @@ impl<'a> Listed<'a> {
         if present.len() == self.paths.len() {
             self.explain_odd_names(findings);
         }
-        let shards: Vec<_> = self
-            .resolved
-            .iter()
-            .map(|path| tree.get(path.as_ref()?))
-            .collect();
+        let shards: Vec<_> = self.resolved.iter().map(|path| tree.get(path.as_ref()?)).collect();
         index_tensors::check(self.index_path, self.index, &shards, findings);
         present
     }
@@ -121,11 +99,7 @@ impl<'a> Listed<'a> {
         findings: &mut Findings,
     ) {
         let listed = || {
-            format!(
-                "{} lists {} in this file",
-                quoted(self.index_path),
-                counted(tensors, "tensor")
-            )
+            format!("{} lists {} in this file", quoted(self.index_path), counted(tensors, "tensor"))
         };
         match shard {
             None => {
@@ -141,10 +115,8 @@ impl<'a> Listed<'a> {
                 if shard.layout.format == Format::Opaque
                     && self.name.extension == "safetensors" =>
             {
-                let message = format!(
-                    "{}, but it is not safetensors; download or save it again",
-                    listed()
-                );
+                let message =
+                    format!("{}, but it is not safetensors; download or save it again", listed());
                 findings.error("malformed", path, message);
             }
             Some(_) => {}
@@ -153,11 +125,9 @@ impl<'a> Listed<'a> {
 
     /// With none of its shards there, the index is stale if other weights are.
     fn report_if_stale(&self, tree: &Tree, findings: &mut Findings) -> bool {
-        let others: Vec<&str> = (tree
-            .in_folder(self.name.folder)
-            .map(|file| file.path.as_str()))
-        .filter(|path| names::is_weight_file(path) && !names::is_training_state(path))
-        .collect();
+        let others: Vec<&str> = (tree.in_folder(self.name.folder).map(|file| file.path.as_str()))
+            .filter(|path| names::is_weight_file(path) && !names::is_training_state(path))
+            .collect();
         if others.is_empty() {
             return false;
         }
@@ -167,23 +137,15 @@ impl<'a> Listed<'a> {
         let replaced = others
             .iter()
             .any(|path| WeightName::of_file(path).unsharded() == self.name.unsharded());
-        let severity = if loaded_by_default || replaced {
-            Severity::Error
-        } else {
-            Severity::Warning
-        };
+        let severity =
+            if loaded_by_default || replaced { Severity::Error } else { Severity::Warning };
         let message = format!(
             "the shard index is stale: nothing that it lists is here ({}), but other weights are ({}); \
              delete it, or replace it by the one that belongs to them",
             first_few(self.paths.keys(), self.paths.len() as u64),
             first_few(others.iter(), others.len() as u64),
         );
-        findings.push(Finding::new(
-            severity,
-            "stale-index",
-            self.index_path,
-            message,
-        ));
+        findings.push(Finding::new(severity, "stale-index", self.index_path, message));
         true
     }
 
@@ -218,11 +180,8 @@ impl<'a> Listed<'a> {
 
     fn explain_odd_names(&self, findings: &mut Findings) {
         let count = self.paths.len() as u64;
-        let numbers: Vec<_> = self
-            .paths
-            .keys()
-            .map(|path| WeightName::of_file(path).number)
-            .collect();
+        let numbers: Vec<_> =
+            self.paths.keys().map(|path| WeightName::of_file(path).number).collect();
         let usual = numbers.iter().zip(1..).all(|(number, position)| {
             number.is_some_and(|number| {
                 let [before, digits, after] = number.spelling;
@@ -235,15 +194,8 @@ impl<'a> Listed<'a> {
         if usual || numbers == [None] {
             return;
         }
-        let claimed: BTreeSet<u64> = numbers
-            .iter()
-            .flatten()
-            .map(|number| number.count)
-            .collect();
-        let from_zero = numbers
-            .iter()
-            .flatten()
-            .any(|number| number.position == Some(0));
+        let claimed: BTreeSet<u64> = numbers.iter().flatten().map(|number| number.count).collect();
+        let from_zero = numbers.iter().flatten().any(|number| number.position == Some(0));
         let oddity = match (claimed.iter().find(|&&claimed| claimed != count), from_zero) {
             (Some(claimed), true) => {
                 format!("the file names count from 0 and say \"of {claimed}\"")
@@ -262,10 +214,7 @@ impl<'a> Listed<'a> {
 
 /// The path that an index in `folder` means by `shard`, if it stays under the top.
 fn resolve(folder: &str, shard: &str) -> Option<String> {
-    let drive_or_url = shard
-        .split(['/', '\\'])
-        .next()
-        .is_some_and(|first| first.ends_with(':'));
+    let drive_or_url = shard.split(['/', '\\']).next().is_some_and(|first| first.ends_with(':'));
     if shard.is_empty() || shard.starts_with(['/', '\\']) || shard.contains("..\\") || drive_or_url
     {
         return None;

@@ -56,9 +56,7 @@ pub(crate) fn find_sets(
     let sets = sets::name_and_count(groups, same_bytes, findings);
     match scope {
         Scope::Folder => companions::check(&tree, &sets, findings),
-        Scope::LoneFile => files
-            .iter()
-            .for_each(|file| companions::note_unchecked(file, findings)),
+        Scope::LoneFile => files.iter().for_each(|file| companions::note_unchecked(file, findings)),
     }
     sets
 }
@@ -71,16 +69,10 @@ struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     fn new(files: &'a [Inspection]) -> Self {
-        let by_path: BTreeMap<_, _> = files
-            .iter()
-            .map(|file| (file.path.as_str(), file))
-            .collect();
+        let by_path: BTreeMap<_, _> = files.iter().map(|file| (file.path.as_str(), file)).collect();
         let mut by_folder: HashMap<_, Vec<_>> = HashMap::new();
         for (path, &file) in &by_path {
-            by_folder
-                .entry(names::split(path).0)
-                .or_default()
-                .push(file);
+            by_folder.entry(names::split(path).0).or_default().push(file);
         }
         Self { by_path, by_folder }
     }

@@ -27,11 +27,7 @@ pub(super) fn name_and_count(
 ) -> Vec<WeightSet> {
     // The main weights choose first, so that a second format or a leftover does not rename them.
     groups.sort_by_key(|group| {
-        (
-            group.omitted,
-            group.name.extension != "safetensors",
-            group.shard_index.is_none(),
-        )
+        (group.omitted, group.name.extension != "safetensors", group.shard_index.is_none())
     });
     let mut taken = HashSet::new();
     let mut sets = Vec::new();
@@ -52,20 +48,15 @@ pub(super) fn name_and_count(
 
 fn choose_name(group: &Group, taken: &mut HashSet<String>) -> String {
     let path = &group.files[0].path;
-    let numbered = path
-        .strip_suffix(&format!(".{}", group.name.extension))
-        .unwrap_or(path)
-        .to_owned();
+    let numbered =
+        path.strip_suffix(&format!(".{}", group.name.extension)).unwrap_or(path).to_owned();
     let candidates = match group.omitted {
         true => vec![numbered, path.clone()],
         false => vec![group.name.set_name(), group.name.unsharded(), path.clone()],
     };
-    let mut candidates = candidates
-        .into_iter()
-        .chain((2u64..).map(|copy| format!("{path}#{copy}")));
-    candidates
-        .find(|name| taken.insert(name.clone()))
-        .expect("the candidates never end")
+    let mut candidates =
+        candidates.into_iter().chain((2u64..).map(|copy| format!("{path}#{copy}")));
+    candidates.find(|name| taken.insert(name.clone())).expect("the candidates never end")
 }
 
 /// Counts tensors and their bytes, and reports each name that two of the files hold.
@@ -85,11 +76,7 @@ fn count_distinct(
             let alike =
                 (&other.dtype, &other.shape, other.len) == (&span.dtype, &span.shape, span.len);
             let (severity, code, verdict) = if alike && same_bytes(earlier, (file, span)) {
-                (
-                    Severity::Note,
-                    "duplicate-tensor",
-                    "with the same bytes, which only wastes space",
-                )
+                (Severity::Note, "duplicate-tensor", "with the same bytes, which only wastes space")
             } else {
                 let verdict = "with different content, so what loads depends on the loader; get all shards from the same save";
                 (Severity::Error, "conflicting-tensor", verdict)
@@ -102,10 +89,5 @@ fn count_distinct(
             findings.push(Finding::new(severity, code, &file.path, message).about(&span.name));
         }
     }
-    (
-        latest.len(),
-        latest
-            .values()
-            .fold(0, |bytes, (_, span)| span.len.saturating_add(bytes)),
-    )
+    (latest.len(), latest.values().fold(0, |bytes, (_, span)| span.len.saturating_add(bytes)))
 }

@@ -21,10 +21,7 @@ pub(super) fn group<'a>(
     let mut index_of: HashMap<String, &Inspection> = HashMap::new();
     for group in indexed {
         claimed.extend(group.files.iter().map(|file| &file.path));
-        let names = group
-            .files
-            .iter()
-            .map(|file| WeightName::of_file(&file.path).unsharded());
+        let names = group.files.iter().map(|file| WeightName::of_file(&file.path).unsharded());
         index_of.extend(
             names
                 .chain([group.name.unsharded()])
@@ -40,12 +37,7 @@ pub(super) fn group<'a>(
         }
         let name = WeightName::of_file(&file.path);
         let unsharded = name.unsharded();
-        let mut alone = Group {
-            name,
-            files: vec![file],
-            shard_index: None,
-            omitted: false,
-        };
+        let mut alone = Group { name, files: vec![file], shard_index: None, omitted: false };
         match (alone.name.number, index_of.get(&unsharded)) {
             (None, _) => groups.push(alone),
             (Some(_), Some(index)) => {
@@ -77,29 +69,18 @@ pub(super) fn group<'a>(
         }
         groups.push(group);
     }
-    groups.retain(|group| {
-        group
-            .files
-            .iter()
-            .any(|file| !file.layout.tensors.is_empty())
-    });
+    groups.retain(|group| group.files.iter().any(|file| !file.layout.tensors.is_empty()));
     groups
 }
 
 /// With no usable index, only the numbers can say whether the shards are all there.
 fn check_series(group: &Group, has_unusable_index: bool, findings: &mut Findings) {
-    let numbers: Vec<_> = group
-        .files
-        .iter()
-        .filter_map(|file| WeightName::of_file(&file.path).number)
-        .collect();
+    let numbers: Vec<_> =
+        group.files.iter().filter_map(|file| WeightName::of_file(&file.path).number).collect();
     let Some(pattern) = numbers.iter().find(|number| number.position.is_some()) else {
         return;
     };
-    let present: BTreeSet<u64> = numbers
-        .iter()
-        .filter_map(|number| number.position)
-        .collect();
+    let present: BTreeSet<u64> = numbers.iter().filter_map(|number| number.position).collect();
     let first = u64::from(!present.contains(&0));
     let expected = first..first.saturating_add(pattern.count);
     let missing = expected.end - first - present.range(expected.clone()).count() as u64;

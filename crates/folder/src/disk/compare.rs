@@ -17,10 +17,7 @@ pub(crate) struct Comparer<'a> {
 
 impl<'a> Comparer<'a> {
     pub fn new(listing: &'a Listing) -> Self {
-        Self {
-            listing,
-            failure: None,
-        }
+        Self { listing, failure: None }
     }
 
     /// The tensors have the same length.

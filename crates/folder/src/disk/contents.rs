@@ -36,15 +36,9 @@ pub(crate) fn read_contents(
         .filter(|file| !matches!(file.content, Content::Unreadable))
         .filter_map(|file| Some((listing.file(&file.path)?, file)))
         .collect();
-    let total = files
-        .iter()
-        .fold(0, |total, (source, _)| source.size.saturating_add(total));
-    let meter = Meter {
-        progress,
-        total,
-        done: AtomicU64::new(0),
-        cancelled: AtomicBool::new(false),
-    };
+    let total = files.iter().fold(0, |total, (source, _)| source.size.saturating_add(total));
+    let meter =
+        Meter { progress, total, done: AtomicU64::new(0), cancelled: AtomicBool::new(false) };
 
     let results: Vec<_> = (files.par_iter())
         .with_max_len(1)
@@ -136,9 +130,7 @@ fn read_file(
             .collect::<io::Result<_>>()?
     } else {
         (pieces.par_iter())
-            .map_init(Default::default, |buffers, piece| {
-                scan(piece, buffers, None)
-            })
+            .map_init(Default::default, |buffers, piece| scan(piece, buffers, None))
             .collect::<io::Result<_>>()?
     };
     let mut tallies = vec![Tally::default(); tensors.len()];
@@ -147,10 +139,7 @@ fn read_file(
             tallies[tensor].append(tally);
         }
     }
-    Ok(Reading {
-        tallies,
-        digest: hasher.map(HubHasher::into_hex),
-    })
+    Ok(Reading { tallies, digest: hasher.map(HubHasher::into_hex) })
 }
 
 /// Pieces that cover the file once, in order.
@@ -159,10 +148,9 @@ fn cut(tensors: &[TensorSpan], size: u64) -> Vec<Piece> {
     let mut covered = 0;
     let mut cover = |end: u64, tensor| {
         let starts = (covered..end).step_by(PIECE_BYTES as usize);
-        pieces.extend(starts.map(|start| Piece {
-            bytes: start..end.min(start + PIECE_BYTES),
-            tensor,
-        }));
+        pieces.extend(
+            starts.map(|start| Piece { bytes: start..end.min(start + PIECE_BYTES), tensor }),
+        );
         covered = end;
     };
     for (tensor, span) in tensors.iter().enumerate() {
@@ -202,21 +190,11 @@ fn report_values(path: &str, span: &TensorSpan, tally: Tally, findings: &mut Fin
     if tally.nans > 0 {
         let advice =
             "the training diverged or the file is damaged, so use another checkpoint or copy";
-        report(
-            Severity::Error,
-            "nan",
-            counted(tally.nans, "NaN value"),
-            advice,
-        );
+        report(Severity::Error, "nan", counted(tally.nans, "NaN value"), advice);
     }
     if tally.infinities > 0 {
         let advice = "unless it is a mask, it overflowed in training or in a cast, so use another checkpoint";
-        report(
-            Severity::Warning,
-            "inf",
-            counted(tally.infinities, "infinite value"),
-            advice,
-        );
+        report(Severity::Warning, "inf", counted(tally.infinities, "infinite value"), advice);
     }
     // An optimiser's moments are zero wherever no gradient has arrived.
     if tally.longest_zeros >= LONG_ZEROS_BYTES && !names::is_training_state(path) {

@@ -14,9 +14,7 @@ impl HubHasher {
         match etag.len() {
             _ if !etag.bytes().all(|byte| byte.is_ascii_hexdigit()) => None,
             64 => Some(Self::Lfs(Sha256::new())),
-            40 => Some(Self::GitBlob(Sha1::new_with_prefix(format!(
-                "blob {size}\0"
-            )))),
+            40 => Some(Self::GitBlob(Sha1::new_with_prefix(format!("blob {size}\0")))),
             _ => None,
         }
     }

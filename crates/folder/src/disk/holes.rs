@@ -26,17 +26,11 @@ pub(crate) fn find_holes(listing: &Listing, inspections: &[Inspection], findings
 /// The offset of the first hole and the bytes in all. A file system that cannot tell has none.
 fn measure(location: &Path, size: u64) -> Option<(u64, u64)> {
     let file = File::open(location).ok()?;
-    let next_hole = |from| {
-        seek(&file, SeekFrom::Hole(from))
-            .ok()
-            .filter(|&start| start < size)
-    };
+    let next_hole = |from| seek(&file, SeekFrom::Hole(from)).ok().filter(|&start| start < size);
     let first = next_hole(0)?;
     let (mut hole, mut bytes) = (Some(first), 0);
     while let Some(start) = hole {
-        let end = seek(&file, SeekFrom::Data(start))
-            .unwrap_or(size)
-            .clamp(start + 1, size);
+        let end = seek(&file, SeekFrom::Data(start)).unwrap_or(size).clamp(start + 1, size);
         bytes += end - start;
         hole = next_hole(end).filter(|&next| next >= end);
     }
@@ -49,16 +43,12 @@ fn describe(file: &Inspection, first: u64, bytes: u64) -> Finding {
         .tensors
         .iter()
         .find(|span| (span.offset..span.offset + span.len).contains(&first));
-    let place = tensor.map_or(format!("at byte {first}"), |span| {
-        format!("in tensor {}", quoted(&span.name))
-    });
+    let place = tensor
+        .map_or(format!("at byte {first}"), |span| format!("in tensor {}", quoted(&span.name)));
     let message = format!(
         "{bytes} bytes are holes that read as zeros, the first {place}, as a killed save or download leaves; \
          unless those zeros are meant, download or save the file again"
     );
     let finding = Finding::new(Severity::Warning, "holes", &file.path, message);
-    Finding {
-        tensor: tensor.map(|span| span.name.clone()),
-        ..finding
-    }
+    Finding { tensor: tensor.map(|span| span.name.clone()), ..finding }
 }

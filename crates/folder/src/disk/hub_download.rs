@@ -31,18 +31,12 @@ impl HubDownload {
     /// A folder or file at or under `<repo>/snapshots/<commit>`.
     fn of_snapshot(listing: &Listing) -> Option<Self> {
         let folder = match listing.is_lone_file() {
-            true => std::path::absolute(&listing.root)
-                .ok()?
-                .parent()?
-                .canonicalize()
-                .ok()?,
+            true => std::path::absolute(&listing.root).ok()?.parent()?.canonicalize().ok()?,
             false => listing.root.canonicalize().ok()?,
         };
         let (snapshot, repo) = folder.ancestors().find_map(|snapshot| {
-            let repo = snapshot
-                .parent()
-                .filter(|parent| parent.ends_with("snapshots"))?
-                .parent()?;
+            let repo =
+                snapshot.parent().filter(|parent| parent.ends_with("snapshots"))?.parent()?;
             (repo.join("blobs").is_dir() || repo.join("trees").is_dir()).then_some((snapshot, repo))
         })?;
         let list =
@@ -51,23 +45,12 @@ impl HubDownload {
         let within = folder.strip_prefix(snapshot).ok()?;
         let mut expected: BTreeMap<String, Expected> = (list.into_iter().flatten())
             .filter_map(|(path, file)| {
-                Some((
-                    Path::new(&path)
-                        .strip_prefix(within)
-                        .ok()?
-                        .to_str()?
-                        .to_owned(),
-                    file,
-                ))
+                Some((Path::new(&path).strip_prefix(within).ok()?.to_str()?.to_owned(), file))
             })
             .collect();
         for file in &listing.files {
             if let Some(etag) = linked_blob(&file.location) {
-                expected
-                    .entry(file.path.clone())
-                    .or_default()
-                    .etag
-                    .get_or_insert(etag);
+                expected.entry(file.path.clone()).or_default().etag.get_or_insert(etag);
             }
         }
 
@@ -84,19 +67,12 @@ impl HubDownload {
                 false => Severity::Warning,
             };
             Some((
-                format!(
-                    "{}blobs/{name}",
-                    "../".repeat(2 + within.components().count())
-                ),
+                format!("{}blobs/{name}", "../".repeat(2 + within.components().count())),
                 severity,
             ))
         });
         let unfinished = unfinished.collect();
-        Some(Self {
-            expected,
-            unfinished,
-            in_cache: true,
-        })
+        Some(Self { expected, unfinished, in_cache: true })
     }
 
     /// A `local_dir` download.
@@ -107,25 +83,17 @@ impl HubDownload {
         };
         let receipts: Vec<_> = (downloads.files.iter())
             .filter_map(|record| {
-                let path = record
-                    .path
-                    .strip_prefix("download/")?
-                    .strip_suffix(".metadata")?;
+                let path = record.path.strip_prefix("download/")?.strip_suffix(".metadata")?;
                 Some((path, read_receipt(&record.location)?))
             })
             .collect();
 
-        let lists = downloads
-            .files
-            .iter()
-            .filter(|record| record.path.starts_with("trees/"));
+        let lists = downloads.files.iter().filter(|record| record.path.starts_with("trees/"));
         let list = match receipts.iter().max_by(|a, b| a.1.time.total_cmp(&b.1.time)) {
             Some((_, latest)) => downloads.file(&format!("trees/{}.json", latest.commit)),
             None => lists.max_by_key(|record| record.stamp.mtime_ns),
         };
-        let mut expected = list
-            .and_then(|list| read_file_list(&list.location))
-            .unwrap_or_default();
+        let mut expected = list.and_then(|list| read_file_list(&list.location)).unwrap_or_default();
         let mut finished = HashSet::new();
         for (path, receipt) in receipts
             .iter()
@@ -135,10 +103,7 @@ impl HubDownload {
             let file = expected.entry((*path).to_owned()).or_default();
             // The file may have come from another commit than the latest download did.
             if file.etag.as_ref() != Some(&receipt.etag) {
-                *file = Expected {
-                    size: None,
-                    etag: Some(receipt.etag.clone()),
-                };
+                *file = Expected { size: None, etag: Some(receipt.etag.clone()) };
             }
         }
 
@@ -147,11 +112,7 @@ impl HubDownload {
             .filter(|record| !record.path.split('.').any(|part| finished.contains(part)))
             .map(|record| (names::join(LOCAL_RECORDS, &record.path), Severity::Error))
             .collect();
-        Self {
-            expected,
-            unfinished,
-            in_cache: false,
-        }
+        Self { expected, unfinished, in_cache: false }
     }
 
     /// The hash that the Hub gave for a file, unless its size already differs.
@@ -175,12 +136,7 @@ impl HubDownload {
     pub fn check(&self, listing: &Listing, findings: &mut Findings) {
         for (path, severity) in &self.unfinished {
             let message = "a download from the Hub did not finish; run it again, or delete this file if it is a leftover";
-            findings.push(Finding::new(
-                *severity,
-                "unfinished-download",
-                path,
-                message,
-            ));
+            findings.push(Finding::new(*severity, "unfinished-download", path, message));
         }
         for file in &listing.files {
             if let Some(size) = self
@@ -270,9 +226,8 @@ fn awaited_etags<'a>(
 
 fn entry_names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
+    let mut names: Vec<String> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     names
 }

@@ -41,12 +41,8 @@ pub(super) fn read_file_list(location: &Path) -> Option<BTreeMap<String, Expecte
         size: entry.lfs_size.or(Some(entry.size)),
         etag: entry.lfs_sha256.or(entry.blob_id),
     };
-    (list.format_version == 1).then(|| {
-        list.files
-            .into_iter()
-            .map(|(path, entry)| (path, expected(entry)))
-            .collect()
-    })
+    (list.format_version == 1)
+        .then(|| list.files.into_iter().map(|(path, entry)| (path, expected(entry))).collect())
 }
 
 /// The `.metadata` that a `local_dir` download writes for each finished file.
@@ -70,10 +66,7 @@ pub(super) fn read_receipt(location: &Path) -> Option<Receipt> {
 /// The name of the blob that a snapshot's entry links to, which is its etag.
 pub(super) fn linked_blob(location: &Path) -> Option<String> {
     let target = fs::read_link(location).ok()?;
-    target
-        .parent()?
-        .ends_with("blobs")
-        .then_some(target.file_name()?.to_str()?.to_owned())
+    target.parent()?.ends_with("blobs").then_some(target.file_name()?.to_str()?.to_owned())
 }
 
 /// Opening a FIFO would block.

@@ -21,17 +21,12 @@ pub(super) struct Tally {
 impl Tally {
     /// Takes in the next whole elements of the tensor.
     pub fn scan(&mut self, dtype: &str, bytes: &[u8], scratch: &mut Vec<f64>) {
-        bytes
-            .chunks(GRANULE_BYTES)
-            .for_each(|granule| self.append(Self::of_zeros(granule)));
+        bytes.chunks(GRANULE_BYTES).for_each(|granule| self.append(Self::of_zeros(granule)));
         let is_float = dtype.starts_with('F') || dtype == "BF16";
         for batch in bytes.chunks(VALUE_BATCH_BYTES).filter(|_| is_float) {
             scratch.clear();
             read_values(dtype, batch, scratch);
-            if scratch
-                .iter()
-                .fold(false, |found, value| found | !value.is_finite())
-            {
+            if scratch.iter().fold(false, |found, value| found | !value.is_finite()) {
                 self.nans += scratch.iter().filter(|value| value.is_nan()).count() as u64;
                 self.infinities +=
                     scratch.iter().filter(|value| value.is_infinite()).count() as u64;
@@ -45,11 +40,8 @@ impl Tally {
         if self.leading_zeros == self.bytes {
             self.leading_zeros = joined;
         }
-        self.trailing_zeros = if next.trailing_zeros == next.bytes {
-            joined
-        } else {
-            next.trailing_zeros
-        };
+        self.trailing_zeros =
+            if next.trailing_zeros == next.bytes { joined } else { next.trailing_zeros };
         self.longest_zeros = self.longest_zeros.max(next.longest_zeros).max(joined);
         self.bytes += next.bytes;
         self.nans += next.nans;
