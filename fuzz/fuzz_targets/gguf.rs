@@ -1,0 +1,6 @@
+//! The input is a GGUF file.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    shardstore_fuzz::layout::assert_sound("model.gguf", input);
+});

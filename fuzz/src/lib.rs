@@ -1,0 +1,4 @@
+//! What several fuzz targets share.
+
+#[cfg(feature = "formats")]
+pub mod layout;
