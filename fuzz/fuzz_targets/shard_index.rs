@@ -13,7 +13,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         ("model-00001-of-00002.safetensors", &shard),
         ("model-00002-of-00002.safetensors", &shard),
     ]
-    .map(|(path, bytes)| inspect_reader(path, bytes.len() as u64, &mut Cursor::new(bytes)).unwrap());
+    .map(|(path, bytes)| {
+        inspect_reader(path, bytes.len() as u64, &mut Cursor::new(bytes)).unwrap()
+    });
 
     let report = assess(&files, &mut |_, _| true);
     assert_eq!(report.shards, 2);

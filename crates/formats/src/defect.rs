@@ -56,6 +56,15 @@ impl Defect {
         Self::damage("truncated", &cause)
     }
 
+    /// A warning about `bytes` that lie at `place`, if there are any.
+    pub(crate) fn unclaimed(code: &'static str, bytes: u64, place: &str) -> Option<Self> {
+        let subject = if bytes == 1 { "byte belongs" } else { "bytes belong" };
+        let message = format!(
+            "{place}, {bytes} {subject} to no tensor, which strict loaders refuse; save the file again"
+        );
+        (bytes > 0).then(|| Self::new(Severity::Warning, code, message))
+    }
+
     /// The file may be perfectly good, but its tensors cannot be told apart.
     pub(crate) fn not_understood(cause: &str) -> Self {
         let message = format!("{cause}, so the file is handled as plain bytes, not as tensors");

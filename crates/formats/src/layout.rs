@@ -1,6 +1,6 @@
 //! Where a file's tensors lie.
 
-use crate::defect::{Defect, quoted};
+use crate::defect::{Defect, Severity, quoted};
 
 /// Ends the name of a span that is a whole torch storage and not one tensor.
 pub const STORAGE_SUFFIX: &str = "#storage";
@@ -84,6 +84,23 @@ impl Layout {
         }
         tensors.shrink_to_fit();
         Ok(Self { format, tensors, ..Self::opaque() })
+    }
+
+    pub(crate) fn note_unknown_dtypes(&mut self, is_unknown: impl Fn(&TensorSpan) -> bool) {
+        let mut unknown = self.tensors.iter().filter(|span| is_unknown(span));
+        let Some(first) = unknown.next() else {
+            return;
+        };
+        let others = match unknown.count() {
+            0 => String::new(),
+            count => format!(" (and {count} more)"),
+        };
+        let message = format!(
+            "tensor {}{others} has the unknown dtype {}, so its size and values cannot be checked",
+            quoted(&first.name),
+            quoted(&first.dtype)
+        );
+        self.defects.push(Defect::new(Severity::Note, "unknown-dtype", message).about(&first.name));
     }
 }
 

@@ -24,11 +24,13 @@
 
 mod defect;
 mod dtype;
+mod gguf;
 mod layout;
 pub mod limits;
 mod recognise;
 mod safetensors;
 mod shard_index;
+mod torch;
 mod values;
 
 pub use defect::{Defect, Severity, quoted};

@@ -12,7 +12,7 @@ pub const TENSORS: usize = 1_000_000;
 pub const RANK: usize = 64;
 /// Bytes in a GGUF key or tensor name, or in the path that names a tensor in a pickle.
 pub const NAME_BYTES: usize = 4096;
-/// Bytes in a GGUF header, in a zip's directory, and in all the paths of one pickle together.
+/// Bytes in a GGUF header, in a zip's directory, and in the names and shapes of one pickle.
 pub const TABLE_BYTES: u64 = 128 << 20;
 /// Bytes in the pickle of a `torch.save` file.
 pub const PICKLE_BYTES: u64 = 64 << 20;

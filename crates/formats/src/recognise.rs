@@ -4,7 +4,7 @@ use std::io::{self, Read, Seek};
 
 use crate::defect::{Defect, Severity, Stop};
 use crate::layout::{Format, Layout};
-use crate::safetensors;
+use crate::{gguf, safetensors, torch};
 
 const OPENING_BYTES: u64 = 512;
 
@@ -40,13 +40,16 @@ pub fn read_layout(file_name: &str, file: &mut (impl Read + Seek), len: u64) -> 
     let found = format_by_content(&opening);
     let parsed = match found {
         Format::Safetensors => safetensors::read(file, len),
-        _ => {
+        Format::Torch => torch::read(file, len),
+        Format::Gguf => gguf::read(file, len),
+        Format::Opaque => {
             return Ok(opaque_with(explain_unrecognised(file_name, promised, &opening)));
         }
     };
+    let misnamed = promised != found && matches!(promised, Format::Safetensors | Format::Gguf);
     match parsed {
         Ok(mut layout) => {
-            if promised != found && matches!(promised, Format::Safetensors | Format::Gguf) {
+            if misnamed {
                 let message = format!(
                     "the name says {} but the content is {}, which loaders will refuse; rename the file",
                     describe(promised),
@@ -57,8 +60,11 @@ pub fn read_layout(file_name: &str, file: &mut (impl Read + Seek), len: u64) -> 
             Ok(layout)
         }
         Err(Stop::Io(error)) => Err(error),
+        Err(Stop::Content(_)) if misnamed => Ok(opaque_with(Some(not_a(promised)))),
         Err(Stop::Content(defect)) => {
-            let meant_as_tensors = promised == found || must_hold_weights(file_name);
+            let meant_as_tensors = must_hold_weights(file_name)
+                || found == Format::Gguf
+                || (found == Format::Torch && torch::opens_with_pickle(&opening));
             Ok(opaque_with(meant_as_tensors.then_some(defect)))
         }
     }
@@ -68,20 +74,33 @@ fn base_name(path: &str) -> String {
     path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase()
 }
 
-/// Whether other content under this name is a fault. All sorts of files are called `.bin`.
+/// Whether other content under this name is a fault. All sorts of files are called `.bin`, and a
+/// Python environment has text files called `.pth`.
 fn must_hold_weights(path: &str) -> bool {
     let name = base_name(path);
     format_by_name(path) != Format::Opaque
         && (!name.ends_with(".bin") || name.contains("model") || name.contains("optimizer"))
+        && !(name.ends_with(".pth") && path.contains("-packages/"))
+}
+
+/// Whether a file with one of torch's extensions may be whole, though it is not a zip.
+fn may_be_another_format(path: &str, opening: &[u8]) -> bool {
+    let name = base_name(path);
+    if name.contains("pytorch_model") || name.starts_with("adapter_model") {
+        // Before version 1.6, torch wrote bare pickles.
+        return matches!(opening, [0x80, 2..=5, _, ..]);
+    }
+    // The `.bin` of OpenVINO is raw weights, which may well begin with zeros.
+    !torch::MAGIC.starts_with(opening) && (!is_zeroed(opening) || name.starts_with("openvino"))
 }
 
 fn format_by_content(opening: &[u8]) -> Format {
-    if opening.starts_with(b"GGUF") {
+    if gguf::begins(opening) {
         Format::Gguf
-    } else if opening.starts_with(b"PK\x03\x04") {
-        Format::Torch
     } else if safetensors::begins(opening) {
         Format::Safetensors
+    } else if opening.starts_with(torch::MAGIC) {
+        Format::Torch
     } else {
         Format::Opaque
     }
@@ -100,7 +119,7 @@ fn explain_unrecognised(path: &str, promised: Format, opening: &[u8]) -> Option<
              check the address and your access, and download the file again"
         );
         Defect::new(Severity::Error, "error-page", message)
-    } else if promised == Format::Torch && !is_zeroed(opening) && !b"PK\x03".starts_with(opening) {
+    } else if promised == Format::Torch && may_be_another_format(path, opening) {
         Defect::not_understood("this is not the zip that torch.save has written since version 1.6")
     } else if opening.len() <= 8 {
         Defect::damage("truncated", "the file ends within its first few bytes")
@@ -109,8 +128,12 @@ fn explain_unrecognised(path: &str, promised: Format, opening: &[u8]) -> Option<
             "there are zeros where the header belongs, as an interrupted write leaves",
         )
     } else {
-        Defect::malformed(&format!("this is not a {} file", describe(promised)))
+        not_a(promised)
     })
+}
+
+fn not_a(promised: Format) -> Defect {
+    Defect::malformed(&format!("this is not a {} file", describe(promised)))
 }
 
 fn is_zeroed(opening: &[u8]) -> bool {

@@ -37,8 +37,8 @@ pub(crate) fn read(file: &mut (impl Read + Seek), len: u64) -> Result<Layout, St
     let repeated = keep_last_of_each_name(&mut spans);
     let mut layout = Layout::of_spans(Format::Safetensors, spans, len)?;
     layout.defects.extend(repeated);
-    layout.defects.extend(unknown_dtypes(&layout.tensors));
-    layout.defects.extend(unclaimed_bytes(&layout.tensors, data_start, len));
+    layout.note_unknown_dtypes(|span| dtype_bits(&span.dtype).is_none());
+    layout.defects.extend(unclaimed_bytes(&layout.tensors, data_start, len).into_iter().flatten());
     Ok(layout)
 }
 
@@ -77,37 +77,13 @@ fn keep_last_of_each_name(spans: &mut Vec<TensorSpan>) -> Option<Defect> {
     Some(defect)
 }
 
-fn unknown_dtypes(spans: &[TensorSpan]) -> Option<Defect> {
-    let mut unknown = spans.iter().filter(|span| dtype_bits(&span.dtype).is_none());
-    let first = unknown.next()?;
-    let others = match unknown.count() {
-        0 => String::new(),
-        count => format!(" ({count} more tensors have an unknown dtype)"),
-    };
-    let message = format!(
-        "tensor {} has the unknown dtype {}, so its size and values cannot be checked{others}",
-        quoted(&first.name),
-        quoted(&first.dtype)
-    );
-    Some(Defect::new(Severity::Note, "unknown-dtype", message).about(&first.name))
-}
-
-fn unclaimed_bytes(spans: &[TensorSpan], data_start: u64, len: u64) -> Vec<Defect> {
+fn unclaimed_bytes(spans: &[TensorSpan], data_start: u64, len: u64) -> [Option<Defect>; 2] {
     let end = spans.last().map_or(data_start, |span| span.offset + span.len);
     let between = end - data_start - spans.iter().map(|span| span.len).sum::<u64>();
-    let places = [
-        ("gap", between, "between the tensors"),
-        ("trailing-bytes", len - end, "after the last tensor"),
-    ];
-    (places.into_iter())
-        .filter(|&(_, bytes, _)| bytes > 0)
-        .map(|(code, bytes, place)| {
-            let message = format!(
-                "{bytes} bytes {place} belong to none, which strict loaders refuse; save the file again"
-            );
-            Defect::new(Severity::Warning, code, message)
-        })
-        .collect()
+    [
+        Defect::unclaimed("gap", between, "between the tensors"),
+        Defect::unclaimed("trailing-bytes", len - end, "after the last tensor"),
+    ]
 }
 
 #[derive(Deserialize)]

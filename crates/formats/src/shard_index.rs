@@ -6,9 +6,13 @@ use std::fmt;
 
 use serde::Deserialize;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
 
 use crate::defect::quoted;
 use crate::limits;
+
+/// Larger metadata is passed over, since a map of it would take many times its size.
+const METADATA_BYTES: usize = 1 << 20;
 
 /// A parsed `model.safetensors.index.json` or one of its kin.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -43,16 +47,16 @@ impl ShardIndex {
         if bytes.len() as u64 > limits::SHARD_INDEX_BYTES {
             return Err(ShardIndexError::TooLarge);
         }
-        let document: Document = serde_json::from_slice(&as_utf8(bytes)).map_err(|error| {
+        let text = as_utf8(bytes);
+        let mut json = serde_json::Deserializer::from_slice(&text);
+        let index = json.deserialize_map(Document).and_then(|index| json.end().and(Ok(index)));
+        index.map_err(|error| {
             if error.is_eof() {
                 ShardIndexError::CutOff
             } else {
                 ShardIndexError::Invalid(error.to_string())
             }
-        })?;
-        let WeightMap(mut index) = document.weight_map;
-        index.total_size = document.metadata.and_then(|metadata| metadata.total_size?.bytes());
-        Ok(index)
+        })
     }
 }
 
@@ -69,37 +73,37 @@ fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(expecting = "an object with a weight_map")]
-struct Document {
-    metadata: Option<Metadata>,
-    weight_map: WeightMap,
-}
+/// Takes the last of two equal keys, as Python does and derived code does not.
+struct Document;
 
-#[derive(Deserialize)]
-struct Metadata {
-    total_size: Option<TotalSize>,
+impl<'de> Visitor<'de> for Document {
+    type Value = ShardIndex;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object with a weight_map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ShardIndex, A::Error> {
+        let (mut weight_map, mut total_size) = (None, None);
+        while let Some(key) = map.next_key::<String>()? {
+            match key.as_str() {
+                "weight_map" => weight_map = Some(map.next_value()?),
+                "metadata" => total_size = read_total_size(map.next_value()?),
+                _ => _ = map.next_value::<IgnoredAny>()?,
+            }
+        }
+        let WeightMap(index) = weight_map.ok_or_else(|| Error::missing_field("weight_map"))?;
+        Ok(ShardIndex { total_size, ..index })
+    }
 }
 
 /// Writers have put floats and strings here. Loaders do not look, so nothing is refused.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum TotalSize {
-    Integer(u64),
-    Float(f64),
-    Text(String),
-    Other(IgnoredAny),
-}
-
-impl TotalSize {
-    fn bytes(self) -> Option<u64> {
-        match self {
-            Self::Integer(bytes) => Some(bytes),
-            Self::Float(bytes) => (bytes >= 0.0 && bytes.fract() == 0.0).then_some(bytes as u64),
-            Self::Text(bytes) => bytes.trim().parse().ok(),
-            Self::Other(_) => None,
-        }
-    }
+fn read_total_size(metadata: &RawValue) -> Option<u64> {
+    let metadata = Some(metadata.get()).filter(|json| json.len() <= METADATA_BYTES)?;
+    let fields: HashMap<String, &RawValue> = serde_json::from_str(metadata).ok()?;
+    let number = fields.get("total_size")?.get().trim_matches(['"', ' ']);
+    let whole = |bytes: f64| (bytes >= 0.0 && bytes.fract() == 0.0).then_some(bytes as u64);
+    number.parse().ok().or_else(|| whole(number.parse().ok()?))
 }
 
 struct WeightMap(ShardIndex);
