@@ -5,7 +5,9 @@ use std::io::{self, Read, Seek};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use shardstore_formats::{Layout, Severity, ShardIndex, ShardIndexError, limits, read_layout};
+use shardstore_formats::{
+    Layout, Severity, ShardIndex, ShardIndexError, as_utf8, limits, read_layout,
+};
 
 use crate::error::FolderError;
 use crate::names;
@@ -42,6 +44,8 @@ pub struct Inspection {
 pub(crate) enum Content {
     ShardIndex(Result<ShardIndex, ShardIndexError>),
     CutOffJson,
+    /// With what the parser said.
+    InvalidJson(String),
     WebPage,
     /// The `config.json` of a model that takes no text.
     TextlessConfig,
@@ -96,19 +100,27 @@ pub fn inspect_reader(
     Ok(Inspection { path: path.to_owned(), size, layout, content })
 }
 
-/// Python's JSON allows more than the standard does, so only a sure fault counts as one.
 fn classify_settings(name: &str, bytes: &[u8]) -> Content {
-    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start();
-    if json.starts_with(b"<") {
-        Content::WebPage
-    } else if serde_json::from_slice::<IgnoredAny>(json).is_err_and(|error| error.is_eof()) {
-        Content::CutOffJson
-    } else if name == "config.json" && serde_json::from_slice(json).is_ok_and(Config::takes_no_text)
-    {
-        Content::TextlessConfig
-    } else {
-        Content::Other
+    let json = as_utf8(bytes);
+    if json.trim_ascii_start().starts_with(b"<") {
+        return Content::WebPage;
     }
+    classify_json(name, &json).unwrap_or_else(|_| {
+        // Python writes these words for floats. Digits in their place keep the columns right.
+        let json = String::from_utf8_lossy(&json);
+        let json = json.replace("Infinity", "11111111").replace("NaN", "111");
+        classify_json(name, json.as_bytes()).unwrap_or_else(|error| match error.is_eof() {
+            true => Content::CutOffJson,
+            false => Content::InvalidJson(error.to_string()),
+        })
+    })
+}
+
+fn classify_json(name: &str, json: &[u8]) -> serde_json::Result<Content> {
+    serde_json::from_slice::<IgnoredAny>(json)?;
+    let textless =
+        name == "config.json" && serde_json::from_slice(json).is_ok_and(Config::takes_no_text);
+    Ok(if textless { Content::TextlessConfig } else { Content::Other })
 }
 
 #[derive(Deserialize)]

@@ -27,6 +27,20 @@ const FOREIGN_EXTENSIONS: &[&str] = &[
     "tflite",
 ];
 
+/// From the Trainer, Accelerate, DeepSpeed, Megatron and verl.
+const TRAINING_STATE_PHRASES: &[&str] = &[
+    "distrib_optim",
+    "dl_state_dict",
+    "extra_state",
+    "lr_scheduler",
+    "optim_states",
+    "random_states",
+    "rng_state",
+    "trainer_state",
+    "training_args",
+    "training_state",
+];
+
 /// Whether the name promises safetensors, a `torch.save` file or GGUF.
 pub fn is_weight_file(path: &str) -> bool {
     format_by_name(path) != Format::Opaque
@@ -58,12 +72,22 @@ pub(crate) fn is_tokenizer(path: &str) -> bool {
 pub(crate) fn is_training_state(path: &str) -> bool {
     let (folder, name) = split(path);
     let name = name.to_ascii_lowercase();
-    let words =
-        ["optimizer", "optimiser", "optim", "scheduler", "scaler", "rng", "sampler", "dataloader"];
-    let phrases = ["training_args", "training_state", "trainer_state", "random_states"];
-    name.split(['_', '-', '.']).any(|word| words.contains(&word))
-        || phrases.iter().any(|phrase| name.contains(phrase))
-        || split(folder).1.trim_end_matches(|c: char| c == '_' || c.is_ascii_digit()) == "optimizer"
+    let mut words = name.split(['_', '-', '.']);
+    // Models have these words in their names too, but not at the start.
+    let starts = ["optim", "scheduler", "scaler", "rng", "sampler", "dataloader"];
+    starts.contains(&words.clone().next().unwrap_or_default())
+        || words.any(|word| matches!(word, "optimizer" | "optimiser"))
+        || TRAINING_STATE_PHRASES.iter().any(|phrase| name.contains(phrase))
+        || without_number(split(folder).1) == "optimizer"
+}
+
+/// Whether the file is in the folder where DeepSpeed keeps its own form of a checkpoint.
+pub(crate) fn is_deepspeed_state(path: &str) -> bool {
+    without_number(split(split(path).0).1) == "global_step"
+}
+
+fn without_number(name: &str) -> &str {
+    name.trim_end_matches(|c: char| c == '_' || c.is_ascii_digit())
 }
 
 /// The folder, empty at the top, and the name within it.

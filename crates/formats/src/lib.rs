@@ -30,6 +30,7 @@ pub mod limits;
 mod recognise;
 mod safetensors;
 mod shard_index;
+mod text;
 mod torch;
 mod values;
 
@@ -38,4 +39,5 @@ pub use dtype::dtype_bits;
 pub use layout::{Format, Layout, STORAGE_SUFFIX, TensorSpan};
 pub use recognise::{format_by_name, read_layout};
 pub use shard_index::{ShardIndex, ShardIndexError};
+pub use text::as_utf8;
 pub use values::read_values;

@@ -1,6 +1,5 @@
 //! The JSON that says which shard holds each tensor.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 
@@ -10,6 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::defect::quoted;
 use crate::limits;
+use crate::text::as_utf8;
 
 /// Larger metadata is passed over, since a map of it would take many times its size.
 const METADATA_BYTES: usize = 1 << 20;
@@ -57,19 +57,6 @@ impl ShardIndex {
                 ShardIndexError::Invalid(error.to_string())
             }
         })
-    }
-}
-
-fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let from_utf16 = |text: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = text.as_chunks().0.iter().copied().map(unit).collect();
-        Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
-    };
-    match bytes {
-        [0xef, 0xbb, 0xbf, text @ ..] => Cow::Borrowed(text),
-        [0xff, 0xfe, text @ ..] => from_utf16(text, u16::from_le_bytes),
-        [0xfe, 0xff, text @ ..] => from_utf16(text, u16::from_be_bytes),
-        text => Cow::Borrowed(text),
     }
 }
 

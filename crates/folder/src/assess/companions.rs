@@ -10,7 +10,8 @@ use crate::report::WeightSet;
 
 pub(super) fn check(tree: &Tree, sets: &[WeightSet], findings: &mut Findings) {
     let hints_at_weights = |file: &Inspection| {
-        names::is_any_weight_file(&file.path) || names::is_shard_index(&file.path)
+        (names::is_any_weight_file(&file.path) || names::is_shard_index(&file.path))
+            && !names::is_training_state(&file.path)
     };
     if sets.is_empty() && !tree.files().any(hints_at_weights) {
         let message = "there are no weight files here; check the path, and that the download or save finished";
@@ -29,8 +30,9 @@ pub(super) fn check(tree: &Tree, sets: &[WeightSet], findings: &mut Findings) {
         }
     }
 
+    // The top folder's name is known only on disk, so it is judged there.
     let folders: BTreeSet<&str> = tree.files().map(|file| names::split(&file.path).0).collect();
-    for folder in folders {
+    for folder in folders.into_iter().filter(|folder| !folder.is_empty()) {
         check_trainer_checkpoint(
             folder,
             names::split(folder).1,
@@ -66,8 +68,9 @@ pub(crate) fn check_trainer_checkpoint(
 ) {
     let numbered =
         folder_name.strip_prefix("checkpoint-").is_some_and(|step| step.parse::<u64>().is_ok());
+    let resumable = holds("training_args.bin") && holds("optimizer.pt");
     // Accelerate names its folders alike, and ends with the random states.
-    if numbered && !holds("trainer_state.json") && !holds("random_states_0.pkl") {
+    if (numbered || resumable) && !holds("trainer_state.json") && !holds("random_states_0.pkl") {
         let message = "this checkpoint has no trainer_state.json, which the Trainer writes last; \
                        if it is still being saved, wait for that to finish";
         findings.warning("unfinished-checkpoint", path, message);

@@ -19,21 +19,8 @@ pub(super) fn check(file: &Inspection, findings: &mut Findings) {
         findings.push(Finding { tensor: defect.tensor.clone(), ..finding });
     }
 
-    let again = "download or save the file again";
-    match &file.content {
-        Content::ShardIndex(Err(error)) if !file.is_damaged() => {
-            findings.error("bad-index", path, format!("{error}; {again}"));
-        }
-        Content::CutOffJson if file.size == 0 => {
-            findings.warning("empty-file", path, format!("the file is empty; {again}"));
-        }
-        Content::CutOffJson => findings.error("truncated", path, format!("the JSON is cut off; {again}")),
-        Content::WebPage => findings.error(
-            "error-page",
-            path,
-            "this is a web page, not JSON; check the address and your access, and download the file again",
-        ),
-        _ => {}
+    if !file.is_damaged() {
+        check_json(file, findings);
     }
 
     let name = names::split(path).1;
@@ -48,6 +35,33 @@ pub(super) fn check(file: &Inspection, findings: &mut Findings) {
         let message =
             "a download did not finish; run it again, or delete this file if it is a leftover";
         findings.error("unfinished-download", path, message);
+    }
+}
+
+fn check_json(file: &Inspection, findings: &mut Findings) {
+    let path = &file.path;
+    let again = "download or save the file again";
+    match &file.content {
+        Content::ShardIndex(Err(error)) => {
+            findings.error("bad-index", path, format!("{error}; {again}"));
+        }
+        Content::CutOffJson if file.size == 0 => {
+            findings.warning("empty-file", path, format!("the file is empty; {again}"));
+        }
+        Content::CutOffJson => {
+            findings.error("truncated", path, format!("the JSON is cut off; {again}"));
+        }
+        // Only a warning, since other programs have files of these names and allow more.
+        Content::InvalidJson(cause) => {
+            let message = format!("this is not valid JSON: {cause}; correct it, or {again}");
+            findings.warning("bad-json", path, message);
+        }
+        Content::WebPage => {
+            let message = "this is a web page, not JSON; \
+                           check the address and your access, and download the file again";
+            findings.error("error-page", path, message);
+        }
+        _ => {}
     }
 }
 

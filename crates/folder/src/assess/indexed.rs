@@ -23,7 +23,7 @@ pub(super) fn group<'a>(tree: &Tree<'a>, findings: &mut Findings) -> Vec<Group<'
         let mut files = Listed::new(file, index, &name, findings).check(tree, findings);
         files.retain(|shard| claimed.insert(&shard.path));
         if !files.is_empty() {
-            groups.push(Group { name, files, shard_index: Some(file), omitted: false });
+            groups.push(Group { name, files, shard_index: Some(file), apart: false });
         }
     }
     groups

@@ -16,8 +16,8 @@ pub(super) struct Group<'a> {
     /// Sorted by path, and never empty.
     pub files: Vec<&'a Inspection>,
     pub shard_index: Option<&'a Inspection>,
-    /// A shard that the index of its series leaves out.
-    pub omitted: bool,
+    /// A numbered file that is not loaded with the rest of its series, and is named by its number.
+    pub apart: bool,
 }
 
 pub(super) fn name_and_count(
@@ -27,7 +27,7 @@ pub(super) fn name_and_count(
 ) -> Vec<WeightSet> {
     // The main weights choose first, so that a second format or a leftover does not rename them.
     groups.sort_by_key(|group| {
-        (group.omitted, group.name.extension != "safetensors", group.shard_index.is_none())
+        (group.apart, group.name.extension != "safetensors", group.shard_index.is_none())
     });
     let mut taken = HashSet::new();
     let mut sets = Vec::new();
@@ -42,15 +42,27 @@ pub(super) fn name_and_count(
             bytes,
         });
     }
+    mark_deepspeed_copies(&mut sets);
     sets.sort_by(|a, b| a.name.cmp(&b.name));
     sets
+}
+
+/// DeepSpeed's `model_states` are the model, unless it was also saved in the folder above them.
+fn mark_deepspeed_copies(sets: &mut [WeightSet]) {
+    let models: HashSet<String> = (sets.iter().filter(|set| !set.training_state))
+        .map(|set| names::split(&set.name).0.to_owned())
+        .collect();
+    for set in sets.iter_mut().filter(|set| names::is_deepspeed_state(&set.name)) {
+        set.training_state |=
+            names::ancestors(&set.name).nth(1).is_some_and(|above| models.contains(above));
+    }
 }
 
 fn choose_name(group: &Group, taken: &mut HashSet<String>) -> String {
     let path = &group.files[0].path;
     let numbered =
         path.strip_suffix(&format!(".{}", group.name.extension)).unwrap_or(path).to_owned();
-    let candidates = match group.omitted {
+    let candidates = match group.apart {
         true => vec![numbered, path.clone()],
         false => vec![group.name.set_name(), group.name.unsharded(), path.clone()],
     };

@@ -37,7 +37,7 @@ pub(super) fn group<'a>(
         }
         let name = WeightName::of_file(&file.path);
         let unsharded = name.unsharded();
-        let mut alone = Group { name, files: vec![file], shard_index: None, omitted: false };
+        let mut alone = Group { name, files: vec![file], shard_index: None, apart: false };
         match (alone.name.number, index_of.get(&unsharded)) {
             (None, _) => groups.push(alone),
             (Some(_), Some(index)) => {
@@ -47,7 +47,7 @@ pub(super) fn group<'a>(
                     quoted(&index.path)
                 );
                 findings.warning("unlisted-shard", &file.path, message);
-                alone.omitted = true;
+                alone.apart = true;
                 groups.push(alone);
             }
             (Some(number), None) => {
@@ -67,7 +67,17 @@ pub(super) fn group<'a>(
         if scope == Scope::Folder {
             check_series(&group, has_index.contains(&unsharded), findings);
         }
-        groups.push(group);
+        if names::is_training_state(&unsharded) {
+            // Each rank saves its own part of an optimiser, under the same tensor names.
+            groups.extend(group.files.iter().map(|&file| Group {
+                name: group.name.clone(),
+                files: vec![file],
+                shard_index: None,
+                apart: true,
+            }));
+        } else {
+            groups.push(group);
+        }
     }
     groups.retain(|group| group.files.iter().any(|file| !file.layout.tensors.is_empty()));
     groups

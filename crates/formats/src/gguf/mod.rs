@@ -83,7 +83,7 @@ fn read_record(header: &mut Header<impl Read + Seek>) -> Result<TensorSpan, Stop
     let name = header.name()?;
     let rank = header.u32()?;
     if rank as usize > limits::RANK {
-        return Err(beyond_any_file(&name).into());
+        return Err(over(limits::RANK, "dimensions in one tensor"));
     }
     let mut shape = (0..rank).map(|_| header.u64()).collect::<Result<Vec<_>, _>>()?;
     shape.reverse();
