@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use shardstore_formats::{
-    Layout, Severity, ShardIndex, ShardIndexError, as_utf8, limits, read_layout,
+    Layout, Severity, ShardIndex, ShardIndexError, limits, parse_json, read_layout,
 };
 
 use crate::error::FolderError;
@@ -101,26 +101,19 @@ pub fn inspect_reader(
 }
 
 fn classify_settings(name: &str, bytes: &[u8]) -> Content {
-    let json = as_utf8(bytes);
-    if json.trim_ascii_start().starts_with(b"<") {
+    if bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii().starts_with(b"<") {
         return Content::WebPage;
     }
-    classify_json(name, &json).unwrap_or_else(|_| {
-        // Python writes these words for floats. Digits in their place keep the columns right.
-        let json = String::from_utf8_lossy(&json);
-        let json = json.replace("Infinity", "11111111").replace("NaN", "111");
-        classify_json(name, json.as_bytes()).unwrap_or_else(|error| match error.is_eof() {
-            true => Content::CutOffJson,
-            false => Content::InvalidJson(error.to_string()),
-        })
+    let classified = parse_json(bytes, |json| {
+        serde_json::from_slice::<IgnoredAny>(json)?;
+        let textless =
+            name == "config.json" && serde_json::from_slice(json).is_ok_and(Config::takes_no_text);
+        Ok(if textless { Content::TextlessConfig } else { Content::Other })
+    });
+    classified.unwrap_or_else(|error| match error.is_eof() {
+        true => Content::CutOffJson,
+        false => Content::InvalidJson(error.to_string()),
     })
-}
-
-fn classify_json(name: &str, json: &[u8]) -> serde_json::Result<Content> {
-    serde_json::from_slice::<IgnoredAny>(json)?;
-    let textless =
-        name == "config.json" && serde_json::from_slice(json).is_ok_and(Config::takes_no_text);
-    Ok(if textless { Content::TextlessConfig } else { Content::Other })
 }
 
 #[derive(Deserialize)]

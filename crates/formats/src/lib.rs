@@ -25,19 +25,19 @@
 mod defect;
 mod dtype;
 mod gguf;
+mod json;
 mod layout;
 pub mod limits;
 mod recognise;
 mod safetensors;
 mod shard_index;
-mod text;
 mod torch;
 mod values;
 
 pub use defect::{Defect, Severity, quoted};
 pub use dtype::dtype_bits;
+pub use json::parse_json;
 pub use layout::{Format, Layout, STORAGE_SUFFIX, TensorSpan};
 pub use recognise::{format_by_name, read_layout};
 pub use shard_index::{ShardIndex, ShardIndexError};
-pub use text::as_utf8;
 pub use values::read_values;

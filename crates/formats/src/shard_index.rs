@@ -8,8 +8,8 @@ use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::defect::quoted;
+use crate::json::parse_json;
 use crate::limits;
-use crate::text::as_utf8;
 
 /// Larger metadata is passed over, since a map of it would take many times its size.
 const METADATA_BYTES: usize = 1 << 20;
@@ -42,14 +42,15 @@ pub enum ShardIndexError {
 }
 
 impl ShardIndex {
-    /// Reads UTF-8, with or without a byte order mark, or UTF-16 with one.
+    /// Reads whatever [`parse_json`] does.
     pub fn parse(bytes: &[u8]) -> Result<Self, ShardIndexError> {
         if bytes.len() as u64 > limits::SHARD_INDEX_BYTES {
             return Err(ShardIndexError::TooLarge);
         }
-        let text = as_utf8(bytes);
-        let mut json = serde_json::Deserializer::from_slice(&text);
-        let index = json.deserialize_map(Document).and_then(|index| json.end().and(Ok(index)));
+        let index = parse_json(bytes, |json| {
+            let mut json = serde_json::Deserializer::from_slice(json);
+            json.deserialize_map(Document).and_then(|index| json.end().and(Ok(index)))
+        });
         index.map_err(|error| {
             if error.is_eof() {
                 ShardIndexError::CutOff

@@ -36,6 +36,8 @@ fn odd_metadata_is_never_refused() {
         (r#"{"total_size": "12 GB"}"#, None),
         (r#"{"total_size": [12]}"#, None),
         (r#"{"total_size": 1, "total_size": 12}"#, Some(12)),
+        (r#"{"total_size": NaN}"#, None),
+        (r#"{"range": [-Infinity, Infinity], "total_size": 12}"#, Some(12)),
         ("null", None),
         ("[]", None),
         (r#""none""#, None),
@@ -43,6 +45,13 @@ fn odd_metadata_is_never_refused() {
         let index = ShardIndex::parse(with_metadata(metadata).as_bytes());
         assert_eq!(index.map(|index| index.total_size), Ok(total_size), "{metadata}");
     }
+}
+
+#[test]
+fn pythons_words_for_floats_are_left_alone_in_names() {
+    let index = br#"{"metadata": {"loss": NaN}, "weight_map": {"a\"NaN\\": "Infinity"}}"#;
+    let index = ShardIndex::parse(index).unwrap();
+    assert_eq!((&*index.weight_map[0].0, &*index.shards[0]), (r#"a"NaN\"#, "Infinity"));
 }
 
 #[test]
