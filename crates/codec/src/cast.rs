@@ -1,6 +1,8 @@
 //! Casts between float types, in integer arithmetic so that every CPU agrees.
 
 use crate::Element;
+use crate::kernels::vectorised;
+use crate::word::{load, store};
 
 /// A float type's fields: one sign bit, then these.
 #[derive(Clone, Copy)]
@@ -49,48 +51,101 @@ pub fn cast(data: &[u8], from: Element, to: Element) -> Option<Vec<u8>> {
     if !from.is_float() || !to.is_float() {
         return None;
     }
-    let data = &data[..data.len() - data.len() % from.width()];
-    Some(match (from, to) {
-        _ if from == to => data.to_vec(),
-        (Element::F32, _) => from_single(data, to),
-        (_, Element::F32) => to_single(data, from),
-        _ => from_single(&to_single(data, from), to),
-    })
+    let count = data.len() / from.width();
+    let mut out = vec![0; count * to.width()];
+    cast_into(&data[..count * from.width()], from, to, &mut out);
+    Some(out)
 }
 
-fn to_single(data: &[u8], from: Element) -> Vec<u8> {
-    match from {
-        Element::F8E4M3 => map::<1, 4>(data, |x| convert(x, F8E4M3, F32)),
-        Element::F8E5M2 => map::<1, 4>(data, |x| convert(x, F8E5M2, F32)),
-        Element::F16 => map::<2, 4>(data, |x| convert(x, F16, F32)),
-        Element::BF16 => map::<2, 4>(data, |x| x << 16),
-        _ => map::<8, 4>(data, |x| convert(x, F64, F32)),
+/// Casts floats to as many floats in `out`.
+pub(crate) fn cast_into(data: &[u8], from: Element, to: Element, out: &mut [u8]) {
+    const BLOCK: usize = 256;
+    match (from, to) {
+        _ if from == to => out.copy_from_slice(data),
+        (Element::F32, _) => from_single(data, to, out),
+        (_, Element::F32) => to_single(data, from, out),
+        _ => {
+            let mut singles = [0; 4 * BLOCK];
+            let outs = out.chunks_mut(BLOCK * to.width());
+            for (data, out) in data.chunks(BLOCK * from.width()).zip(outs) {
+                let singles = &mut singles[..data.len() / from.width() * 4];
+                to_single(data, from, singles);
+                from_single(singles, to, out);
+            }
+        }
     }
 }
 
-fn from_single(data: &[u8], to: Element) -> Vec<u8> {
+fn to_single(data: &[u8], from: Element, out: &mut [u8]) {
+    match from {
+        Element::F8E4M3 => map::<1, 4>(data, out, |x| widen(x, F8E4M3)),
+        Element::F8E5M2 => map::<1, 4>(data, out, |x| widen(x, F8E5M2)),
+        Element::F16 => map::<2, 4>(data, out, |x| widen(x, F16)),
+        Element::BF16 => map::<2, 4>(data, out, |x| x << 16),
+        _ => {
+            for (out, &double) in out.as_chunks_mut().0.iter_mut().zip(data.as_chunks().0) {
+                *out = (convert(u64::from_le_bytes(double), F64, F32) as u32).to_le_bytes();
+            }
+        }
+    }
+}
+
+fn from_single(data: &[u8], to: Element, out: &mut [u8]) {
     match to {
-        Element::F8E4M3 => map::<4, 1>(data, |x| convert(x, F32, F8E4M3)),
-        Element::F8E5M2 => map::<4, 1>(data, |x| convert(x, F32, F8E5M2)),
-        Element::F16 => map::<4, 2>(data, |x| convert(x, F32, F16)),
-        Element::BF16 => map::<4, 2>(data, |x| round_to_bf16(x as u32).into()),
-        _ => map::<4, 8>(data, |x| convert(x, F32, F64)),
+        Element::F8E4M3 => map::<4, 1>(data, out, |x| narrow(x, F8E4M3)),
+        Element::F8E5M2 => map::<4, 1>(data, out, |x| narrow(x, F8E5M2)),
+        Element::F16 => map::<4, 2>(data, out, |x| narrow(x, F16)),
+        Element::BF16 => map::<4, 2>(data, out, round_to_bf16),
+        _ => {
+            for (out, &single) in out.as_chunks_mut().0.iter_mut().zip(data.as_chunks().0) {
+                *out = convert(u32::from_le_bytes(single).into(), F32, F64).to_le_bytes();
+            }
+        }
     }
 }
 
 #[inline(always)]
-fn map<const FROM: usize, const TO: usize>(data: &[u8], f: impl Fn(u64) -> u64) -> Vec<u8> {
-    let cast = |bytes: &[u8; FROM]| {
-        let mut wide = [0; 8];
-        wide[..FROM].copy_from_slice(bytes);
-        let bytes = f(u64::from_le_bytes(wide)).to_le_bytes();
-        std::array::from_fn::<u8, TO, _>(|i| bytes[i])
-    };
-    let elements: Vec<_> = data.as_chunks().0.iter().map(cast).collect();
-    elements.into_flattened()
+fn map<const FROM: usize, const TO: usize>(data: &[u8], out: &mut [u8], f: impl Fn(u32) -> u32) {
+    vectorised(
+        #[inline(always)]
+        || {
+            for (out, &word) in out.as_chunks_mut::<TO>().0.iter_mut().zip(data.as_chunks().0) {
+                *out = store(f(load::<FROM>(word)));
+            }
+        },
+    );
 }
 
-/// What [`convert`] would give, in a form that compiles to vector code.
+/// [`convert`] to `F32` from a type with fewer exponent bits, in a form that compiles to vector code.
+#[inline(always)]
+fn widen(x: u32, from: Format) -> u32 {
+    let magnitude = x & ((1 << from.sign_shift()) - 1);
+    let aligned = magnitude << (23 - from.mantissa_bits);
+    // A subnormal moves up until its leading one stands where the hidden bit would.
+    let lift = (aligned | 1).leading_zeros().saturating_sub(8);
+    let finite = (aligned << lift) + ((127 - from.bias() as u32 - lift) << 23);
+    let wide = if magnitude >= from.overflow() as u32 { aligned | 0x7f80_0000 } else { finite };
+    x >> from.sign_shift() << 31 | if magnitude == 0 { 0 } else { wide }
+}
+
+/// [`convert`] from `F32` to a type with fewer exponent bits, in a form that compiles to vector code.
+#[inline(always)]
+fn narrow(x: u32, to: Format) -> u32 {
+    let (magnitude, dropped) = (x & 0x7fff_ffff, 23 - to.mantissa_bits);
+    let field = (magnitude >> 23) as i32 - 127 + to.bias();
+    let significand = x & 0x7f_ffff | 0x80_0000;
+    let shift = (dropped + (1 - field).max(0) as u32).min(31);
+    let rounded = (significand + (1 << (shift - 1)) - 1 + ((significand >> shift) & 1)) >> shift;
+    let finite = (((field - 1).max(0) as u32) << to.mantissa_bits) + rounded;
+    let payload = (x & 0x7f_ffff) >> dropped;
+    let nan =
+        to.overflow() as u32 | if payload == 0 { 1 << (to.mantissa_bits - 1) } else { payload };
+    x >> 31 << to.sign_shift()
+        | if magnitude > 0x7f80_0000 { nan } else { finite.min(to.overflow() as u32) }
+}
+
+/// [`convert`] from `F32` to `BF16`, in a form that compiles to vector code.
+#[inline(always)]
 fn round_to_bf16(x: u32) -> u32 {
     if x & 0x7fff_ffff > 0x7f80_0000 {
         (x >> 16) | if x & 0x7f_0000 == 0 { 0x40 } else { 0 }
@@ -99,6 +154,7 @@ fn round_to_bf16(x: u32) -> u32 {
     }
 }
 
+/// The reference for every cast.
 #[inline(always)]
 fn convert(x: u64, from: Format, to: Format) -> u64 {
     let sign = x >> from.sign_shift() << to.sign_shift();
@@ -126,4 +182,19 @@ fn convert(x: u64, from: Format, to: Format) -> u64 {
         (significand + (1 << (shift - 1)) - 1 + ((significand >> shift) & 1)) >> shift
     };
     sign | (((target_field as u64 - 1) << to.mantissa_bits) + rounded).min(to.overflow())
+}
+
+#[test]
+fn vector_forms_equal_the_reference() {
+    // Every upper half, with lower halves at and around each rounding point.
+    let lows =
+        [0, 1, 0xfff, 0x1000, 0x1001, 0x2000, 0x3000, 0x4000, 0x7fff, 0x8000, 0x8001, 0xffff];
+    for x in (0..1 << 16).flat_map(|high: u32| lows.map(|low| high << 16 | low)) {
+        assert_eq!(u64::from(round_to_bf16(x)), convert(x.into(), F32, Format::new(8, 7)));
+        for format in [F8E4M3, F8E5M2, F16] {
+            assert_eq!(u64::from(narrow(x, format)), convert(x.into(), F32, format), "{x:x}");
+            let x = x >> (31 - format.sign_shift());
+            assert_eq!(u64::from(widen(x, format)), convert(x.into(), format, F32), "{x:x}");
+        }
+    }
 }

@@ -40,4 +40,38 @@ impl Element {
     pub fn is_float(self) -> bool {
         !matches!(self, Self::Byte | Self::Int16 | Self::Int32 | Self::Int64)
     }
+
+    pub(crate) fn mantissa_bits(self) -> Option<u32> {
+        match self {
+            Self::F8E4M3 => Some(3),
+            Self::F8E5M2 => Some(2),
+            Self::F16 => Some(10),
+            Self::BF16 => Some(7),
+            Self::F32 => Some(23),
+            Self::F64 => Some(52),
+            Self::Byte | Self::Int16 | Self::Int32 | Self::Int64 => None,
+        }
+    }
+
+    /// Integers are coded byte by byte, which also suits the small fields packed into them.
+    pub(crate) fn or_byte(self) -> Self {
+        if self.is_float() { self } else { Self::Byte }
+    }
+
+    /// The type that a chunk of this type reads a base as: only floats are cast to each other.
+    pub(crate) fn reading_of(self, base: Self) -> Self {
+        if self.is_float() && base.is_float() { base } else { self.or_byte() }
+    }
+
+    /// The types that a payload can name, in the order of their codes.
+    const CODED: [Self; 7] =
+        [Self::Byte, Self::F8E4M3, Self::F8E5M2, Self::F16, Self::BF16, Self::F32, Self::F64];
+
+    pub(crate) fn code(self) -> u32 {
+        Self::CODED.iter().position(|&coded| coded == self).unwrap_or(0) as u32
+    }
+
+    pub(crate) fn from_code(code: u32) -> Option<Self> {
+        Self::CODED.get(code as usize).copied()
+    }
 }

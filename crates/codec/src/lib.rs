@@ -1,9 +1,45 @@
 //! Lossless chunk coding for shardstore.
+//!
+//! [`encode`] picks a [`Codec`] for a chunk, with or without a [`Base`], and [`decode`] turns the
+//! base into the chunk in place. Both are pure functions, and give the same bytes on every CPU.
+//! A damaged payload gives an error or wrong bytes, so check what comes out against a hash.
+//!
+//! ```
+//! use shardstore_codec::{Base, Element, decode, encode};
+//!
+//! let old: Vec<u8> = (0..4096).flat_map(|i| (i as f32).sin().to_le_bytes()).collect();
+//! let mut new = old.clone();
+//! new[400] ^= 1;
+//!
+//! let mut payload = Vec::new();
+//! let base = Base { bytes: &old, element: Element::F32 };
+//! let codec = encode(&new, Element::F32, Some(base), &mut payload);
+//! assert!(codec.needs_base() && payload.len() < 32);
+//!
+//! let mut chunk = old;
+//! decode(codec, &payload, new.len(), &mut chunk)?;
+//! assert_eq!(chunk, new);
+//! # Ok::<(), shardstore_codec::DecodeError>(())
+//! ```
 
+mod array;
+mod bits;
 mod cast;
+mod choose;
+mod dense;
 mod element;
+mod entropy;
+mod forecast;
+mod general;
+mod kernels;
+mod payload;
+mod sample;
+mod scratch;
+mod sparse;
+mod word;
 
 pub use cast::cast;
+pub use choose::{encode, estimate};
 pub use element::Element;
 
 /// The longest chunk that any codec holds.
@@ -19,11 +55,17 @@ pub enum Codec {
     Raw,
     /// One zstd frame.
     Zstd,
+    /// Floats, entropy-coded by their sign, exponent and leading mantissa bits.
+    Float,
+    /// Every element's difference from the base, entropy-coded. Integers go byte by byte.
+    Delta,
+    /// The places where the base differs, and the differences there.
+    Sparse,
 }
 
 impl Codec {
     /// Every codec, in the order of their bytes.
-    pub const ALL: [Codec; 2] = [Self::Raw, Self::Zstd];
+    pub const ALL: [Codec; 5] = [Self::Raw, Self::Zstd, Self::Float, Self::Delta, Self::Sparse];
 
     /// The byte that names this codec in a record.
     pub fn byte(self) -> u8 {
@@ -40,12 +82,15 @@ impl Codec {
         match self {
             Self::Raw => "raw",
             Self::Zstd => "zstd",
+            Self::Float => "float",
+            Self::Delta => "delta",
+            Self::Sparse => "sparse",
         }
     }
 
     /// Whether decoding starts from a base chunk.
     pub fn needs_base(self) -> bool {
-        false
+        matches!(self, Self::Delta | Self::Sparse)
     }
 }
 
@@ -72,26 +117,10 @@ pub struct Estimate {
 #[error("damaged payload: {0}")]
 pub struct DecodeError(&'static str);
 
-/// Predicts payload sizes from a sample.
-pub fn estimate(data: &[u8], _element: Element, _base: Base<'_>) -> Estimate {
-    Estimate { alone: data.len(), on_base: data.len() }
-}
-
-/// Appends the cheapest payload to `out`. It is never longer than `data`.
-pub fn encode(data: &[u8], _element: Element, _base: Option<Base<'_>>, out: &mut Vec<u8>) -> Codec {
-    match zstd::bulk::compress(data, 1) {
-        Ok(frame) if frame.len() < data.len() => {
-            out.extend(frame);
-            Codec::Zstd
-        }
-        _ => {
-            out.extend(data);
-            Codec::Raw
-        }
-    }
-}
-
 /// Decodes `len` bytes into `chunk`, which holds the base on entry if the codec needs one.
+///
+/// Otherwise its contents do not matter, and passing it uncleared saves zeroing it again.
+/// After an error it holds neither the base nor the chunk.
 pub fn decode(
     codec: Codec,
     payload: &[u8],
@@ -101,19 +130,27 @@ pub fn decode(
     if len > MAX_CHUNK_LEN {
         return Err(DecodeError("the chunk is too long"));
     }
-    *chunk = match codec {
-        Codec::Raw => payload.to_vec(),
-        Codec::Zstd => {
-            zstd::bulk::decompress(payload, len).map_err(|_| DecodeError("bad zstd frame"))?
+    match codec {
+        Codec::Raw if payload.len() != len => Err(DecodeError("the length is wrong")),
+        Codec::Raw => {
+            payload.clone_into(chunk);
+            Ok(())
         }
-    };
-    if chunk.len() == len { Ok(()) } else { Err(DecodeError("wrong length")) }
+        Codec::Zstd => {
+            chunk.resize(len, 0);
+            general::decompress(payload, chunk)
+        }
+        Codec::Float | Codec::Delta | Codec::Sparse => payload::decode(codec, payload, len, chunk),
+    }
 }
 
 /// Time to decode, where a dense delta is [`DENSE_COST`].
-pub fn decode_cost(codec: Codec, _payload_len: usize, _len: usize) -> u32 {
+pub fn decode_cost(codec: Codec, payload_len: usize, len: usize) -> u32 {
     match codec {
         Codec::Raw => 5,
-        Codec::Zstd => DENSE_COST,
+        Codec::Float => 85,
+        Codec::Zstd | Codec::Delta => DENSE_COST,
+        // A scan of the base, and then about the same time for each change.
+        Codec::Sparse => 6 + (payload_len as u64 * 1200 / len.max(1) as u64).min(144) as u32,
     }
 }

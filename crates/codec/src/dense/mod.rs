@@ -1,0 +1,184 @@
+//! Dense sections, which code every word: as it is, or as its difference from the base's word.
+
+mod contexts;
+
+use std::ops::Range;
+
+use contexts::Contexts;
+pub(crate) use contexts::Focus;
+
+use crate::bits::{BitReader, BitWriter};
+use crate::entropy::{BLOCK, DecodeTable, Decoder, EncodeTable, Encoder, Histogram, Keys, Model};
+use crate::kernels::vectorised;
+use crate::word::{load, store};
+use crate::{DecodeError, Element, sample};
+
+/// Words to encode.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a, const W: usize> {
+    words: &'a [[u8; W]],
+    base: Option<&'a [[u8; W]]>,
+    contexts: Contexts,
+    /// How many words these stand for: more than they are, if they are a sample.
+    population: usize,
+    precision: u32,
+}
+
+impl<'a, const W: usize> Source<'a, W> {
+    pub fn alone(words: &'a [[u8; W]], element: Element, population: usize) -> Self {
+        let contexts = Contexts::without_base(element);
+        Self { words, base: None, contexts, population, precision: 11 }
+    }
+
+    /// `base` is as long as `words`.
+    pub fn on_base(
+        words: &'a [[u8; W]],
+        base: &'a [[u8; W]],
+        element: Element,
+        population: usize,
+        focus: Focus,
+    ) -> Self {
+        let contexts = Contexts::for_base(base, element, population, focus);
+        // Coarser tables, since several must share the first-level cache.
+        let precision = match focus {
+            Focus::Large => 10,
+            Focus::Small => 8,
+        };
+        Self { words, base: Some(base), contexts, population, precision }
+    }
+
+    /// The bytes that the section is likely to take.
+    pub fn cost(self) -> usize {
+        self.histogram().cost(self.precision)
+    }
+
+    pub fn plan(self) -> Plan<'a, W> {
+        Plan { model: self.histogram().fit(self.precision), source: self }
+    }
+
+    #[inline(always)]
+    fn keys(has_base: bool) -> Keys {
+        match (W, has_base) {
+            (1, _) => Keys::Bytes,
+            (_, false) => Keys::Leading { width: 8 * W as u32 },
+            (_, true) => Keys::Logarithmic { width: 8 * W as u32 },
+        }
+    }
+
+    fn histogram(self) -> Histogram {
+        let keys = Self::keys(self.base.is_some());
+        let mut histogram = Histogram::new(keys, self.contexts.count(), self.population);
+        let budget = if self.base.is_some() { 32768 } else { 16384 };
+        let mut block = Block::new();
+        for run in sample::runs(self.words.len(), budget) {
+            histogram.add(block.fill(self, run).0);
+        }
+        histogram
+    }
+}
+
+/// Some words in the form that the entropy coder takes.
+struct Block {
+    symbols: [u16; BLOCK],
+    values: [u32; BLOCK],
+}
+
+impl Block {
+    fn new() -> Self {
+        Self { symbols: [0; BLOCK], values: [0; BLOCK] }
+    }
+
+    fn fill<const W: usize>(&mut self, source: Source<W>, run: Range<usize>) -> (&[u16], &[u32]) {
+        let (symbols, values) = (&mut self.symbols[..run.len()], &mut self.values[..run.len()]);
+        let words = &source.words[run.clone()];
+        vectorised(
+            #[inline(always)]
+            || {
+                let stride = Source::<W>::keys(source.base.is_some()).count() as u16;
+                let base = source.base.map_or(words, |base| &base[run]);
+                source.contexts.offsets(base, stride, symbols);
+                let outputs = symbols.iter_mut().zip(values.iter_mut());
+                if source.base.is_some() {
+                    for (((symbol, value), &word), &base) in outputs.zip(words).zip(base) {
+                        *value = load(word).wrapping_sub(load(base)) & (u32::MAX >> (32 - 8 * W));
+                        *symbol = symbol.wrapping_add(Source::<W>::keys(true).key(*value) as u16);
+                    }
+                } else {
+                    for ((symbol, value), &word) in outputs.zip(words) {
+                        *value = load(word);
+                        *symbol = symbol.wrapping_add(Source::<W>::keys(false).key(*value) as u16);
+                    }
+                }
+            },
+        );
+        (symbols, values)
+    }
+}
+
+/// Words and the tables to code them with.
+pub(crate) struct Plan<'a, const W: usize> {
+    source: Source<'a, W>,
+    model: Model,
+}
+
+impl<const W: usize> Plan<'_, W> {
+    pub fn write_header(&self, header: &mut BitWriter) {
+        self.source.contexts.write(header);
+        self.model.write(header);
+    }
+
+    /// A function that puts a run of at most [`BLOCK`] words in front of a stream.
+    pub fn prepender(&self) -> impl FnMut(Range<usize>, &mut Encoder) {
+        let table = EncodeTable::new(&self.model, Source::<W>::keys(self.source.base.is_some()));
+        let mut block = Block::new();
+        move |run, stream| {
+            let (symbols, values) = block.fill(self.source, run);
+            stream.prepend(&table, symbols, values);
+        }
+    }
+
+    pub fn prepend_all(&self, stream: &mut Encoder) {
+        let mut prepend = self.prepender();
+        blocks(0..self.source.words.len()).rev().for_each(|run| prepend(run, stream));
+    }
+}
+
+/// Cuts a range into runs of at most [`BLOCK`].
+pub(crate) fn blocks(all: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> {
+    all.clone().step_by(BLOCK).map(move |start| start..all.end.min(start + BLOCK))
+}
+
+/// A section whose header has been read.
+pub(crate) struct Section<const W: usize> {
+    contexts: Contexts,
+    table: DecodeTable,
+    has_base: bool,
+}
+
+impl<const W: usize> Section<W> {
+    pub fn read(header: &mut BitReader, has_base: bool) -> Result<Self, DecodeError> {
+        let contexts = Contexts::read(header, 8 * W as u32, has_base)?;
+        let model = Model::read(header, 8 * W as u32, contexts.count())?;
+        Ok(Self { contexts, table: DecodeTable::new(&model), has_base })
+    }
+
+    /// Overwrites `words`, which hold the base if the section has one.
+    pub fn decode(&self, stream: &mut Decoder, words: &mut [[u8; W]]) {
+        let Block { symbols: offsets, values } = &mut Block::new();
+        vectorised(
+            #[inline(always)]
+            || {
+                for words in words.chunks_mut(BLOCK) {
+                    let (offsets, values) =
+                        (&mut offsets[..words.len()], &mut values[..words.len()]);
+                    self.contexts.offsets(words, 1 << self.table.scale(), offsets);
+                    stream.read(&self.table, offsets, values);
+                    for (word, &mut value) in words.iter_mut().zip(values) {
+                        let base = if self.has_base { load(*word) } else { 0 };
+                        *word = store(base.wrapping_add(value));
+                    }
+                }
+            },
+        );
+    }
+}
