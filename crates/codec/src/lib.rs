@@ -146,11 +146,13 @@ pub fn decode(
 
 /// Time to decode, where a dense delta is [`DENSE_COST`].
 pub fn decode_cost(codec: Codec, payload_len: usize, len: usize) -> u32 {
+    let per_byte = |cost: u128| (cost * payload_len.min(len) as u128 / len.max(1) as u128) as u32;
     match codec {
         Codec::Raw => 5,
-        Codec::Float => 85,
-        Codec::Zstd | Codec::Delta => DENSE_COST,
-        // A scan of the base, and then about the same time for each change.
-        Codec::Sparse => 6 + (payload_len as u64 * 1200 / len.max(1) as u64).min(144) as u32,
+        Codec::Zstd => 30 + per_byte(140),
+        Codec::Float => 90,
+        Codec::Delta => DENSE_COST,
+        // A scan of the base, and then a fixed time for each change, which takes a byte or more.
+        Codec::Sparse => DENSE_COST.min(5 + per_byte(1450)),
     }
 }

@@ -37,7 +37,11 @@ fn encode_words<const W: usize>(
     let (new, tail) = array.data.as_chunks::<W>().0.split_at(old.len());
     let changes = (base.is_some() && want_sparse).then(|| Changes::find(new, old, coded)).flatten();
     let lanes = match &changes {
-        Some(changes) => lanes_for(2 * changes.count() + tail.len()),
+        // Chains hold many patches, so a patch spends more on lanes than its length would say.
+        Some(changes) => match changes.count() {
+            few @ 0..1024 => lanes_for(4 * few + tail.len()),
+            many => lanes_for(16 * many + tail.len()),
+        },
         None => lanes_for(new.len() + tail.len()),
     };
 

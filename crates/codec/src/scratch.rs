@@ -4,6 +4,9 @@ use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::thread::LocalKey;
 
+/// Longer buffers serve only unusually long chunks, and are not worth holding on to.
+const MAX_KEPT_BYTES: usize = 4 << 20;
+
 type Pool<T> = RefCell<Vec<Vec<T>>>;
 
 /// An item type that has a pool of spare buffers.
@@ -60,6 +63,9 @@ impl<T: Pooled> DerefMut for Scratch<T> {
 
 impl<T: Pooled> Drop for Scratch<T> {
     fn drop(&mut self) {
+        if size_of_val(&self.buffer[..]) > MAX_KEPT_BYTES {
+            return;
+        }
         // A thread that is ending has no pool left, and then the buffer is simply freed.
         let _ = T::pool().try_with(|pool| pool.borrow_mut().push(std::mem::take(&mut self.buffer)));
     }

@@ -13,6 +13,10 @@ use crate::kernels::vectorised;
 use crate::word::{load, store};
 use crate::{DecodeError, Element, sample};
 
+/// How many words to count for one table, and for the several that a base brings.
+const SAMPLE_ALONE: usize = 16_384;
+const SAMPLE_ON_BASE: usize = 32_768;
+
 /// Words to encode.
 #[derive(Clone, Copy)]
 pub(crate) struct Source<'a, const W: usize> {
@@ -21,6 +25,7 @@ pub(crate) struct Source<'a, const W: usize> {
     contexts: Contexts,
     /// How many words these stand for: more than they are, if they are a sample.
     population: usize,
+    /// A table has at most `2^precision` slots.
     precision: u32,
 }
 
@@ -68,7 +73,7 @@ impl<'a, const W: usize> Source<'a, W> {
     fn histogram(self) -> Histogram {
         let keys = Self::keys(self.base.is_some());
         let mut histogram = Histogram::new(keys, self.contexts.count(), self.population);
-        let budget = if self.base.is_some() { 32768 } else { 16384 };
+        let budget = if self.base.is_some() { SAMPLE_ON_BASE } else { SAMPLE_ALONE };
         let mut block = Block::new();
         for run in sample::runs(self.words.len(), budget) {
             histogram.add(block.fill(self, run).0);
@@ -139,13 +144,16 @@ impl<const W: usize> Plan<'_, W> {
 
     pub fn prepend_all(&self, stream: &mut Encoder) {
         let mut prepend = self.prepender();
-        blocks(0..self.source.words.len()).rev().for_each(|run| prepend(run, stream));
+        blocks(0..self.source.words.len(), BLOCK).rev().for_each(|run| prepend(run, stream));
     }
 }
 
-/// Cuts a range into runs of at most [`BLOCK`].
-pub(crate) fn blocks(all: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> {
-    all.clone().step_by(BLOCK).map(move |start| start..all.end.min(start + BLOCK))
+/// Cuts a range into runs of at most `len`.
+pub(crate) fn blocks(
+    all: Range<usize>,
+    len: usize,
+) -> impl DoubleEndedIterator<Item = Range<usize>> {
+    all.clone().step_by(len).map(move |start| start..all.end.min(start + len))
 }
 
 /// A section whose header has been read.

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::plain;
+use super::{Marks, plain};
 
 /// The `index`th 32 bytes of `words`.
 #[inline]
@@ -54,14 +54,17 @@ pub(super) fn mark_changes<const W: usize>(old: &[[u8; W]], new: &[[u8; W]], mas
     plain::mark_changes(old_rest, new_rest, &mut masks[old.len()..]);
 }
 
-#[target_feature(enable = "avx2")]
+#[target_feature(enable = "avx2,popcnt")]
 pub(super) fn mark_below<const W: usize>(
     words: &[[u8; W]],
     limits: [u8; 2],
-    [first, second]: [&mut [u64]; 2],
-) {
+    [first, second]: [Marks; 2],
+) -> [u32; 2] {
     let (groups, rest) = words.as_chunks();
-    for ((words, first), second) in groups.iter().zip(&mut *first).zip(&mut *second) {
+    let mut totals = [0u32; 2];
+    let firsts = first.masks.iter_mut().zip(&mut *first.before);
+    let seconds = second.masks.iter_mut().zip(&mut *second.before);
+    for ((words, first), second) in groups.iter().zip(firsts).zip(seconds) {
         // Flipping the top bit lets a signed comparison order the levels.
         let levels = |half: usize| {
             let levels = narrow::<W>(|part| {
@@ -75,29 +78,50 @@ pub(super) fn mark_below<const W: usize>(
             _mm256_xor_si256(levels, _mm256_set1_epi8(i8::MIN))
         };
         let (low, high) = (levels(0), levels(1));
-        for (limit, out) in [(limits[0], first), (limits[1], second)] {
-            let limit = _mm256_set1_epi8(limit as i8 ^ i8::MIN);
-            *out = top_bits(_mm256_cmpgt_epi8(limit, low), _mm256_cmpgt_epi8(limit, high));
-        }
+        let mut mark = |set: usize, (mask, before): (&mut u64, &mut u32)| {
+            let limit = _mm256_set1_epi8(limits[set] as i8 ^ i8::MIN);
+            *mask = top_bits(_mm256_cmpgt_epi8(limit, low), _mm256_cmpgt_epi8(limit, high));
+            *before = totals[set];
+            totals[set] = totals[set].wrapping_add(mask.count_ones());
+        };
+        mark(0, first);
+        mark(1, second);
     }
-    plain::mark_below(rest, limits, [&mut first[groups.len()..], &mut second[groups.len()..]]);
+    let unmarked = [first, second].map(|Marks { masks, before }| Marks {
+        masks: &mut masks[groups.len()..],
+        before: &mut before[groups.len()..],
+    });
+    plain::mark_below(rest, limits, unmarked, totals)
 }
 
 #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
 pub(super) fn select(masks: &[u64], before: &[u32], ranks: &mut [u32]) {
-    let mut at = ranks.first().map_or(0, |&first| before.partition_point(|&n| n <= first) - 1);
-    for rank in ranks {
-        while before[at + 16] <= *rank {
-            at += 16;
+    let advance = |at: &mut usize, rank: &mut u32| {
+        while before[*at + 16] <= *rank {
+            *at += 16;
         }
         // Counting how many of the next 16 masks to pass avoids a mispredicted branch.
-        let next = before[at + 1..at + 17].as_ptr().cast::<__m256i>();
+        let next = before[*at + 1..*at + 17].as_ptr().cast::<__m256i>();
         // SAFETY: `next` points to 16 numbers, which make two vectors.
         let next = unsafe { [_mm256_loadu_si256(next), _mm256_loadu_si256(next.add(1))] };
         let wanted = _mm256_set1_epi32(*rank as i32);
-        let (low, high) =
-            (_mm256_cmpgt_epi32(next[0], wanted), _mm256_cmpgt_epi32(next[1], wanted));
-        at += 16 - _mm256_movemask_epi8(_mm256_packs_epi32(low, high)).count_ones() as usize / 2;
-        *rank = 64 * at as u32 + _pdep_u64(1 << (*rank - before[at]), masks[at]).trailing_zeros();
+        let low = _mm256_cmpgt_epi32(next[0], wanted);
+        let beyond = _mm256_packs_epi32(low, _mm256_cmpgt_epi32(next[1], wanted));
+        *at += 16 - _mm256_movemask_epi8(beyond).count_ones() as usize / 2;
+        *rank =
+            64 * *at as u32 + _pdep_u64(1 << (*rank - before[*at]), masks[*at]).trailing_zeros();
+    };
+    // Each search waits for the one before it, so three run side by side.
+    let third = ranks.len() / 3;
+    let (first, rest) = ranks.split_at_mut(third);
+    let (second, rest) = rest.split_at_mut(third);
+    let (last, rest) = rest.split_at_mut(third);
+    let [mut a, mut b, mut c] =
+        [&first, &second, &last].map(|part| plain::first_mask(before, part));
+    for ((first, second), last) in first.iter_mut().zip(second).zip(last) {
+        advance(&mut a, first);
+        advance(&mut b, second);
+        advance(&mut c, last);
     }
+    plain::select(masks, before, rest);
 }

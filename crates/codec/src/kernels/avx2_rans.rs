@@ -96,7 +96,8 @@ fn frequency(entry: __m256i) -> __m256i {
 fn plain_bits<const WIDE: bool>(entry: __m256i, high: bool) -> __m256i {
     let bits = _mm256_srli_epi32::<BITS_SHIFT>(entry);
     match (WIDE, high) {
-        (false, _) => bits,
+        // The mask changes nothing, but lets the compiler drop its guards against long shifts.
+        (false, _) => _mm256_and_si256(bits, splat(31)),
         (true, false) => _mm256_min_epu32(bits, splat(16)),
         (true, true) => _mm256_subs_epu16(bits, splat(16)),
     }
@@ -173,6 +174,8 @@ fn encode_rounds<const VECTORS: usize, const WIDE: bool>(
         };
         for v in (0..VECTORS).rev() {
             entries[v] = fetch(lookup, |lane| symbols[8 * v + lane]);
+        }
+        for v in (0..VECTORS).rev() {
             let value = load(&values[8 * v..]);
             let value = if WIDE { _mm256_srli_epi32::<16>(value) } else { value };
             states[v] = put(states[v], value, plain_bits::<WIDE>(entries[v].0, true));
@@ -182,11 +185,14 @@ fn encode_rounds<const VECTORS: usize, const WIDE: bool>(
             states[v] = put(states[v], load(&values[8 * v..]), bits);
         }
         for v in (0..VECTORS).rev() {
-            let (entry, reciprocal) = entries[v];
+            let last_rank = _mm256_sub_epi32(frequency(entries[v].0), splat(1));
+            let full = _mm256_cmpgt_epi32(_mm256_srlv_epi32(states[v], headroom), last_rank);
+            states[v] = spill(states[v], full);
+        }
+        for v in (0..VECTORS).rev() {
+            let (state, (entry, reciprocal)) = (states[v], entries[v]);
             let frequency = frequency(entry);
             let last_rank = _mm256_sub_epi32(frequency, splat(1));
-            let full = _mm256_cmpgt_epi32(_mm256_srlv_epi32(states[v], headroom), last_rank);
-            let state = spill(states[v], full);
             // The reciprocal is rounded down, so this quotient is right or one too small.
             let quotient = high_product(state, reciprocal);
             let rest = _mm256_sub_epi32(state, _mm256_mullo_epi32(quotient, frequency));
@@ -272,6 +278,8 @@ fn decode_rounds<const VECTORS: usize, const WIDE: bool>(
         let indices = std::hint::black_box(&indices);
         for v in 0..VECTORS {
             entries[v] = fetch(lookup, |lane| indices[v][lane] as u16);
+        }
+        for v in 0..VECTORS {
             let entry = entries[v].0;
             let scaled = _mm256_mullo_epi32(_mm256_srlv_epi32(states[v], scale), frequency(entry));
             states[v] = refill(_mm256_add_epi32(scaled, _mm256_and_si256(entry, splat(SLOT_MASK))));

@@ -91,14 +91,20 @@ pub(crate) fn mark_changes<const W: usize>(old: &[[u8; W]], new: &[[u8; W]], mas
     plain::mark_changes(old, new, masks)
 }
 
-/// For each limit, sets a bit for each word whose [`level`] is below it, 64 words to a mask.
+/// A set of words: a bit for each, 64 to a mask, and how many members come before each mask.
+pub(crate) struct Marks<'a> {
+    pub masks: &'a mut [u64],
+    pub before: &'a mut [u32],
+}
+
+/// For each limit, marks the words whose [`level`] is below it, and returns how many they are.
 pub(crate) fn mark_below<const W: usize>(
     words: &[[u8; W]],
     limits: [u8; 2],
-    masks: [&mut [u64]; 2],
-) {
-    prefer_avx2!(avx2_masks::mark_below(words, limits, masks));
-    plain::mark_below(words, limits, masks)
+    marks: [Marks; 2],
+) -> [u32; 2] {
+    prefer_avx2!(avx2_masks::mark_below(words, limits, marks));
+    plain::mark_below(words, limits, marks, [0, 0])
 }
 
 /// How many entries follow the last mask's in the `before` of [`select`].

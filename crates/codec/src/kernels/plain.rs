@@ -2,7 +2,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::{Lookup, MAX_LANES, STATE_FLOOR, Slot, Symbol};
+use super::{Lookup, MAX_LANES, Marks, STATE_FLOOR, Slot, Symbol};
 
 pub(super) fn encode(
     states: &mut [u32],
@@ -14,24 +14,32 @@ pub(super) fn encode(
     let mut end = free.len();
     // Whether a state spills is a coin toss, so both outcomes do the same work.
     let mut spill = |state: u32, full: bool| {
-        free[end - 2..end].copy_from_slice(&(state as u16).to_le_bytes());
-        end -= 2 * usize::from(full);
+        end -= 2;
+        free[end..][..2].copy_from_slice(&(state as u16).to_le_bytes());
+        end += 2 * usize::from(!full);
         select_unpredictable(full, state >> 16, state)
     };
     let symbol = |index: u16| Symbol::unpack(lookup.entries[usize::from(index)]);
     let lanes = states.len();
     for (symbols, values) in symbols.chunks(lanes).zip(values.chunks(lanes)).rev() {
-        for &skipped in if lookup.wide { &[16, 0][..] } else { &[0] } {
-            for ((state, &index), value) in states.iter_mut().zip(symbols).zip(values).rev() {
-                let bits = symbol(index).bits.saturating_sub(skipped).min(16);
-                let kept = spill(*state, u64::from(*state) >> (32 - bits) != 0);
-                *state = kept << bits | value >> skipped & ((1 << bits) - 1);
-            }
+        let states = &mut states[..symbols.len()];
+        let values = &values[..symbols.len()];
+        let mut put = |state: u32, value: u32, bits: u32| {
+            let wide = u64::from(state) << bits;
+            spill(state, wide >> 32 != 0) << bits | value & ((1 << bits) - 1)
+        };
+        for lane in (0..if lookup.wide { states.len() } else { 0 }).rev() {
+            let bits = symbol(symbols[lane]).bits.saturating_sub(16);
+            states[lane] = put(states[lane], values[lane] >> 16, bits);
         }
-        for (state, &index) in states.iter_mut().zip(symbols).rev() {
-            let Symbol { first_slot, frequency, .. } = symbol(index);
-            let kept = spill(*state, u64::from(*state) >> (32 - lookup.scale) >= frequency.into());
-            *state = ((kept / frequency) << lookup.scale) + kept % frequency + first_slot;
+        for lane in (0..states.len()).rev() {
+            states[lane] = put(states[lane], values[lane], symbol(symbols[lane]).bits.min(16));
+        }
+        for lane in (0..states.len()).rev() {
+            let Symbol { first_slot, frequency, .. } = symbol(symbols[lane]);
+            let full = u64::from(states[lane]) >> (32 - lookup.scale) >= frequency.into();
+            let kept = spill(states[lane], full);
+            states[lane] = ((kept / frequency) << lookup.scale) + kept % frequency + first_slot;
         }
     }
     end
@@ -93,20 +101,30 @@ pub(super) fn mark_changes<const W: usize>(old: &[[u8; W]], new: &[[u8; W]], mas
     }
 }
 
+/// The counts go on from `totals`.
 pub(super) fn mark_below<const W: usize>(
     words: &[[u8; W]],
     limits: [u8; 2],
-    masks: [&mut [u64]; 2],
-) {
-    for (limit, masks) in limits.into_iter().zip(masks) {
-        for (words, out) in words.chunks(64).zip(masks) {
+    marks: [Marks; 2],
+    mut totals: [u32; 2],
+) -> [u32; 2] {
+    for ((limit, marks), total) in limits.into_iter().zip(marks).zip(&mut totals) {
+        for ((words, out), before) in words.chunks(64).zip(marks.masks).zip(marks.before) {
             *out = mask(words.iter().map(|&word| level(word) < limit));
+            *before = *total;
+            *total += out.count_ones();
         }
     }
+    totals
+}
+
+/// The mask that holds the first of `ranks`.
+pub(super) fn first_mask(before: &[u32], ranks: &[u32]) -> usize {
+    ranks.first().map_or(0, |&first| before.partition_point(|&count| count <= first) - 1)
 }
 
 pub(super) fn select(masks: &[u64], before: &[u32], ranks: &mut [u32]) {
-    let mut at = ranks.first().map_or(0, |&first| before.partition_point(|&n| n <= first) - 1);
+    let mut at = first_mask(before, ranks);
     for rank in ranks {
         while before[at + 1] <= *rank {
             at += 1;

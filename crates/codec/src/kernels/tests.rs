@@ -70,13 +70,13 @@ fn masks_are_the_same_for_every_level() {
         let word = |i: u32| crate::word::store::<W>(i.wrapping_mul(0x9e37_79b9).rotate_left(9));
         let words: Vec<_> = (0..2001).map(word).collect();
         for limit in 0..=255 {
-            let masks = both_ways(|| {
-                let (mut first, mut second) = ([0; 32], [0; 32]);
-                super::mark_below(&words, [limit, !limit], [&mut first, &mut second]);
-                (first, second)
+            let (_, [(masks, _), _]) = both_ways(|| {
+                let mut sets = [([0; 32], [0; 32]); 2];
+                let marks = sets.each_mut().map(|(masks, before)| super::Marks { masks, before });
+                (super::mark_below(&words, [limit, !limit], marks), sets)
             });
             for (i, &word) in words.iter().enumerate() {
-                assert_eq!(masks.0[i / 64] >> (i % 64) & 1 == 1, super::level(word) < limit);
+                assert_eq!(masks[i / 64] >> (i % 64) & 1 == 1, super::level(word) < limit);
             }
         }
     }

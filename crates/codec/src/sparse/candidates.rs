@@ -1,6 +1,6 @@
 //! The words that a pass visits, as a bit set that maps between positions and ranks.
 
-use crate::kernels::{self, SELECT_PADDING, vectorised};
+use crate::kernels::{self, Marks, SELECT_PADDING};
 use crate::scratch::Scratch;
 
 pub(super) struct Candidates {
@@ -12,24 +12,14 @@ pub(super) struct Candidates {
 impl Candidates {
     /// The words whose level is below each limit.
     pub fn below<const W: usize>(words: &[[u8; W]], limits: [u8; 2]) -> [Self; 2] {
-        let [mut first, mut second] = limits.map(|_| Scratch::new(words.len().div_ceil(64)));
-        kernels::mark_below(words, limits, [&mut first, &mut second]);
-        [first, second].map(Self::counted)
-    }
-
-    fn counted(masks: Scratch<u64>) -> Self {
-        let mut before = Scratch::new(masks.len() + SELECT_PADDING);
-        let (counts, padding) = before.split_at_mut(masks.len());
-        padding.fill(vectorised(
-            #[inline(always)]
-            || {
-                masks.iter().zip(counts).fold(0u32, |total, (mask, before)| {
-                    *before = total;
-                    total.wrapping_add(mask.count_ones())
-                })
-            },
-        ));
-        Self { masks, before }
+        let len = words.len().div_ceil(64);
+        let mut sets = limits
+            .map(|_| Self { masks: Scratch::new(len), before: Scratch::new(len + SELECT_PADDING) });
+        let marks =
+            sets.each_mut().map(|set| Marks { masks: &mut set.masks, before: &mut set.before });
+        let totals = kernels::mark_below(words, limits, marks);
+        sets.iter_mut().zip(totals).for_each(|(set, total)| set.before[len..].fill(total));
+        sets
     }
 
     pub fn len(&self) -> usize {

@@ -17,6 +17,10 @@ use crate::entropy::{BLOCK, DecodeTable, Decoder, Model};
 
 const PASSES: usize = 3;
 
+/// The stream holds this many gaps, then their differences, and so on.
+const BATCH: usize = 1024;
+const _: () = assert!(BATCH <= BLOCK);
+
 /// Bits per gap.
 const GAP_WIDTH: u32 = 32;
 
@@ -92,12 +96,12 @@ impl<const W: usize> Section<W> {
             return Ok(());
         };
         let candidates = self.passes.candidates(words);
-        let (mut offsets, mut places, mut changed) = ([0; BLOCK], [0; BLOCK], [[0; W]; BLOCK]);
+        let (mut offsets, mut places, mut changed) = ([0; BATCH], [0; BATCH], [[0; W]; BATCH]);
         for (table, pass) in self.passes.in_use().enumerate() {
             offsets.fill((table as u16) << gaps.scale());
             let available = candidates[pass].as_ref().map_or(words.len(), Candidates::len);
             let mut passed = 0u64;
-            for block in blocks(0..self.passes.counts[pass]) {
+            for block in blocks(0..self.passes.counts[pass], BATCH) {
                 let (places, changed) = (&mut places[..block.len()], &mut changed[..block.len()]);
                 stream.read(gaps, &offsets[..block.len()], places);
                 for place in &mut *places {

@@ -1,6 +1,6 @@
 //! Finds the words that changed and encodes them.
 
-use super::{GAP_WIDTH, PASSES, Passes, limits};
+use super::{BATCH, GAP_WIDTH, PASSES, Passes, limits};
 use crate::Element;
 use crate::bits::BitWriter;
 use crate::dense::{self, Focus, Source, blocks};
@@ -9,6 +9,7 @@ use crate::kernels::{self, level, vectorised};
 use crate::scratch::Scratch;
 
 const GAP_KEYS: Keys = Keys::Logarithmic { width: GAP_WIDTH };
+const GAP_PRECISION: u32 = 8;
 
 /// The changes, pass after pass.
 pub(crate) struct Changes<const W: usize> {
@@ -84,7 +85,7 @@ impl<const W: usize> Changes<W> {
         let mut prepend_differences = differences.prepender();
         let mut end = self.count();
         for count in self.passes.counts.into_iter().rev() {
-            for block in blocks(end - count..end).rev() {
+            for block in blocks(end - count..end, BATCH).rev() {
                 prepend_differences(block.clone(), stream);
                 stream.prepend(&gap_table, &gap_symbols[block.clone()], &self.gaps[block]);
             }
@@ -104,7 +105,7 @@ impl<const W: usize> Changes<W> {
         }
         let mut histogram = Histogram::new(GAP_KEYS, self.passes.in_use().count(), self.count());
         histogram.add(&symbols);
-        (symbols, histogram.fit(8))
+        (symbols, histogram.fit(GAP_PRECISION))
     }
 
     fn fit_differences(&self) -> dense::Plan<'_, W> {
