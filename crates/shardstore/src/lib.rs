@@ -1,1 +1,79 @@
 //! A content-addressed, deduplicating store for model checkpoints.
+//!
+//! A [`Store`] holds models, and each model a series of [`Revision`]s. [`Store::commit`] makes one
+//! from a folder, [`Store::resolve`] finds one by name, and [`Store::checkout`] gives its exact
+//! files back. A [`Snapshot`] reads single files and tensors without a checkout.
+//!
+//! Calls block, use all cores, and never touch the terminal or the environment. An [`Observer`]
+//! hears of their progress and can stop them. The reports that they return serialise to the JSON
+//! that the `shardstore` command prints.
+//!
+//! ```
+//! use shardstore::{CheckoutOptions, CommitOptions, Settings, Store};
+//!
+//! let scratch = tempfile::tempdir()?;
+//! let (model, copy) = (scratch.path().join("model"), scratch.path().join("copy"));
+//! std::fs::create_dir(&model)?;
+//! std::fs::write(model.join("config.json"), "{}")?;
+//!
+//! let store = Store::open(scratch.path().join("store"), &Settings::default())?;
+//! let mut options = CommitOptions::default();
+//! options.tags.push("v1".into());
+//! store.commit(&model, "org/tiny", &options)?;
+//!
+//! let revision = store.resolve("org/tiny@v1")?;
+//! store.checkout(&revision, &copy, &CheckoutOptions::default())?;
+//! assert_eq!(std::fs::read(copy.join("config.json"))?, b"{}");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod backend;
+mod catalog;
+mod check;
+mod checkout;
+mod commit;
+mod describe;
+mod error;
+mod files;
+mod format;
+mod globs;
+mod hashing;
+mod history;
+mod id;
+mod lock;
+mod names;
+mod observer;
+mod parallel;
+mod read;
+mod settings;
+mod store;
+mod tensor_names;
+mod transfer;
+mod upkeep;
+mod weights;
+mod write;
+
+pub use shardstore_folder::{CheckOptions, CheckReport, Finding, Severity};
+
+pub use self::check::check;
+pub use self::checkout::{CheckoutOptions, CheckoutReport};
+pub use self::commit::{CommitOptions, CommitReport, Draft};
+pub use self::describe::{DescribeOptions, Description, FileDescription, SetDescription, Stats};
+pub use self::error::{Error, Result};
+pub use self::format::revision::{FileEntry, Revision, RevisionRef, WeightSet};
+pub use self::globs::Globs;
+pub use self::history::{
+    ForgetOptions, ForgetReport, Forgotten, LogEntry, LogOptions, ModelSummary, Retention, Spacing,
+    TagOptions, TagReport,
+};
+pub use self::id::Id;
+pub use self::lock::LockHolder;
+pub use self::observer::{Notice, Observer};
+pub use self::read::Snapshot;
+pub use self::settings::Settings;
+pub use self::store::Store;
+pub use self::transfer::{CopyOptions, CopyReport, TagConflict};
+pub use self::upkeep::{
+    Damaged, Depth, GcOptions, GcReport, NotStored, RepairReport, VerifyReport,
+};
+pub use self::weights::Tensor;

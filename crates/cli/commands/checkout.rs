@@ -1,0 +1,77 @@
+use std::path::PathBuf;
+
+use shardstore::{CheckoutOptions, Globs};
+
+use crate::context::Context;
+use crate::failure::Outcome;
+use crate::units::{count, size};
+
+/// Make a folder hold a revision's exact files, verified
+///
+/// Files that are already right stay, and unrelated ones are left alone. A file is replaced or
+/// removed only if some revision of the model holds it. Run it again to go on after an interruption.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The revision
+    #[arg(value_name = "REV")]
+    revision: String,
+
+    /// The folder, which is made if it is absent
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+
+    /// Take only the files that match
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+
+    /// Leave out the files that match
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+
+    /// Discard files in the way, even though the store has no copy of them
+    #[arg(long)]
+    force: bool,
+
+    /// From a damaged revision, take the files that are whole and name the others
+    #[arg(long)]
+    skip_damaged: bool,
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> Outcome {
+        let mut options = CheckoutOptions::default();
+        (options.include, options.exclude) = (Globs::new(self.include)?, Globs::new(self.exclude)?);
+        (options.force, options.skip_damaged) = (self.force, self.skip_damaged);
+        let store = context.store()?;
+        let revision = store.resolve(&self.revision)?;
+        let report = store.checkout(&revision, &self.folder, &options).map_err(|error| {
+            let is_damage = matches!(error, shardstore::Error::Damaged { .. });
+            let mut failure = crate::failure::Failure::from(error);
+            if let Some(hint) = failure.hint.as_mut().filter(|_| is_damage) {
+                hint.push_str("; --skip-damaged takes the whole files");
+            }
+            failure
+        })?;
+        context.print_verdict(report.damaged.is_empty(), &report, |page| {
+            let (name, folder) = (revision.reference(), self.folder.display());
+            if !report.changed {
+                return page.line(format!("{folder} already holds {name}."));
+            }
+            page.line(format!(
+                "Checked out {name} to {folder}: {}, {}",
+                count(report.files, "file"),
+                size(report.bytes)
+            ));
+            page.line(format!(
+                "Wrote and verified {}, {}.",
+                count(report.written_files, "file"),
+                size(report.written_bytes)
+            ));
+            report.removed.iter().for_each(|path| page.line(format!("Removed {path}")));
+            report
+                .damaged
+                .iter()
+                .for_each(|path| page.line(format!("Left out, as it is damaged: {path}")));
+        })
+    }
+}

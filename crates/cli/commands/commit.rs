@@ -1,0 +1,196 @@
+use std::path::{Path, PathBuf};
+
+use shardstore::{CommitOptions, CommitReport, Globs, Severity};
+
+use crate::context::Context;
+use crate::failure::{Failure, Outcome};
+use crate::findings;
+use crate::page::Page;
+use crate::units::{count, share, size};
+
+/// Check a folder or one file, and store it as a model's next revision
+#[derive(clap::Args)]
+#[command(
+    override_usage = "shardstore commit [OPTIONS] <DIR> <MODEL>\n       shardstore commit --each [OPTIONS] <DIR>... <MODEL>"
+)]
+pub struct Args {
+    /// The folder or file, then the model's name, as `name` or `org/name`
+    #[arg(required = true, value_name = "DIR MODEL")]
+    paths: Vec<PathBuf>,
+
+    /// Make one revision per DIR, in natural order, skipping those already stored
+    #[arg(long)]
+    each: bool,
+
+    #[command(flatten)]
+    recorded: Recorded,
+
+    /// Leave out files and folders that match
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+}
+
+/// What any new revision can be given.
+#[derive(clap::Args)]
+pub struct Recorded {
+    /// Say what this revision is
+    #[arg(short, long, value_name = "MSG")]
+    message: Option<String>,
+
+    /// Pin the revision with this tag
+    #[arg(long, value_name = "TAG")]
+    tag: Vec<String>,
+
+    /// Record metadata, by which MODEL@KEY=VALUE finds the revision
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
+    meta: Vec<(String, String)>,
+
+    /// Code changes against this revision [default: the model's latest, or the closest model]
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+
+    /// Store the files even if the check finds errors
+    #[arg(long)]
+    allow_broken: bool,
+}
+
+impl Recorded {
+    pub fn into_options(self) -> CommitOptions {
+        let mut options = CommitOptions::default();
+        options.message = self.message.unwrap_or_default();
+        options.tags = self.tag;
+        options.meta = self.meta.into_iter().collect();
+        options.base = self.base;
+        options.allow_broken = self.allow_broken;
+        options
+    }
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("it must look like step=500")
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> Outcome {
+        let Some((model, sources @ [_, ..])) = self.paths.split_last() else {
+            return Err(Failure::usage(
+                "give the folder and then a name, as in `shardstore commit ./run my-model`",
+            ));
+        };
+        let (model, mut options) = (model.to_string_lossy(), self.recorded.into_options());
+        options.exclude = Globs::new(self.exclude)?;
+        if !self.each {
+            let [source] = sources else {
+                return Err(Failure::usage(
+                    "to commit several folders, one revision each, add --each",
+                ));
+            };
+            return print(context, &context.store()?.commit(source, &model, &options)?);
+        }
+        // A glob that is not followed by a name would take the last checkpoint for one.
+        if Path::new(&*model).is_dir()
+            && Path::new(&*model).parent() == sources[0].parent()
+            && is_numbered(&model)
+        {
+            return Err(Failure::usage(format!(
+                "`{model}` is a folder like the others; end with the model's name"
+            )));
+        }
+        let reports =
+            context.store()?.commit_each(sources, &model, &options, |source, report| {
+                context.remark(|page| {
+                    remarks(page, report);
+                    let outcome = if report.created {
+                        format!("stored in {}", size(report.stored_bytes))
+                    } else {
+                        "already stored".into()
+                    };
+                    page.line(format!(
+                        "{}: {}@{}, {outcome}",
+                        source.display(),
+                        report.model,
+                        report.revision.short()
+                    ));
+                });
+            })?;
+        context.print(&reports, |page| {
+            let created: Vec<_> = reports.iter().filter(|report| report.created).collect();
+            let (bytes, stored) = (
+                created.iter().map(|it| it.bytes).sum(),
+                reports.iter().map(|it| it.stored_bytes).sum(),
+            );
+            let (made, skipped) = (count(created.len(), "revision"), reports.len() - created.len());
+            page.line(format!("Committed {made} of {model}; {skipped} already stored."));
+            page.line(cost(stored, bytes));
+        })
+    }
+}
+
+fn is_numbered(name: &str) -> bool {
+    name.trim_end_matches('/').ends_with(|c: char| c.is_ascii_digit())
+}
+
+/// Prints the end of a commit or an import.
+pub fn print(context: &Context, report: &CommitReport) -> Outcome {
+    context.remark(|page| remarks(page, report));
+    context.print(report, |page| summary(page, report))
+}
+
+pub fn summary(page: &mut Page, report: &CommitReport) {
+    let name = format!("{}@{}", report.model, report.revision.short());
+    let tags = if report.tags.is_empty() {
+        String::new()
+    } else {
+        format!(" ({})", report.tags.join(", "))
+    };
+    if !report.created {
+        page.line(format!("{name}{tags} already holds these files."));
+        if report.stored_bytes > 0 {
+            page.line(format!("Stored {} that was missing or damaged.", size(report.stored_bytes)));
+        }
+        return;
+    }
+    let tensors = count(report.new_tensors + report.reused_tensors, "tensor");
+    page.line(format!(
+        "Committed {name}{tags}: {}, {tensors}, {}",
+        count(report.files, "file"),
+        size(report.bytes)
+    ));
+    page.line(format!("  new      {:>8}", size(report.new_bytes)));
+    if let Some(base) = report.base.as_ref().filter(|_| report.delta_bytes > 0) {
+        page.line(format!("  changed  {:>8}  from {base}", size(report.delta_bytes)));
+    }
+    page.line(format!(
+        "  reused   {:>8}  {}",
+        size(report.reused_bytes),
+        count(report.reused_tensors, "whole tensor")
+    ));
+    page.line(cost(report.stored_bytes, report.bytes));
+}
+
+fn cost(stored: u64, bytes: u64) -> String {
+    match bytes {
+        0 => format!("The store grew by {}.", size(stored)),
+        _ => format!(
+            "The store grew by {}, {} of {}.",
+            size(stored),
+            share(stored, bytes),
+            size(bytes)
+        ),
+    }
+}
+
+pub fn remarks(page: &mut Page, report: &CommitReport) {
+    findings::list(
+        page,
+        report.findings.iter().filter(|it| report.created || it.severity != Severity::Note),
+    );
+    if !report.left_out.is_empty() {
+        let (shown, more) = report.left_out.split_at(report.left_out.len().min(8));
+        let more =
+            if more.is_empty() { String::new() } else { format!(" and {} more", more.len()) };
+        page.line(format!("note: left out {}{more}", shown.join(", ")));
+    }
+}

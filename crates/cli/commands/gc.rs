@@ -1,0 +1,33 @@
+use shardstore::GcOptions;
+
+use crate::context::Context;
+use crate::failure::Outcome;
+use crate::units::{count, size};
+
+/// Delete forgotten revisions for good, and free what nothing else needs
+#[derive(clap::Args)]
+pub struct Args {
+    /// Change nothing, and estimate what would be freed
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Leave nothing of a forgotten revision, even where that rewrites much to free little
+    #[arg(long)]
+    thorough: bool,
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> Outcome {
+        let mut options = GcOptions::default();
+        (options.dry_run, options.thorough) = (self.dry_run, self.thorough);
+        let report = context.store()?.gc(&options)?;
+        context.print(&report, |page| {
+            let (revisions, packs) = (count(report.removed_revisions, "revision"), count(report.removed_packs, "pack"));
+            let (written, freed, left) = (size(report.written_bytes), size(report.freed_bytes), size(report.stored_bytes));
+            page.line(match self.dry_run {
+                true => format!("Would remove {revisions} and {packs}, write about {written}, and free about {freed}."),
+                false => format!("Removed {revisions} and {packs}, wrote {written}, and freed {freed}. {left} is left."),
+            });
+        })
+    }
+}

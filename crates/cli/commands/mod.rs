@@ -1,0 +1,71 @@
+//! One file per command: its arguments, and how its result reads.
+
+mod cat;
+mod check;
+mod checkout;
+mod commit;
+mod completions;
+mod forget;
+mod gc;
+mod list;
+mod log;
+mod repair;
+mod resolve;
+mod show;
+mod stats;
+mod tag;
+mod transfer;
+mod unlock;
+mod verify;
+
+use crate::context::Context;
+use crate::failure::Outcome;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Commit(commit::Args),
+    Checkout(checkout::Args),
+    Cat(cat::Args),
+    List(list::Args),
+    Log(log::Args),
+    Show(show::Args),
+    Resolve(resolve::Args),
+    Stats(stats::Args),
+    Check(check::Args),
+    Verify(verify::Args),
+    Tag(tag::TagArgs),
+    Untag(tag::UntagArgs),
+    Forget(forget::Args),
+    Gc(gc::Args),
+    Repair(repair::Args),
+    Unlock(unlock::Args),
+    Push(transfer::PushArgs),
+    Pull(transfer::PullArgs),
+    Completions(completions::Args),
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Outcome {
+        match self {
+            Self::Commit(args) => args.run(context),
+            Self::Checkout(args) => args.run(context),
+            Self::Cat(args) => args.run(context),
+            Self::List(args) => args.run(context),
+            Self::Log(args) => args.run(context),
+            Self::Show(args) => args.run(context),
+            Self::Resolve(args) => args.run(context),
+            Self::Stats(args) => args.run(context),
+            Self::Check(args) => args.run(context),
+            Self::Verify(args) => args.run(context),
+            Self::Tag(args) => args.run(context),
+            Self::Untag(args) => args.run(context),
+            Self::Forget(args) => args.run(context),
+            Self::Gc(args) => args.run(context),
+            Self::Repair(args) => args.run(context),
+            Self::Unlock(args) => args.run(context),
+            Self::Push(args) => args.run(context),
+            Self::Pull(args) => args.run(context),
+            Self::Completions(args) => args.run(context),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+use super::verify::list_damage;
+use crate::context::Context;
+use crate::failure::Outcome;
+use crate::units::count;
+
+/// Rebuild the index, and save the good records of damaged packs
+#[derive(clap::Args)]
+pub struct Args {
+    /// Change nothing, and say what would be done
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> Outcome {
+        let report = context.store()?.repair(self.dry_run)?;
+        context.print_verdict(report.ok, &report, |page| {
+            let verb = if self.dry_run { "Would replace" } else { "Replaced" };
+            if report.rewrote_config {
+                page.line(format!("{verb} the store's config."));
+            }
+            if !report.replaced_packs.is_empty() {
+                let (packs, saved) = (count(report.replaced_packs.len(), "damaged pack"), count(report.saved_records, "record"));
+                page.line(format!("{verb} {packs}: {saved} saved, {} lost.", report.lost_records));
+            }
+            list_damage(page, &report.damaged, &report.damaged_objects);
+            if report.ok {
+                page.line("OK: every revision is whole.");
+            } else if !report.damaged.is_empty() || !report.damaged_objects.is_empty() {
+                page.line("Commit or pull a good copy of each damaged file to heal it. Move or remove each damaged tag.");
+            }
+        })
+    }
+}

@@ -1,0 +1,99 @@
+use std::path::PathBuf;
+
+use shardstore::{Damaged, Depth, VerifyReport};
+
+use crate::context::Context;
+use crate::failure::Outcome;
+use crate::page::Page;
+use crate::units::{count, size};
+
+/// Decode what is stored, and name the revisions, files and tensors that damage reaches
+#[derive(clap::Args)]
+pub struct Args {
+    /// One revision [default: the whole store]
+    #[arg(value_name = "REV")]
+    revision: Option<String>,
+
+    /// Say whether every file in this folder is safely in the revision, so that it can be deleted
+    #[arg(long, value_name = "DIR", requires = "revision", conflicts_with_all = ["metadata_only", "sample"])]
+    against: Option<PathBuf>,
+
+    /// Check only revisions, tables and lists, and that every chunk has its records
+    #[arg(long, conflicts_with = "sample")]
+    metadata_only: bool,
+
+    /// Check the metadata, and decode a random share of the rest, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    sample: Option<f64>,
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').trim().parse::<f64>().ok();
+    percent
+        .filter(|it| *it > 0.0 && *it <= 100.0)
+        .map(|it| it / 100.0)
+        .ok_or("it must be above 0 and at most 100")
+}
+
+impl Args {
+    pub fn run(self, context: &Context) -> Outcome {
+        let depth = if self.metadata_only {
+            Depth::Metadata
+        } else {
+            self.sample.map_or(Depth::Full, Depth::Sample)
+        };
+        let store = context.store()?;
+        let revision =
+            self.revision.as_ref().map(|selector| store.resolve(selector)).transpose()?;
+        let report = match (&revision, &self.against) {
+            (Some(revision), Some(folder)) => store.verify_against(revision, folder)?,
+            (Some(revision), None) => store.verify_revision(revision, depth)?,
+            (None, _) => store.verify(depth)?,
+        };
+        context.print_verdict(report.ok, &report, |page| {
+            list_damage(page, &report.damaged, &report.damaged_objects);
+            for file in &report.not_stored {
+                page.line(format!("not stored: {} ({})", file.path, file.reason));
+            }
+            page.line(self.verdict(&report, depth));
+        })
+    }
+
+    fn verdict(&self, report: &VerifyReport, depth: Depth) -> String {
+        let (revisions, checked) =
+            (count(report.revisions, "revision"), size(report.checked_bytes));
+        match (&self.against, report.ok) {
+            (Some(folder), true) if report.left_out.is_empty() => {
+                format!("OK: every file in {} is stored and decodes. It can be deleted.", folder.display())
+            }
+            (Some(folder), true) => {
+                format!("OK: every file in {} is stored and decodes, except {}.", folder.display(), report.left_out.join(", "))
+            }
+            (Some(folder), false) => format!("FAILED: keep {}, and commit it.", folder.display()),
+            (None, true) if depth == Depth::Full => format!("OK: {revisions}, {checked} checked."),
+            (None, true) if depth == Depth::Metadata => format!("OK: {revisions}; no chunk was decoded."),
+            (None, true) => format!("OK: {revisions}; a sample of {checked} was checked."),
+            (None, false) => "FAILED: run `shardstore repair`, and commit a good copy of each file that stays damaged.".into(),
+        }
+    }
+}
+
+pub fn list_damage(page: &mut Page, damaged: &[Damaged], objects: &[String]) {
+    const SHOWN: usize = 4;
+    objects.iter().for_each(|object| page.line(format!("damaged: {object}")));
+    for parts in
+        damaged.chunk_by(|a, b| (&a.model, a.revision, &a.path) == (&b.model, b.revision, &b.path))
+    {
+        let name = format!("{}@{}", parts[0].model, parts[0].revision.short());
+        let tensors: Vec<&str> = parts.iter().filter_map(|part| part.tensor.as_deref()).collect();
+        let what = match (&parts[0].path, tensors.len()) {
+            (None, _) => "the revision itself; pull it from another store, or forget it".into(),
+            (Some(path), 0) => path.clone(),
+            (Some(path), 1..=SHOWN) => format!("{path}: {}", tensors.join(", ")),
+            (Some(path), all) => {
+                format!("{path}: {} and {} more", tensors[..SHOWN].join(", "), all - SHOWN)
+            }
+        };
+        page.line(format!("damaged: {name}: {what}"));
+    }
+}

@@ -1,0 +1,112 @@
+//! The only way that text reaches a terminal. Names and messages are other people's, so whatever
+//! could act as a control code is spelled out.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use serde::Serialize;
+
+pub struct Page<'a> {
+    out: BufWriter<Box<dyn Write + 'a>>,
+    outcome: io::Result<()>,
+}
+
+/// Which side of its column a cell keeps to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Align {
+    Left,
+    Right,
+}
+
+impl<'a> Page<'a> {
+    /// A reader that has gone away, as `head` does, is no failure.
+    pub fn write(out: impl Write + 'a, describe: impl FnOnce(&mut Page)) -> io::Result<()> {
+        let mut page = Self { out: BufWriter::new(Box::new(out)), outcome: Ok(()) };
+        describe(&mut page);
+        unless_closed(page.outcome.and_then(|()| page.out.flush()))
+    }
+
+    pub fn line(&mut self, text: impl Display) {
+        if self.outcome.is_ok() {
+            self.outcome =
+                writeln!(self.out, "{}", escape(&text.to_string()).trim_end_matches(' '));
+        }
+    }
+
+    pub fn blank(&mut self) {
+        self.line("");
+    }
+
+    /// Rows in aligned columns, under the headings unless those are all empty.
+    pub fn table<const N: usize>(
+        &mut self,
+        columns: [(&str, Align); N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        // One endless name should not push every other row off the screen.
+        const WIDEST: usize = 72;
+        let headings = columns.map(|(heading, _)| heading.to_owned());
+        let headings = headings.iter().any(|heading| !heading.is_empty()).then_some(headings);
+        let rows: Vec<[String; N]> = headings.into_iter().chain(rows).collect();
+        let width_of =
+            |column: usize| rows.iter().map(|row| escape(&row[column]).chars().count()).max();
+        let widths: [usize; N] =
+            std::array::from_fn(|column| width_of(column).unwrap_or(0).min(WIDEST));
+        for row in &rows {
+            let cells = (0..N).filter(|&column| widths[column] > 0).map(|column| {
+                let (cell, width) = (escape(&row[column]), widths[column]);
+                if columns[column].1 == Align::Left {
+                    format!("{cell:<width$}")
+                } else {
+                    format!("{cell:>width$}")
+                }
+            });
+            self.line(cells.collect::<Vec<_>>().join("  "));
+        }
+    }
+}
+
+/// Control codes, and the marks that reorder text on a screen.
+fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn escape(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    let spell = |c: char| if is_active(c) { c.escape_default().collect() } else { c.to_string() };
+    text.chars().map(spell).collect()
+}
+
+pub fn print_json(value: &impl Serialize) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, Inert));
+    unless_closed(
+        written.map_err(io::Error::from).and_then(|()| writeln!(out)).and_then(|()| out.flush()),
+    )
+}
+
+/// JSON in which also the control codes beyond ASCII are escaped.
+struct Inert;
+
+impl serde_json::ser::Formatter for Inert {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        text.split_inclusive(is_active).try_for_each(|part| match part.char_indices().last() {
+            Some((at, c)) if is_active(c) => write!(out, "{}\\u{:04x}", &part[..at], c as u32),
+            _ => out.write_all(part.as_bytes()),
+        })
+    }
+}
+
+fn unless_closed(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(
+        |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
+    )
+}

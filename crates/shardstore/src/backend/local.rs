@@ -1,0 +1,127 @@
+//! A store in a folder.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::disk::Disk;
+use super::{Backend, IfPresent, Object};
+use crate::Result;
+use crate::error::IoContext;
+use crate::files::{if_found, read_up_to};
+use crate::id::unique_name;
+
+pub(crate) struct Local {
+    root: PathBuf,
+    disk: Arc<dyn Disk>,
+}
+
+impl Local {
+    /// Holds objects while they are written. `gc` clears what a killed process left there.
+    pub const INCOMING: &str = ".incoming";
+
+    /// `root` is absolute.
+    pub fn new(root: PathBuf, disk: Arc<dyn Disk>) -> Self {
+        Self { root, disk }
+    }
+
+    fn create_folders(&self, folder: &Path) -> io::Result<()> {
+        let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+        self.create_folders(parent)?;
+        match self.disk.create_folder(folder) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && folder.is_dir() => Ok(()),
+            // `settle` reaches no higher than the root's own entry.
+            Ok(()) if !folder.starts_with(&self.root) => self.disk.sync_folder(parent),
+            outcome => outcome,
+        }
+    }
+
+    fn place(&self, temp: &Path, path: &Path, parts: &[Bytes], mode: IfPresent) -> io::Result<()> {
+        for folder in [temp, path].into_iter().filter_map(Path::parent) {
+            self.create_folders(folder)?;
+        }
+        let file = self.disk.create_file(temp, parts)?;
+        self.disk.sync_file(temp, &file)?;
+        self.disk.rename(temp, path, mode)
+    }
+
+    fn entries(&self, folder: &str) -> Result<Vec<fs::DirEntry>> {
+        let path = self.root.join(folder);
+        let entries = if_found(fs::read_dir(&path)).at("list", &path)?;
+        entries.into_iter().flatten().collect::<io::Result<_>>().at("list", &path)
+    }
+}
+
+impl Backend for Local {
+    fn read(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
+        let path = self.root.join(key);
+        let read = || {
+            let file = File::open(&path)?;
+            let Range { start, end } = range.unwrap_or(0..u64::MAX);
+            let len = end.min(file.metadata()?.len()).saturating_sub(start);
+            read_up_to(&file, start, len).map(Bytes::from)
+        };
+        if_found(read()).at("read", &path)
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<Object>> {
+        let mut objects = Vec::new();
+        for entry in self.entries(folder)? {
+            let key = format!("{folder}/{}", entry.file_name().to_string_lossy());
+            match if_found(fs::metadata(entry.path())).at("read", &entry.path())? {
+                Some(found) if found.is_dir() => objects.extend(self.list(&key)?),
+                Some(found) => objects.push(Object { key, size: found.len() }),
+                None => {}
+            }
+        }
+        Ok(objects)
+    }
+
+    fn children(&self, folder: &str) -> Result<Vec<String>> {
+        let entries = self.entries(folder)?;
+        Ok(entries.iter().map(|entry| entry.file_name().to_string_lossy().into()).collect())
+    }
+
+    fn write(&self, key: &str, parts: &[Bytes], if_present: IfPresent) -> Result<bool> {
+        let path = self.root.join(key);
+        let temp = self.root.join(Self::INCOMING).join(unique_name());
+        let placed = self.place(&temp, &path, parts, if_present);
+        if placed.is_err() {
+            let _ = self.disk.remove_file(&temp);
+        }
+        let written = match placed {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_file() => false,
+            outcome => outcome.map(|()| true).at("write", &path)?,
+        };
+        self.settle(key)?;
+        Ok(written)
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        let path = self.root.join(key);
+        if_found(self.disk.remove_file(&path)).at("delete", &path)?;
+        self.settle(key)
+    }
+
+    fn settle(&self, key: &str) -> Result<()> {
+        let path = self.root.join(key);
+        for folder in path.ancestors().skip(1).take(key.split('/').count() + 1) {
+            match if_found(self.disk.sync_folder(folder)) {
+                // The folder around the store need not be ours to read.
+                Err(error)
+                    if error.kind() == ErrorKind::PermissionDenied
+                        && !folder.starts_with(&self.root) => {}
+                outcome => drop(outcome.at("sync", folder)?),
+            }
+        }
+        Ok(())
+    }
+
+    fn is_remote(&self) -> bool {
+        false
+    }
+}

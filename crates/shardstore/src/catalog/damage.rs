@@ -1,0 +1,117 @@
+//! The records that are known to be damaged, and so count as absent (invariant 8).
+
+use std::collections::HashSet;
+
+use parking_lot::RwLock;
+
+use crate::backend::IfPresent;
+use crate::format::notes;
+use crate::format::pack::Place;
+use crate::id::{PackId, unique_name};
+use crate::{Notice, Result, Store};
+
+const FOLDER: &str = "damage";
+
+pub(crate) struct Damage {
+    store: Store,
+    state: RwLock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    noted: HashSet<Place>,
+    /// Those that this operation has itself seen to be damaged.
+    found: HashSet<Place>,
+    found_in: HashSet<PackId>,
+    unsaved: Vec<Place>,
+    /// The notes that `noted` was read from or saved to.
+    keys: Vec<String>,
+}
+
+impl Damage {
+    pub(super) fn new(store: &Store) -> Self {
+        Self { store: store.clone(), state: RwLock::default() }
+    }
+
+    pub(super) fn load(&self) -> Result<()> {
+        let backend = self.store.backend();
+        // A note that has gone was merged into one that this listing may lack.
+        let (keys, bodies) = loop {
+            let keys: Vec<String> = backend.list(FOLDER)?.into_iter().map(|it| it.key).collect();
+            let bodies = self.store.request_each(&keys, |key| backend.read(key, None))?;
+            if let Some(bodies) = bodies.into_iter().collect::<Option<Vec<_>>>() {
+                break (keys, bodies);
+            }
+        };
+        let mut state = self.state.write();
+        let places = keys.iter().zip(bodies).filter_map(|(key, body)| notes::parse(key, &body));
+        state.noted.extend(places.flatten());
+        state.keys = keys;
+        Ok(())
+    }
+
+    pub fn is_noted(&self, place: Place) -> bool {
+        self.state.read().noted.contains(&place)
+    }
+
+    pub fn was_found(&self, place: Place) -> bool {
+        self.state.read().found.contains(&place)
+    }
+
+    /// How many damaged records this operation has met.
+    pub fn found_count(&self) -> usize {
+        self.state.read().found.len()
+    }
+
+    pub fn was_found_in(&self, pack: PackId) -> bool {
+        self.state.read().found_in.contains(&pack)
+    }
+
+    /// Returns whether the damage is news.
+    pub fn note(&self, place: Place) -> bool {
+        let mut state = self.state.write();
+        state.found.insert(place);
+        let is_first_in_pack = state.found_in.insert(place.0);
+        if !state.noted.insert(place) {
+            return false;
+        }
+        state.unsaved.push(place);
+        // The first is saved at once, and then ever larger batches.
+        if state.found.len().is_power_of_two() {
+            let _ = self.save(&mut state);
+        }
+        if is_first_in_pack {
+            drop(state);
+            self.store.observer.notice(&Notice::FoundDamage(place.0.key()));
+        }
+        true
+    }
+
+    /// Replaces the notes by one that has only the places for which `still_holds`.
+    pub fn rewrite(&self, still_holds: impl Fn(Place) -> bool) -> Result<()> {
+        let mut state = self.state.write();
+        state.noted.retain(|&place| still_holds(place));
+        state.unsaved = state.noted.iter().copied().collect();
+        let outdated = std::mem::take(&mut state.keys);
+        self.save(&mut state)?;
+        outdated.iter().try_for_each(|key| self.store.backend().delete(key))
+    }
+
+    fn save(&self, state: &mut State) -> Result<()> {
+        if !state.unsaved.is_empty() {
+            let key = format!("{FOLDER}/{}", unique_name());
+            let note = notes::encode(&key, state.unsaved.iter().copied());
+            self.store.backend().put(&key, note, IfPresent::Replace)?;
+            state.unsaved.clear();
+            state.keys.push(key);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Damage {
+    fn drop(&mut self) {
+        // A reader may lack the right to write, and its own result does not depend on the note.
+        let _ = self.save(&mut self.state.write());
+    }
+}

@@ -1,0 +1,203 @@
+//! Which records a store has: the index, narrowed to the packs that are listed and the records that
+//! are not damaged (invariant 7).
+
+mod chain;
+mod damage;
+mod index;
+pub(crate) mod packs;
+pub(crate) mod rocks;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, RwLock};
+use tempfile::TempDir;
+
+pub(crate) use self::chain::Chain;
+use self::damage::Damage;
+use self::index::{Coverage, Index};
+use self::packs::Packs;
+use crate::error::IoContext;
+use crate::format::config::LockKind;
+use crate::format::pack::Entry;
+use crate::id::PackId;
+use crate::{Error, Id, Result, Store, files};
+
+pub(crate) struct Catalog {
+    pub store: Store,
+    pub damage: Damage,
+    view: RwLock<Arc<View>>,
+    /// Held while the view is replaced, so that threads which miss together list once.
+    renewing: Mutex<()>,
+    last_resort: OnceLock<TempDir>,
+}
+
+/// The store's packs at one moment.
+#[derive(Default)]
+pub(crate) struct View {
+    pub packs: Packs,
+    /// Absent while there are no packs.
+    index: Option<Index>,
+    is_whole_store: bool,
+    /// A second listing agreed, so what is missing here was not merely being moved by `gc`.
+    is_confirmed: AtomicBool,
+}
+
+impl Catalog {
+    pub fn open(store: &Store) -> Result<Self> {
+        Self::open_with(store, || Ok(None), false)
+    }
+
+    /// Opens with an index that is built anew from the packs' tables.
+    pub fn rebuilt(store: &Store) -> Result<Self> {
+        Self::open_with(store, || Ok(None), true)
+    }
+
+    /// Opens on just the packs that `hints` gives, until something turns out to be missing.
+    pub fn hinted(store: &Store, hints: impl FnOnce() -> Result<Option<Packs>>) -> Result<Self> {
+        Self::open_with(store, hints, false)
+    }
+
+    fn open_with(
+        store: &Store,
+        hints: impl FnOnce() -> Result<Option<Packs>>,
+        rebuild: bool,
+    ) -> Result<Self> {
+        store.config()?;
+        let (view, renewing, last_resort) = Default::default();
+        let catalog =
+            Self { store: store.clone(), damage: Damage::new(store), view, renewing, last_resort };
+        std::thread::scope(|scope| {
+            let notes = scope.spawn(|| catalog.damage.load());
+            match hints()? {
+                Some(packs) => catalog.adopt(packs, Coverage::Some, rebuild)?,
+                None => catalog.adopt(packs::list(store)?, Coverage::All, rebuild)?,
+            }
+            notes.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
+        Ok(catalog)
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.read().clone()
+    }
+
+    /// Takes in the packs that have come or gone since.
+    pub fn refresh(&self) -> Result<()> {
+        let _renewing = self.renewing.lock();
+        self.adopt(packs::list(&self.store)?, Coverage::All, false)
+    }
+
+    /// Looks again after `seen` let a reader down, and says whether another try is worth it.
+    pub fn look_again(&self, seen: &Arc<View>, pack_has_gone: bool) -> Result<bool> {
+        let _renewing = self.renewing.lock();
+        if !Arc::ptr_eq(seen, &self.view()) {
+            return Ok(true);
+        }
+        if seen.is_confirmed.load(Ordering::Relaxed) && !pack_has_gone {
+            return Ok(false);
+        }
+        let packs = packs::list(&self.store)?;
+        let is_unchanged = seen.is_whole_store && packs == seen.packs;
+        seen.is_confirmed.store(is_unchanged, Ordering::Relaxed);
+        if !is_unchanged {
+            self.adopt(packs, Coverage::All, false)?;
+        }
+        Ok(!is_unchanged)
+    }
+
+    /// Every record of `id` in a listed pack, damaged or not.
+    pub fn entries(&self, id: Id) -> Result<Vec<Entry>> {
+        self.ask(|index, packs| {
+            let mut entries = index.entries(id)?;
+            entries.retain(|entry| packs.contains_key(&entry.pack));
+            Ok(entries)
+        })
+    }
+
+    /// The chunk lists of a blob, or the segment tables of a file's content. They may be gone.
+    pub fn layouts(&self, subject: Id) -> Result<Vec<Id>> {
+        self.ask(|index, _| index.layouts(subject))
+    }
+
+    /// The cheapest whole chain to `id` that has no known damage.
+    pub fn chain(&self, id: Id) -> Result<Option<Chain>> {
+        self.chain_among(id, |entry| Ok(!self.damage.is_noted(entry.place())))
+    }
+
+    pub fn chain_among(
+        &self,
+        id: Id,
+        allow: impl Fn(&Entry) -> Result<bool>,
+    ) -> Result<Option<Chain>> {
+        chain::cheapest(id, |id| self.entries(id), allow)
+    }
+
+    pub fn knows(&self, id: Id) -> Result<bool> {
+        Ok(self.chain(id)?.is_some())
+    }
+
+    /// The size of a listed pack.
+    pub fn size_of(&self, pack: PackId) -> Option<u64> {
+        self.view().packs.get(&pack).copied()
+    }
+
+    fn ask<T: Default>(&self, question: impl Fn(&Index, &Packs) -> Result<T>) -> Result<T> {
+        let answer = |view: &View| match &view.index {
+            Some(index) => question(index, &view.packs),
+            None => Ok(T::default()),
+        };
+        let seen = self.view();
+        answer(&seen).or_else(|_| {
+            let _renewing = self.renewing.lock();
+            if Arc::ptr_eq(&seen, &self.view()) {
+                self.adopt(packs::list(&self.store)?, Coverage::All, true)?;
+            }
+            answer(&self.view())
+        })
+    }
+
+    fn adopt(&self, packs: Packs, coverage: Coverage, rebuild: bool) -> Result<()> {
+        let index = match packs.is_empty() && !rebuild {
+            true => None,
+            false => Some(self.index_of(&packs, coverage, rebuild)?),
+        };
+        let is_whole_store = coverage == Coverage::All;
+        *self.view.write() =
+            Arc::new(View { packs, index, is_whole_store, is_confirmed: false.into() });
+        Ok(())
+    }
+
+    /// Uses the first home that can take the index, so a read-only or full disk stops no reader.
+    fn index_of(&self, packs: &Packs, coverage: Coverage, rebuild: bool) -> Result<Index> {
+        let open =
+            |home: &std::path::Path| Index::reconciled(&self.store, home, packs, coverage, rebuild);
+        for home in index_homes(&self.store)? {
+            match open(&home) {
+                Err(Error::Index { .. }) => {}
+                outcome => return outcome,
+            }
+        }
+        let home = match self.last_resort.get() {
+            Some(home) => home,
+            None => {
+                let home =
+                    TempDir::with_prefix("shardstore-").at("write to", &std::env::temp_dir())?;
+                self.last_resort.get_or_init(|| home)
+            }
+        };
+        open(home.path())
+    }
+}
+
+/// The folders in which this machine may keep the store's `index`, best first.
+pub(crate) fn index_homes(store: &Store) -> Result<Vec<PathBuf>> {
+    let config = store.config()?;
+    let is_own =
+        |root: &&std::path::Path| config.lock == LockKind::Flock && !files::is_on_network(root);
+    // A copy of a store has its id, so the location is part of the name.
+    let name = Id::of(format!("{} {}", config.id, store.location()).as_bytes()).to_string();
+    let cached = store.settings().cache_dir.as_ref().map(|cache| cache.join(&name[..32]));
+    Ok(store.root().filter(is_own).map(PathBuf::from).into_iter().chain(cached).collect())
+}

@@ -1,0 +1,99 @@
+//! Encodes one chunk, on the ancestor that the chain policy allows.
+
+use shardstore_codec::{self as codec, Element};
+
+use crate::error::unless_damaged;
+use crate::format::record::{BaseChunk, BaseRef, Record};
+use crate::format::segments::ChunkRef;
+use crate::read::Reader;
+use crate::write::chain_policy::{self, Hop};
+use crate::{Id, Result};
+
+/// The chunk that held the same elements in the base revision.
+#[derive(Clone, Copy)]
+pub(super) struct Predecessor {
+    pub chunk: ChunkRef,
+    pub element: Element,
+}
+
+pub(super) fn encode(
+    reader: &Reader,
+    id: Id,
+    bytes: &[u8],
+    element: Element,
+    predecessor: Option<Predecessor>,
+) -> Result<Record> {
+    // A record that is there and not known is damaged, and its replacement leans on nothing.
+    if let Some(predecessor) = predecessor
+        && reader.catalog.entries(id)?.is_empty()
+    {
+        let predecessor = cast_source(reader, bytes, element, predecessor)?;
+        if let Some(record) =
+            unless_damaged(on_ancestor(reader, id, bytes, element, predecessor))?.flatten()
+        {
+            return Ok(record);
+        }
+    }
+    Record::of_chunk(id, bytes, element, None)
+}
+
+/// If the dtype has changed, the store may hold the very chunk that this one was cast from.
+fn cast_source(
+    reader: &Reader,
+    bytes: &[u8],
+    element: Element,
+    other: Predecessor,
+) -> Result<Predecessor> {
+    if element.width() > other.element.width()
+        && let Some(cast) = codec::cast(bytes, element, other.element)
+    {
+        let chunk = ChunkRef { id: Id::of(&cast), len: cast.len() as u32 };
+        if reader.catalog.knows(chunk.id)? {
+            return Ok(Predecessor { chunk, ..other });
+        }
+    }
+    Ok(other)
+}
+
+/// `None` where the chunk had better begin a new chain.
+fn on_ancestor(
+    reader: &Reader,
+    id: Id,
+    bytes: &[u8],
+    element: Element,
+    predecessor: Predecessor,
+) -> Result<Option<Record>> {
+    let Some(chain) = reader.catalog.chain(predecessor.chunk.id)? else { return Ok(None) };
+    let hops: Vec<Hop> = chain.iter().filter_map(|link| Hop::of(&link.header)).collect();
+    // Guess that this step costs what the last one did; a wrong guess is mended below.
+    let mut cost = hops.last().filter(|hop| hop.distance == 1).map_or(1, |hop| hop.cost);
+    let mut limit = hops.len() + 1;
+    loop {
+        let (kept, distance) = chain_policy::place(&hops, Hop { cost, distance: 1 });
+        let ancestor = chain[kept].header;
+        // An ancestor of another length is of another dtype, which its record does not name.
+        if kept >= limit || ancestor.len != predecessor.chunk.len {
+            return Ok(None);
+        }
+        let link = BaseRef { id: ancestor.id, distance };
+        let base = BaseChunk { link, element: predecessor.element, bytes: reader.record(link.id)? };
+        let record = Record::of_chunk(id, bytes, element, Some(base))?;
+        let header = record.header;
+        if header.base.is_none() {
+            return Ok(Some(record));
+        }
+        if kept == 0 {
+            let is_due = distance > 1
+                && chain_policy::is_due_for_root(
+                    header.payload_len,
+                    distance,
+                    ancestor.payload_len,
+                );
+            return Ok((!is_due).then_some(record));
+        }
+        if chain_policy::fits(&hops[..kept], header.decode_cost()) {
+            return Ok(Some(record));
+        }
+        (cost, limit) = (header.decode_cost(), kept);
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds a base for the first revision of a model, among the other models of the store.
+//!
+//! It looks at the first and the latest revision of each model, so its cost does not grow with
+//! their histories.
+
+use rayon::prelude::*;
+use shardstore_codec::{self as codec, Base};
+use shardstore_formats::TensorSpan;
+
+use super::Source;
+use super::base::Bases;
+use crate::error::unless_damaged;
+use crate::files::SourceReader;
+use crate::format::segments::element_of;
+use crate::history::History;
+use crate::read::Reader;
+use crate::{Result, Revision};
+
+/// The revisions nearest in size that are tried.
+const MAX_CANDIDATES: usize = 64;
+const PROBES: u64 = 8;
+const PROBE_LEN: u64 = 128 << 10;
+/// A base must promise to save this share of the probes, or it is chance.
+const LEAST_GAIN: f64 = 0.01;
+
+struct Probe<'a> {
+    path: &'a str,
+    tensor: &'a TensorSpan,
+    first_bytes: Vec<u8>,
+}
+
+pub(super) fn find(
+    reader: &Reader,
+    sources: &[Source],
+    model_bytes: u64,
+) -> Result<Option<Revision>> {
+    let store = reader.store();
+    let ends = store.request_each(&History::of_all_models(store)?, |history| {
+        let live = history.live();
+        let mut ends: Vec<_> = live.first().into_iter().chain(live.last()).copied().collect();
+        ends.dedup();
+        history.readable(&ends)
+    })?;
+    let mut candidates: Vec<Revision> = ends.into_iter().flatten().collect();
+    candidates.retain(|revision| !revision.weight_sets().is_empty());
+    if candidates.is_empty() {
+        return Ok(None);
+    }
+    // A cast or added optimiser state changes the size by a whole factor.
+    let misfit = |revision: &Revision| {
+        let sizes =
+            [1.0, 2.0, 3.0, 4.0, 1.0 / 2.0, 1.0 / 3.0, 1.0 / 4.0].map(|it| it * model_bytes as f64);
+        let misfits = sizes.map(|size| (size / revision.bytes() as f64).ln().abs());
+        (misfits.into_iter().fold(f64::MAX, f64::min) * 100.0) as u64
+    };
+    candidates
+        .sort_by_cached_key(|revision| (misfit(revision), std::cmp::Reverse(revision.time())));
+    candidates.truncate(MAX_CANDIDATES);
+
+    let probes = take_probes(sources)?;
+    let score = |revision: Revision| {
+        store.go_on()?;
+        let bases = Bases::load(reader, revision)?;
+        let gains = probes.iter().map(|probe| gain(reader, &bases, probe));
+        Ok((gains.sum::<Result<f64>>()? / probes.len() as f64, bases.revision))
+    };
+    let scored: Vec<(f64, Revision)> =
+        store.pool().install(|| candidates.into_par_iter().map(score).collect::<Result<_>>())?;
+    let useful = scored.into_iter().filter(|(gain, _)| *gain >= LEAST_GAIN);
+    Ok(useful.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, revision)| revision))
+}
+
+/// The starts of tensors that lie evenly spread over all tensor bytes.
+fn take_probes<'a>(sources: &'a [Source]) -> Result<Vec<Probe<'a>>> {
+    let of_source =
+        |source: &'a Source| source.layout.tensors.iter().map(move |tensor| (source.file, tensor));
+    let total: u64 = sources.iter().flat_map(of_source).map(|(_, tensor)| tensor.len).sum();
+    let stride = (total / PROBES).max(1);
+    let (mut probes, mut passed, mut reader) = (Vec::new(), stride / 2, SourceReader::default());
+    for (file, tensor) in sources.iter().flat_map(of_source) {
+        if (passed + tensor.len) / stride > passed / stride {
+            let first_bytes =
+                reader.read(&file.location, tensor.offset, tensor.len.min(PROBE_LEN))?;
+            probes.push(Probe { path: &file.path, tensor, first_bytes });
+        }
+        passed += tensor.len;
+    }
+    Ok(probes)
+}
+
+/// The share of the probe's stored size that its base in `bases` would save.
+fn gain(reader: &Reader, bases: &Bases, probe: &Probe) -> Result<f64> {
+    let Some(base) = bases.find(probe.path, probe.tensor) else { return Ok(0.0) };
+    let first_chunk = reader.list(base.blob).and_then(|list| reader.chunk(list.chunks[0]));
+    let Some(bytes) = unless_damaged(first_chunk)? else { return Ok(0.0) };
+    let element = element_of(&probe.tensor.dtype);
+    let sizes =
+        codec::estimate(&probe.first_bytes, element, Base { bytes: &bytes, element: base.element });
+    Ok(sizes.alone.saturating_sub(sizes.on_base) as f64 / sizes.alone.max(1) as f64)
+}

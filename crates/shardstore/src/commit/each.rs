@@ -1,0 +1,117 @@
+//! Commits a training run's checkpoints, one revision each.
+
+use std::cmp::Ordering;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use shardstore_folder::Listing;
+
+use super::draft::{Twin, check_request};
+use super::{CommitOptions, CommitReport};
+use crate::{Error, Result, Store};
+
+impl Store {
+    /// Commits each of `sources` in natural order, `checkpoint-5` before `checkpoint-10`, and tells
+    /// `on_commit` as each is durable. It stops at the first that fails.
+    ///
+    /// Each revision gets the metadata `step` and `source_time`. A source that some revision of
+    /// the same step already holds makes no new one, so this is safe to run again.
+    pub fn commit_each(
+        &self,
+        sources: &[impl AsRef<Path>],
+        model: &str,
+        options: &CommitOptions,
+        mut on_commit: impl FnMut(&Path, &CommitReport),
+    ) -> Result<Vec<CommitReport>> {
+        check_request(model, options)?;
+        if let ([tag, ..], [_, _, ..]) = (&options.tags[..], sources) {
+            return Err(Error::invalid(
+                "tag",
+                tag,
+                "it cannot pin several revisions; tag one afterwards",
+            ));
+        }
+        let mut sources: Vec<PathBuf> =
+            sources.iter().map(|it| it.as_ref().components().collect()).collect();
+        sources.sort_by(|a, b| natural_order(&a.to_string_lossy(), &b.to_string_lossy()));
+        sources.dedup();
+        let (mut base, mut reports) = (options.base.clone(), Vec::new());
+        for source in &sources {
+            let listing = self.list_source(source, options)?;
+            // Only the first takes the given base; each later one is closest to the one before.
+            let mut options = CommitOptions { base: base.take(), ..options.clone() };
+            let newest = listing.files.iter().map(|file| file.stamp.mtime_ns).max();
+            let time = newest.and_then(|time| Timestamp::from_nanosecond(time).ok());
+            let found = [
+                ("step", step_of(&listing).map(|it| it.to_string())),
+                ("source_time", time.map(|it| format!("{it:.0}"))),
+            ];
+            for (key, value) in found.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+                options.meta.entry(key.into()).or_insert(value);
+            }
+            let report = self.commit_listing(listing, model, &options, Twin::OfStep)?;
+            on_commit(source, &report);
+            reports.push(report);
+        }
+        Ok(reports)
+    }
+}
+
+/// The step that the Trainer recorded, or else the number in the source's name.
+fn step_of(listing: &Listing) -> Option<u64> {
+    #[derive(Deserialize)]
+    struct TrainerState {
+        global_step: u64,
+    }
+    let state =
+        listing.files.iter().find(|file| file.path == "trainer_state.json" && file.size < 1 << 28);
+    let state = state.and_then(|file| {
+        serde_json::from_slice::<TrainerState>(&std::fs::read(&file.location).ok()?).ok()
+    });
+    let name =
+        if listing.is_lone_file() { listing.root.file_stem() } else { listing.root.file_name() };
+    state.map(|state| state.global_step).or_else(|| step_in_name(&name?.to_string_lossy()))
+}
+
+/// The number that follows `step`, as in `epoch=2-step=300-loss=0.51`, or else the last one.
+fn step_in_name(name: &str) -> Option<u64> {
+    let numbers = |text: &str| -> Vec<u64> {
+        runs(text).filter_map(|run| str::from_utf8(run).ok()?.parse().ok()).collect()
+    };
+    let after_word = name.split_once("step").and_then(|(_, rest)| numbers(rest).first().copied());
+    after_word.or_else(|| numbers(name).last().copied())
+}
+
+/// Runs of digits and runs of other bytes.
+fn runs(text: &str) -> impl Iterator<Item = &[u8]> {
+    text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
+}
+
+fn natural_order(a: &str, b: &str) -> Ordering {
+    fn key(run: &[u8]) -> (bool, usize, &[u8]) {
+        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+        if run[0].is_ascii_digit() { (false, digits.len(), digits) } else { (true, 0, run) }
+    }
+    runs(a).map(key).cmp(runs(b).map(key)).then_with(|| a.cmp(b))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_sort_by_value() {
+        let mut names = ["ckpt-10", "final", "ckpt-5", "ckpt-007", "ckpt-0", "ckpt-10b"];
+        names.sort_by(|a, b| natural_order(a, b));
+        assert_eq!(names, ["ckpt-0", "ckpt-5", "ckpt-007", "ckpt-10", "ckpt-10b", "final"]);
+    }
+
+    #[test]
+    fn the_step_is_found_in_a_name() {
+        assert_eq!(step_in_name("run2-checkpoint-500"), Some(500));
+        assert_eq!(step_in_name("epoch=2-step=300-loss=0.51"), Some(300));
+        assert_eq!(step_in_name("07-step"), Some(7));
+        assert_eq!(step_in_name("final"), None);
+    }
+}

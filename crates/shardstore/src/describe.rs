@@ -1,0 +1,205 @@
+//! What a revision consists of, and what a store adds up to.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use shardstore_folder::Finding;
+
+use crate::catalog::{index_homes, packs};
+use crate::error::unless_damaged;
+use crate::history::History;
+use crate::read::Reader;
+use crate::read::maps::FileMap;
+use crate::weights::weights_id;
+use crate::{Id, Result, Revision, RevisionRef, Store, Tensor};
+
+/// What [`Store::describe`] adds at a cost.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DescribeOptions {
+    /// List every tensor.
+    pub tensors: bool,
+    /// Decode every file, to give its SHA-256.
+    pub sha256: bool,
+}
+
+/// A revision in full. The fields that [`Revision`] also has are described there.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Description {
+    pub model: String,
+    pub revision: Id,
+    pub time: Timestamp,
+    pub author: String,
+    pub message: String,
+    /// The tags that pin it.
+    pub tags: Vec<String>,
+    pub meta: BTreeMap<String, String>,
+    pub parent: Option<Id>,
+    pub base: Option<RevisionRef>,
+    pub replaces: Option<Id>,
+    pub bytes: u64,
+    pub files: Vec<FileDescription>,
+    pub weight_sets: Vec<SetDescription>,
+    pub findings: Vec<Finding>,
+    /// With [`DescribeOptions::tensors`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tensors: Option<Vec<Tensor>>,
+}
+
+/// A file in a [`Description`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct FileDescription {
+    /// Relative, with `/` between its parts.
+    pub path: String,
+    /// In bytes.
+    pub size: u64,
+    /// Whether a checkout makes it executable.
+    pub executable: bool,
+    /// The size of its chunks' own records, which other files may share. Their bases are not
+    /// counted. `None` if some are known to be damaged.
+    pub stored_bytes: Option<u64>,
+    /// With [`DescribeOptions::sha256`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
+}
+
+/// A weight set in a [`Description`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct SetDescription {
+    /// Unique in the revision.
+    pub name: String,
+    /// Equal for equal tensors, whatever their sharding, headers and file format.
+    pub weights_id: Id,
+    /// Whether it is an optimiser's or a trainer's state.
+    pub training_state: bool,
+    /// How many files hold its tensors.
+    pub shards: usize,
+    /// How many tensors it has.
+    pub tensors: usize,
+    /// Their size.
+    pub bytes: u64,
+    /// Their elements, by dtype.
+    pub elements: BTreeMap<String, u64>,
+}
+
+/// What a store holds, and in how much room.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Where it is.
+    pub location: String,
+    /// Models that have a revision.
+    pub models: usize,
+    /// Revisions that are not forgotten.
+    pub revisions: usize,
+    /// Revisions that await `gc`.
+    pub forgotten: usize,
+    /// The size of the files of every revision that is not forgotten.
+    pub bytes: u64,
+    /// The size of its packs, revisions and tags.
+    pub stored_bytes: u64,
+    /// The number of packs.
+    pub packs: usize,
+    /// The size of the index on this machine.
+    pub index_bytes: u64,
+}
+
+impl Store {
+    /// Describes a revision from its tables and the index.
+    pub fn describe(&self, revision: &Revision, options: &DescribeOptions) -> Result<Description> {
+        let snapshot = self.snapshot(revision)?;
+        let reader = &snapshot.reader;
+        if options.sha256 {
+            self.observer.begin("hashing", revision.bytes());
+        }
+        let files = reader.maps(revision.files()).map(|(file, map)| {
+            Ok(FileDescription {
+                path: file.path.clone(),
+                size: file.size,
+                executable: file.executable,
+                stored_bytes: unless_damaged(stored_bytes(reader, map))?.flatten(),
+                sha256: options.sha256.then(|| snapshot.sha256(&file.path)).transpose()?,
+            })
+        });
+        let files = files.collect::<Result<_>>()?;
+        let tensors = snapshot.tensors()?;
+        let tags = History::load(self, revision.model())?.tags()?.into_iter();
+        Ok(Description {
+            model: revision.model().into(),
+            revision: revision.id(),
+            time: revision.time(),
+            author: revision.author().into(),
+            message: revision.message().into(),
+            tags: tags.filter(|(_, id)| *id == Some(revision.id())).map(|(name, _)| name).collect(),
+            meta: revision.meta().clone(),
+            parent: revision.parent(),
+            base: revision.base().cloned(),
+            replaces: revision.replaces(),
+            bytes: revision.bytes(),
+            files,
+            weight_sets: tensors.chunk_by(|a, b| a.set == b.set).map(describe_set).collect(),
+            findings: revision.findings().to_vec(),
+            tensors: options.tensors.then_some(tensors),
+        })
+    }
+
+    /// Adds up the store from its listing and its revisions.
+    pub fn stats(&self) -> Result<Stats> {
+        let mut stats = Stats { location: self.location().into(), ..Stats::default() };
+        for history in History::of_all_models(self)? {
+            let live = history.live();
+            stats.models += usize::from(!live.is_empty());
+            stats.revisions += live.len();
+            stats.forgotten += history.slots.len() - live.len();
+            stats.stored_bytes += history.stored_bytes;
+            for slots in live.chunks(256) {
+                let sizes = history.readable(slots)?.into_iter().map(|it| it.bytes());
+                stats.bytes = sizes.fold(stats.bytes, u64::saturating_add);
+            }
+        }
+        let packs = packs::list(self)?;
+        stats.packs = packs.len();
+        stats.stored_bytes += packs.values().sum::<u64>();
+        let index =
+            index_homes(self)?.into_iter().find_map(|home| fs::read_dir(home.join("index")).ok());
+        stats.index_bytes = index
+            .into_iter()
+            .flatten()
+            .filter_map(|it| Some(it.ok()?.metadata().ok()?.len()))
+            .sum();
+        Ok(stats)
+    }
+}
+
+fn stored_bytes(reader: &Reader, map: Result<FileMap>) -> Result<Option<u64>> {
+    let (mut seen, mut total) = (HashSet::new(), 0);
+    for piece in map?.into_pieces()?.into_iter().filter(|piece| seen.insert(piece.chunk.id)) {
+        let Some(own) = reader.route(piece.chunk.id)?.pop() else { return Ok(None) };
+        total += own.header.stored_len();
+    }
+    Ok(Some(total))
+}
+
+fn describe_set(tensors: &[Tensor]) -> SetDescription {
+    let mut elements = BTreeMap::<String, u64>::new();
+    for tensor in tensors {
+        let count = tensor.shape.iter().fold(1u64, |count, &extent| count.saturating_mul(extent));
+        let total = elements.entry(tensor.dtype.clone()).or_default();
+        *total = total.saturating_add(count);
+    }
+    SetDescription {
+        name: tensors[0].set.clone(),
+        weights_id: weights_id(tensors),
+        training_state: tensors[0].training_state,
+        shards: tensors.iter().map(|tensor| &tensor.file).collect::<HashSet<_>>().len(),
+        tensors: tensors.len(),
+        bytes: tensors.iter().map(|tensor| tensor.bytes).sum(),
+        elements,
+    }
+}

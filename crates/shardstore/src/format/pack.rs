@@ -1,0 +1,143 @@
+//! A pack: records one after another, then a table of their headers.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::record::{self, Header, Record};
+use super::wire::{Cursor, Put, seal, unseal};
+use crate::id::PackId;
+
+const MAGIC: [u8; 4] = *b"SSp1";
+/// The length of the sealed table, then the magic.
+const FOOTER_LEN: usize = 8;
+const MAX_TABLE_LEN: usize = 64 << 20;
+/// Shorter payloads are copied beside their headers, which keeps the parts few.
+const COPIED_PAYLOAD_LEN: usize = 16 << 10;
+
+/// A record and where it lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub header: Header,
+    pub pack: PackId,
+    pub offset: u64,
+}
+
+/// Names one record, as an id may have several.
+pub(crate) type Place = (PackId, u64);
+
+impl Entry {
+    pub fn place(&self) -> Place {
+        (self.pack, self.offset)
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.offset.saturating_add(self.header.stored_len())
+    }
+
+    pub fn write_after_id(&self, out: &mut Vec<u8>) {
+        out.extend(self.pack.0);
+        out.put_number(self.offset);
+        self.header.write_after_id(out);
+    }
+
+    pub fn read_after_id(id: crate::Id, bytes: &mut Cursor) -> Option<Self> {
+        let (pack, offset) = (PackId(bytes.array()?), bytes.number()?);
+        Some(Self { header: Header::read_after_id(id, bytes)?, pack, offset })
+    }
+}
+
+/// A pack being filled, held as parts so that large payloads are not copied.
+pub(crate) struct PackBuilder {
+    pub id: PackId,
+    parts: Vec<Bytes>,
+    open_part: Vec<u8>,
+    table: Vec<u8>,
+    len: u64,
+}
+
+impl PackBuilder {
+    pub fn new() -> Self {
+        let (parts, open_part, table) = Default::default();
+        Self { id: PackId::random(), parts, open_part, table, len: 0 }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn has_room(&self, target_len: u64) -> bool {
+        self.len < target_len && self.table.len() < MAX_TABLE_LEN / 16
+    }
+
+    pub fn push(&mut self, record: Record) {
+        let (lead, checksum) = record.frame(self.id);
+        self.len += (lead.len() + record.payload.len() + checksum.len()) as u64;
+        record.header.write(&mut self.table);
+        self.open_part.extend(lead);
+        if record.payload.len() < COPIED_PAYLOAD_LEN {
+            self.open_part.extend_from_slice(&record.payload);
+        } else {
+            self.parts.extend([std::mem::take(&mut self.open_part).into(), record.payload]);
+        }
+        self.open_part.extend(checksum);
+    }
+
+    pub fn finish(mut self) -> Vec<Bytes> {
+        let mut tail = seal(&self.id.key(), self.table);
+        tail.extend((tail.len() as u32).to_le_bytes());
+        tail.extend(MAGIC);
+        self.parts.extend([self.open_part.into(), tail.into()]);
+        self.parts
+    }
+}
+
+pub(crate) enum Table {
+    Whole(Vec<Entry>),
+    /// The table begins earlier: this many bytes from the end.
+    Longer(u64),
+    Damaged,
+    /// The checksum holds, so a later version wrote what does not parse.
+    Unknown,
+}
+
+/// Reads the table from `tail`, the last bytes of a pack of `size` bytes.
+pub(crate) fn parse_table(pack: PackId, size: u64, tail: &[u8]) -> Table {
+    let Some((body, &[a, b, c, d, ref magic @ ..])) = tail.split_last_chunk::<FOOTER_LEN>() else {
+        return Table::Damaged;
+    };
+    let table_len = u32::from_le_bytes([a, b, c, d]) as usize;
+    let tail_len = table_len as u64 + FOOTER_LEN as u64;
+    if *magic != MAGIC || table_len > MAX_TABLE_LEN || tail_len > size {
+        return Table::Damaged;
+    }
+    let Some(start) = body.len().checked_sub(table_len) else { return Table::Longer(tail_len) };
+    let Some(table) = unseal(&pack.key(), &body[start..]) else { return Table::Damaged };
+    let mut offset = 0;
+    let entries = Cursor(table).rest(|bytes| {
+        let entry = Entry { header: Header::read(bytes)?, pack, offset };
+        offset = entry.range().end;
+        Some(entry)
+    });
+    match entries {
+        Some(entries) if offset + tail_len == size => Table::Whole(entries),
+        Some(_) => Table::Damaged,
+        None => Table::Unknown,
+    }
+}
+
+/// Finds the intact records of a pack without its table.
+pub(crate) fn scan(pack: PackId, bytes: &[u8]) -> Vec<Entry> {
+    let intact_at = |offset: usize| {
+        let header = Header::read(&mut Cursor(bytes[offset..].strip_prefix(&record::MAGIC)?))?;
+        let stored = bytes[offset..].get(..header.stored_len() as usize)?;
+        header.is_intact(pack, stored).then_some(Entry { header, pack, offset: offset as u64 })
+    };
+    let (mut entries, mut offset) = (Vec::new(), 0);
+    while offset < bytes.len() {
+        let entry = intact_at(offset);
+        offset = entry.map_or(offset + 1, |entry| entry.range().end as usize);
+        entries.extend(entry);
+    }
+    entries
+}

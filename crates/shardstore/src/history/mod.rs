@@ -1,0 +1,174 @@
+//! A model's revisions and tags.
+
+mod forget;
+pub(crate) mod keys;
+mod log;
+mod selector;
+pub(crate) mod tags;
+
+use std::collections::HashSet;
+
+pub use self::forget::{ForgetOptions, ForgetReport, Forgotten, Retention, Spacing};
+use self::keys::{Key, Slot};
+pub use self::log::{LogEntry, LogOptions, ModelSummary};
+pub use self::tags::{TagOptions, TagReport};
+use crate::{Error, Id, Notice, Result, Revision, Store, names};
+
+/// One listing of a model's objects.
+pub(crate) struct History {
+    store: Store,
+    pub model: String,
+    /// Every revision, forgotten or not, oldest first.
+    pub slots: Vec<Slot>,
+    /// The revisions that have a mark, whether or not a tag overrules it.
+    pub marked: HashSet<Id>,
+    forgotten: HashSet<Id>,
+    pub tag_names: Vec<String>,
+    pub hinted: Vec<Id>,
+    /// Keys that this version would not have written.
+    pub foreign: Vec<String>,
+    /// The size of all these objects.
+    pub stored_bytes: u64,
+}
+
+impl History {
+    /// Empty for a model that does not exist.
+    pub fn load(store: &Store, model: &str) -> Result<Self> {
+        names::check_model(model)?;
+        // Two requests that do not depend on each other, ahead of every read.
+        let (config, objects) = std::thread::scope(|scope| {
+            let config = scope.spawn(|| store.config());
+            let objects = store.backend().list(&keys::model(model));
+            (config.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), objects)
+        });
+        config?;
+        let (slots, marked, forgotten, tag_names, hinted, foreign) = Default::default();
+        let (store, model) = (store.clone(), model.to_owned());
+        let mut history = Self {
+            store,
+            model,
+            slots,
+            marked,
+            forgotten,
+            tag_names,
+            hinted,
+            foreign,
+            stored_bytes: 0,
+        };
+        for object in objects? {
+            history.stored_bytes += object.size;
+            match keys::parse(&history.model, &object.key) {
+                Some(Key::Revision(slot)) => history.slots.push(slot),
+                Some(Key::Tag(name)) => history.tag_names.push(name),
+                Some(Key::Forgotten(id)) => _ = history.marked.insert(id),
+                Some(Key::Hint(id)) => history.hinted.push(id),
+                None if is_litter(&object.key) => {}
+                None => history.foreign.push(object.key),
+            }
+        }
+        history.slots.sort();
+        history.tag_names.sort();
+        if !history.marked.is_empty() {
+            // A tag that raced with `forget` wins.
+            let pinned: HashSet<Id> =
+                history.tags()?.into_iter().filter_map(|(_, id)| id).collect();
+            history.forgotten = &history.marked - &pinned;
+        }
+        Ok(history)
+    }
+
+    /// Fails for a model that does not exist.
+    pub fn of_known(store: &Store, model: &str) -> Result<Self> {
+        let history = Self::load(store, model)?;
+        if history.slots.is_empty() && history.tag_names.is_empty() {
+            let models = store.model_names()?;
+            let others = models.iter().map(String::as_str).filter(|other| *other != model);
+            return Err(Error::UnknownModel {
+                name: model.into(),
+                near: names::nearest(model, others),
+            });
+        }
+        Ok(history)
+    }
+
+    pub fn of_all_models(store: &Store) -> Result<Vec<Self>> {
+        store.request_each(&store.model_names()?, |model| Self::load(store, model))
+    }
+
+    pub fn is_forgotten(&self, id: Id) -> bool {
+        self.forgotten.contains(&id)
+    }
+
+    /// The revisions that are not forgotten, oldest first.
+    pub fn live(&self) -> Vec<Slot> {
+        self.slots.iter().copied().filter(|slot| !self.is_forgotten(slot.id)).collect()
+    }
+
+    pub fn find(&self, id: Id) -> Option<Slot> {
+        self.slots.iter().copied().find(|slot| slot.id == id)
+    }
+
+    pub fn read(&self, slot: Slot) -> Result<Revision> {
+        let key = keys::revision(&self.model, slot);
+        let Some(object) = self.store.backend().read(&key, None)? else {
+            return Err(Error::UnknownRevision {
+                selector: self.name_of(slot.id),
+                near: Vec::new(),
+            });
+        };
+        let damaged =
+            |detail| Error::damaged(format!("the revision {}", self.name_of(slot.id)), detail);
+        if Id::of(&object) != slot.id {
+            return Err(damaged("it does not match its id".into()));
+        }
+        Revision::parse(&self.model, object).map_err(damaged)
+    }
+
+    /// Those of `slots` that can be read. The observer hears of damaged ones.
+    pub fn readable(&self, slots: &[Slot]) -> Result<Vec<Revision>> {
+        let revisions = self.store.request_each(slots, |&slot| match self.read(slot) {
+            Err(Error::UnknownRevision { .. }) => Ok(None),
+            Err(Error::Damaged { object, .. }) => {
+                self.store.observer.notice(&Notice::FoundDamage(object));
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        })?;
+        Ok(revisions.into_iter().flatten().collect())
+    }
+
+    /// The newest live revision that can be read and for which `wanted` holds.
+    pub fn newest(&self, wanted: impl Fn(&Revision) -> bool) -> Result<Option<Revision>> {
+        let (mut slots, mut count) = (self.live(), 1);
+        while !slots.is_empty() {
+            let batch = slots.split_off(slots.len().saturating_sub(count));
+            if let Some(found) = self.readable(&batch)?.into_iter().rfind(&wanted) {
+                return Ok(Some(found));
+            }
+            count = 64;
+        }
+        Ok(None)
+    }
+
+    pub fn name_of(&self, id: Id) -> String {
+        format!("{}@{}", self.model, id.short())
+    }
+}
+
+impl Store {
+    pub(crate) fn model_names(&self) -> Result<Vec<String>> {
+        self.config()?;
+        let parts = self.backend().children(keys::MODELS)?;
+        let mut models: Vec<String> =
+            parts.iter().filter_map(|part| names::unescape(part)).collect();
+        models.retain(|model| names::check_model(model).is_ok());
+        models.sort();
+        models.dedup();
+        Ok(models)
+    }
+}
+
+/// Whether `key` is a hidden file, such as file managers and NFS leave about.
+pub(crate) fn is_litter(key: &str) -> bool {
+    key.rsplit('/').next().is_some_and(|name| name.starts_with('.'))
+}

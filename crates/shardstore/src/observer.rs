@@ -1,0 +1,47 @@
+//! How a long operation reports to its caller, and how the caller stops it.
+
+use std::fmt;
+
+/// Receives progress and notices, from any thread. Every method has a default that does nothing.
+pub trait Observer: Send + Sync {
+    /// A stage of `total` bytes begins; zero when the size is not known.
+    fn begin(&self, _stage: &str, _total: u64) {}
+
+    /// `bytes` more of the current stage are done.
+    fn advance(&self, _bytes: u64) {}
+
+    /// Something happened that a person would want to know now.
+    fn notice(&self, _notice: &Notice) {}
+
+    /// Asked often. `true` ends the operation with [`Error::Cancelled`](crate::Error::Cancelled)
+    /// and leaves the store whole.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+}
+
+/// An event that is neither a result nor an error. It prints as a sentence.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Notice {
+    /// The first write made a store at this location.
+    CreatedStore(String),
+    /// The operation waits for the holder of a lock, described here.
+    Waiting(String),
+    /// This object of the store turned out to be damaged.
+    FoundDamage(String),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CreatedStore(location) => write!(f, "created a store at {location}"),
+            Self::Waiting(holder) => write!(f, "waiting for {holder}"),
+            Self::FoundDamage(object) => write!(f, "found damage in {object}"),
+        }
+    }
+}
+
+pub(crate) struct Unobserved;
+
+impl Observer for Unobserved {}

@@ -1,0 +1,164 @@
+//! Gets the stored bytes of records, with neighbours merged into one request.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
+use crate::backend::Backend;
+use crate::format::pack::Entry;
+use crate::id::PackId;
+use crate::parallel::{ITEM_WEIGHT, JOB_WEIGHT, batches, flatten};
+use crate::{Result, Store};
+
+/// How many decoded bytes are planned together for a bucket. It bounds the memory held.
+const HORIZON: u64 = 320 << 20;
+/// How many stored bytes, and how many requests, may run ahead of the workers.
+const BYTES_AHEAD: u64 = 64 << 20;
+const REQUESTS_AHEAD: usize = 32;
+
+/// One read of a pack. It is made when first needed, and freed with its last record.
+struct Request {
+    backend: Arc<dyn Backend>,
+    pack: PackId,
+    range: Range<u64>,
+    is_started: AtomicBool,
+    answer: OnceLock<Result<Option<Bytes>>>,
+}
+
+impl Request {
+    fn answer(&self) -> &Result<Option<Bytes>> {
+        self.answer.get_or_init(|| self.backend.read(&self.pack.key(), Some(self.range.clone())))
+    }
+}
+
+/// A record whose bytes can be asked for.
+pub(crate) struct Stored {
+    pub entry: Entry,
+    request: Arc<Request>,
+}
+
+impl Stored {
+    /// The whole record, unchecked, or less if the pack is cut short. `None` if the pack has gone.
+    pub fn bytes(&self) -> Result<Option<Bytes>> {
+        let (Range { start, end }, origin) = (self.entry.range(), self.request.range.start);
+        Ok(self.request.answer().clone()?.map(|bytes| {
+            let within = |offset: u64| bytes.len().min((offset - origin) as usize);
+            bytes.slice(within(start)..within(end))
+        }))
+    }
+
+    /// The payload, unchecked. `None` if it is not there.
+    pub fn payload(&self) -> Result<Option<Bytes>> {
+        let payload = |stored: Bytes| Some(stored.slice_ref(self.entry.header.payload(&stored)?));
+        Ok(self.bytes()?.and_then(payload))
+    }
+
+    /// Sends the request in the background. Gives its length, unless it was sent before.
+    fn start(&self) -> Option<u64> {
+        if self.request.is_started.swap(true, Ordering::Relaxed) {
+            return None;
+        }
+        let request = self.request.clone();
+        // If no thread can be had, whoever needs the bytes makes the request.
+        let _ = std::thread::Builder::new().spawn(move || _ = request.answer());
+        Some(self.request.range.end - self.request.range.start)
+    }
+}
+
+/// Plans the reads for several lists of records, and gives the lists back in their order.
+fn merge(backend: &Arc<dyn Backend>, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>> {
+    let (max_gap, max_len) =
+        if backend.is_remote() { (256 << 10, 8 << 20) } else { (4 << 10, 256 << 10) };
+    let mut wanted: Vec<_> =
+        routes.iter().flatten().map(|entry| (entry.pack, entry.range())).collect();
+    wanted.sort_unstable_by_key(|(pack, range)| (*pack, range.start));
+    let mut merged: Vec<(PackId, Range<u64>)> = Vec::new();
+    for (pack, range) in wanted {
+        match merged.last_mut() {
+            Some((last_pack, last))
+                if *last_pack == pack
+                    && (range.start < last.end
+                        || (range.start - last.end <= max_gap
+                            && range.end - last.start <= max_len)) =>
+            {
+                last.end = last.end.max(range.end);
+            }
+            _ => merged.push((pack, range)),
+        }
+    }
+    let request = |(pack, range)| {
+        let (is_started, answer) = Default::default();
+        Arc::new(Request { backend: backend.clone(), pack, range, is_started, answer })
+    };
+    let requests: Vec<_> = merged.into_iter().map(request).collect();
+    let stored = |entry: Entry| {
+        let after = requests.partition_point(|it| (it.pack, it.range.start) <= entry.place());
+        Stored { entry, request: requests[after - 1].clone() }
+    };
+    routes.into_iter().map(|route| route.into_iter().map(stored).collect()).collect()
+}
+
+/// Plans the reads for a few lists of records. On a bucket they begin at once.
+pub(crate) fn fetch(store: &Store, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>> {
+    let planned = merge(store.backend(), routes);
+    if store.backend().is_remote() {
+        planned.iter().flatten().filter_map(Stored::start).take(REQUESTS_AHEAD).for_each(drop);
+    }
+    planned
+}
+
+pub(crate) fn fetch_route(store: &Store, route: Vec<Entry>) -> Vec<Stored> {
+    fetch(store, vec![route]).remove(0)
+}
+
+/// Gives `work`, on the pool, each item with the records that `route` names for it, and gives
+/// `sink` the results in order. `weigh` says how many bytes an item decodes to.
+pub(crate) fn fetch_each<T: Send, R: Send>(
+    store: &Store,
+    items: impl IntoIterator<Item = Result<T>>,
+    weigh: impl Fn(&T) -> u64,
+    route: impl Fn(&T) -> Result<Vec<Entry>> + Sync,
+    work: impl Fn(T, Vec<Stored>) -> Result<R> + Sync,
+    mut sink: impl FnMut(R) -> Result<()>,
+) -> Result<()> {
+    let weigh = |item: &T| weigh(item) + ITEM_WEIGHT;
+    let plan = |items: Vec<T>| -> Result<Vec<(T, Vec<Stored>)>> {
+        let routes = items.iter().map(&route).collect::<Result<_>>()?;
+        Ok(items.into_iter().zip(merge(store.backend(), routes)).collect())
+    };
+    let run = |planned: Vec<(T, Vec<Stored>)>| -> Result<Vec<R>> {
+        planned.into_iter().map(|(item, stored)| work(item, stored)).collect()
+    };
+    let drain = |results: Vec<R>| results.into_iter().try_for_each(&mut sink);
+    if !store.backend().is_remote() {
+        return store.pipeline(batches(items, JOB_WEIGHT, weigh), |items| run(plan(items)?), drain);
+    }
+    let planned = flatten(batches(items, HORIZON, weigh).map(|items| plan(items?)));
+    store.pipeline(batches(ahead(planned), JOB_WEIGHT, |(item, _)| weigh(item)), run, drain)
+}
+
+/// Passes `planned` on, having started the requests of what comes next.
+fn ahead<T>(
+    planned: impl Iterator<Item = Result<(T, Vec<Stored>)>>,
+) -> impl Iterator<Item = Result<(T, Vec<Stored>)>> {
+    const ITEMS_AHEAD: usize = 1 << 16;
+    let (mut planned, mut queue) = (planned.fuse(), VecDeque::new());
+    let (mut bytes, mut requests) = (0, 0);
+    std::iter::from_fn(move || {
+        while bytes < BYTES_AHEAD && requests < REQUESTS_AHEAD && queue.len() < ITEMS_AHEAD {
+            let Some(next) = planned.next() else { break };
+            let records = next.iter().flat_map(|(_, stored)| stored);
+            let started: Vec<u64> = records.filter_map(Stored::start).collect();
+            bytes += started.iter().sum::<u64>();
+            requests += started.len();
+            queue.push_back((next, started));
+        }
+        let (next, started) = queue.pop_front()?;
+        bytes -= started.iter().sum::<u64>();
+        requests -= started.len();
+        Some(next)
+    })
+}

@@ -1,0 +1,52 @@
+//! What a store needs to know of the machine it runs on.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// How to reach and work on a store. None of it changes what is stored, but for the author.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Threads for hashing and coding. Zero means one per core.
+    pub threads: usize,
+    /// Where the index is kept for a bucket, a network filesystem or a read-only store. Without
+    /// it, such an index is built anew for each operation.
+    pub cache_dir: Option<PathBuf>,
+    /// Keys, region and endpoint of a bucket, named like the provider's environment variables.
+    pub bucket: BTreeMap<String, String>,
+    /// Who new revisions are by.
+    pub author: String,
+    /// The store to use when the user names none.
+    pub default_store: Option<OsString>,
+}
+
+impl Settings {
+    /// The settings that these environment variables stand for, as in
+    /// `Settings::from_variables(std::env::vars_os())`.
+    pub fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+        let variables: BTreeMap<String, OsString> = (variables.into_iter())
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
+            .collect();
+        let given = |name: &str| variables.get(name).filter(|value| !value.is_empty());
+        let user_folder = |name: &str, in_home: &str| {
+            let named = given(name).map(PathBuf::from).filter(|path| path.is_absolute());
+            let folder = named.or_else(|| Some(PathBuf::from(given("HOME")?).join(in_home)))?;
+            Some(folder.join("shardstore"))
+        };
+        let of_provider =
+            |name: &str| ["AWS_", "GOOGLE_", "AZURE_"].iter().any(|it| name.starts_with(it));
+        let author = ["SHARDSTORE_AUTHOR", "USER", "LOGNAME"].into_iter().find_map(given);
+        Self {
+            threads: 0,
+            cache_dir: (given("SHARDSTORE_CACHE").map(PathBuf::from))
+                .or_else(|| user_folder("XDG_CACHE_HOME", ".cache")),
+            bucket: (variables.iter().filter(|(name, _)| of_provider(name)))
+                .map(|(name, value)| (name.clone(), value.to_string_lossy().into()))
+                .collect(),
+            author: author.map(|name| name.to_string_lossy().into()).unwrap_or_default(),
+            default_store: (variables.get("SHARDSTORE_STORE").cloned())
+                .or_else(|| user_folder("XDG_DATA_HOME", ".local/share").map(Into::into)),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Decides, for the wanted chunks that share a root, which to code again and on what.
+
+use std::collections::HashMap;
+
+use shardstore_codec::DENSE_COST;
+
+use super::mark::Wanted;
+use crate::Id;
+use crate::catalog::Chain;
+use crate::format::pack::{Entry, Place};
+use crate::format::record::BaseRef;
+use crate::write::chain_policy::{self, Hop};
+
+/// Coding again must free at least this share of what it writes.
+const LEAST_GAIN: u64 = 32;
+
+pub(super) struct Member {
+    pub wanted: Wanted,
+    /// Its chain as it is now.
+    pub chain: Chain,
+}
+
+impl Member {
+    fn own(&self) -> Entry {
+        self.chain[self.chain.len() - 1]
+    }
+
+    /// Versions since the root.
+    fn version(&self) -> u32 {
+        let distances =
+            self.chain.iter().filter_map(|link| link.header.base).map(|base| base.distance);
+        distances.fold(0, u32::saturating_add)
+    }
+}
+
+/// A chunk to code again.
+pub(super) struct Recoding {
+    pub id: Id,
+    pub base: Option<BaseRef>,
+    pub estimated_len: u64,
+}
+
+pub(super) struct Verdict {
+    /// Bases come before what is coded on them.
+    pub recodings: Vec<Recoding>,
+    pub kept: Vec<Entry>,
+    /// Records that may go once the recodings are stored.
+    pub dropped: Vec<Entry>,
+}
+
+/// A member's chain as it will be: the ids from its root to itself, and the hops between them.
+#[derive(Clone, Default)]
+struct Future {
+    ids: Vec<Id>,
+    hops: Vec<Hop>,
+}
+
+pub(super) fn judge(mut members: Vec<Member>, thorough: bool) -> Verdict {
+    // Depth first, nearer versions first: the order in which a series was committed.
+    members.sort_by_cached_key(|member| {
+        let step = |link: &Entry| (link.header.base.map(|base| base.distance), link.header.id);
+        member.chain.iter().map(step).collect::<Vec<_>>()
+    });
+    let mut records: HashMap<Place, Entry> =
+        members.iter().flat_map(|it| &it.chain).map(|it| (it.place(), *it)).collect();
+    let everything: Vec<Entry> = records.values().copied().collect();
+    let (mut recodings, mut kept) = (Vec::new(), Vec::new());
+    let mut done: HashMap<Id, (&Member, Future)> = HashMap::new();
+    let mut previous = None;
+    for member in &members {
+        let own = member.own();
+        let future = match unchanged(own, &done) {
+            Some(future) => {
+                kept.extend(records.remove(&own.place()));
+                future
+            }
+            None => {
+                let (recoding, future) = recode(member, previous, &done);
+                recodings.push(recoding);
+                future
+            }
+        };
+        done.insert(own.header.id, (member, future));
+        previous = Some(own.header.id);
+    }
+    let freed: u64 = records.values().map(|record| record.header.stored_len()).sum();
+    let written: u64 = recodings.iter().map(|recoding| recoding.estimated_len).sum();
+    match thorough || freed > written + written / LEAST_GAIN {
+        true => Verdict { recodings, kept, dropped: records.into_values().collect() },
+        false => Verdict { recodings: Vec::new(), kept: everything, dropped: Vec::new() },
+    }
+}
+
+/// The chain that `own` will have if it can stay as it is.
+fn unchanged(own: Entry, done: &HashMap<Id, (&Member, Future)>) -> Option<Future> {
+    let mut future = Future::default();
+    if let Some((base, hop)) = own.header.base.zip(Hop::of(&own.header)) {
+        let (member, beneath) = done.get(&base.id)?;
+        let was: Vec<Hop> = member.chain.iter().filter_map(|link| Hop::of(&link.header)).collect();
+        if beneath.hops != was && !chain_policy::fits(&beneath.hops, hop.cost) {
+            return None;
+        }
+        future = beneath.clone();
+        future.hops.push(hop);
+    }
+    future.ids.push(own.header.id);
+    Some(future)
+}
+
+fn recode(
+    member: &Member,
+    previous: Option<Id>,
+    done: &HashMap<Id, (&Member, Future)>,
+) -> (Recoding, Future) {
+    let id = member.own().header.id;
+    let ancestor = member.chain.iter().rev().find_map(|link| done.get(&link.header.id));
+    let previous = previous.map(|id| &done[&id]);
+    // In a series the member before is the nearest; among fine-tunes, their common base is.
+    let in_series = previous.filter(|(it, _)| {
+        it.wanted.model == member.wanted.model && it.version() < member.version()
+    });
+    let root_len = member.chain[0].header.stored_len();
+    let Some((nearest, beneath)) = in_series.or(ancestor).or(previous) else {
+        return (
+            Recoding { id, base: None, estimated_len: root_len },
+            Future { ids: vec![id], hops: Vec::new() },
+        );
+    };
+    let distance = member.version().abs_diff(nearest.version()).max(1);
+    let own = member.own().header;
+    let spans = distance.div_ceil(own.base.map_or(1, |base| base.distance.max(1)));
+    let cost = own.decode_cost().saturating_mul(spans).min(DENSE_COST);
+    let (kept, distance) = chain_policy::place(&beneath.hops, Hop { cost, distance });
+
+    // Patches add up, while a dense delta grows slowly with the distance.
+    let growth = if own.decode_cost() < DENSE_COST / 2 { u64::from(spans) * 10 } else { 11 };
+    let estimated_len = (own.stored_len() * growth / 10).min(root_len.max(own.stored_len()));
+    let mut future =
+        Future { ids: beneath.ids[..=kept].to_vec(), hops: beneath.hops[..kept].to_vec() };
+    let base = Some(BaseRef { id: future.ids[kept], distance });
+    future.ids.push(id);
+    future
+        .hops
+        .push(Hop { cost: if kept == beneath.hops.len() { cost } else { DENSE_COST }, distance });
+    (Recoding { id, base, estimated_len }, future)
+}

@@ -1,0 +1,165 @@
+//! What `gc` will do, worked out in full before anything is changed.
+
+use std::collections::HashMap;
+
+use super::family::{self, Member, Recoding, Verdict};
+use super::mark;
+use crate::catalog::packs::{self, Condition, Contents, Packs};
+use crate::format::pack::Entry;
+use crate::format::record::{BaseRef, Kind};
+use crate::format::wire::{Cursor, Put};
+use crate::history::History;
+use crate::id::PackId;
+use crate::parallel::batches;
+use crate::read::Reader;
+use crate::upkeep::ledger::{Ledger, place_key};
+use crate::{Error, Id, Result};
+
+const KEPT_PLACES: &[u8] = b"k";
+const KEPT_IDS: &[u8] = b"i";
+const RECODINGS: &[u8] = b"c";
+/// A pack is rewritten when at least this share of it is waste.
+const LEAST_WASTE: u64 = 16;
+
+/// A pack to delete.
+pub(super) struct Retirement {
+    pub pack: PackId,
+    /// How many recodings must be stored first.
+    pub after: u64,
+    /// The size of the records to copy out of it.
+    pub kept_bytes: u64,
+}
+
+pub(super) struct Plan {
+    pub ledger: Ledger,
+    /// The packs that there were.
+    pub packs: Packs,
+    pub recodings: u64,
+    recoded_bytes: u64,
+    /// In the order of their turns.
+    pub retirements: Vec<Retirement>,
+}
+
+impl Plan {
+    pub fn new(reader: &Reader, histories: &[History], thorough: bool) -> Result<Self> {
+        let store = reader.store();
+        store.observer.begin("planning", 0);
+        let (ledger, packs) = (Ledger::new(store)?, reader.catalog.view().packs.clone());
+        let listed = Vec::from_iter(packs.clone());
+        mark::mark(reader, &ledger, histories)?;
+
+        let (mut recodings, mut recoded_bytes, mut needed_until) = (0u64, 0, HashMap::new());
+        let judge = |family: Vec<Id>| {
+            let member = |id| {
+                let (wanted, chain) = (mark::wanted(&ledger, id)?, reader.catalog.chain(id)?);
+                let changed =
+                    || Error::damaged(crate::read::name_of(id), "it was lost during the gc");
+                wanted
+                    .zip(chain)
+                    .map(|(wanted, chain)| Member { wanted, chain })
+                    .ok_or_else(changed)
+            };
+            Ok(family::judge(family.into_iter().map(member).collect::<Result<_>>()?, thorough))
+        };
+        store.pipeline(
+            batches(mark::families(&ledger), 256, |family| family.len() as u64),
+            |families| families.into_iter().map(judge).collect::<Result<Vec<Verdict>>>(),
+            |verdicts| {
+                for verdict in verdicts {
+                    for recoding in verdict.recodings {
+                        ledger.put(&[RECODINGS, &recodings.to_be_bytes()], &encode(&recoding))?;
+                        recodings += 1;
+                        recoded_bytes += recoding.estimated_len;
+                    }
+                    for kept in verdict.kept {
+                        ledger.put(&[KEPT_PLACES, &place_key(kept.place())], &[])?;
+                        ledger.put(&[KEPT_IDS, &kept.header.id.0], &[])?;
+                    }
+                    needed_until
+                        .extend(verdict.dropped.iter().map(|entry| (entry.pack, recodings)));
+                }
+                Ok(())
+            },
+        )?;
+
+        let mut plan = Self { ledger, packs, recodings, recoded_bytes, retirements: Vec::new() };
+        for contents in packs::read_tables(store, &listed) {
+            let contents = contents?;
+            if let Some(kept_bytes) = plan.worth_retiring(reader, &contents, thorough)? {
+                let after = needed_until.get(&contents.pack).copied().unwrap_or(0);
+                plan.retirements.push(Retirement { pack: contents.pack, after, kept_bytes });
+            }
+        }
+        // What frees room without taking any goes first.
+        plan.retirements.sort_by_key(|it| (it.after, it.kept_bytes));
+        Ok(plan)
+    }
+
+    /// The bytes to copy out of the pack, if it is to go.
+    fn worth_retiring(
+        &self,
+        reader: &Reader,
+        contents: &Contents,
+        thorough: bool,
+    ) -> Result<Option<u64>> {
+        let key = contents.pack.key();
+        match contents.condition {
+            Condition::Whole => {}
+            Condition::Gone => return Ok(None),
+            Condition::Scanned => return Err(Error::damaged(key, "its table cannot be read")),
+            Condition::Unknown => return Err(Error::UnknownObject { object: key }),
+        }
+        let (mut kept_bytes, mut waste, mut must_go) = (0, 0, false);
+        for entry in &contents.entries {
+            if self.keeps(entry)? {
+                kept_bytes += entry.header.stored_len();
+            } else {
+                waste += entry.header.stored_len();
+                // A list that outlived its chunks would look like damage to a later commit.
+                must_go |= thorough
+                    || entry.header.kind != Kind::Chunk
+                    || reader.catalog.damage.is_noted(entry.place());
+            }
+        }
+        Ok((must_go || waste * LEAST_WASTE >= kept_bytes + waste).then_some(kept_bytes))
+    }
+
+    pub fn estimated_writes(&self) -> u64 {
+        self.recoded_bytes + self.retirements.iter().map(|it| it.kept_bytes).sum::<u64>()
+    }
+
+    /// Whether this very record is to survive, in its pack or as a copy.
+    pub fn keeps(&self, entry: &Entry) -> Result<bool> {
+        Ok(self.ledger.get(&[KEPT_PLACES, &place_key(entry.place())])?.is_some())
+    }
+
+    /// Whether `id` must still decode afterwards.
+    pub fn needs(&self, id: Id) -> Result<bool> {
+        Ok(self.ledger.get(&[KEPT_IDS, &id.0])?.is_some()
+            || mark::wanted(&self.ledger, id)?.is_some())
+    }
+
+    /// The chunks to code again, and their new bases.
+    pub fn recodings(&self) -> impl Iterator<Item = Result<Recoding>> {
+        let parse = |value: Vec<u8>| {
+            let mut bytes = Cursor(&value);
+            let (id, estimated_len) = (bytes.id()?, bytes.number()?);
+            let base =
+                bytes.id().zip(bytes.small_number()).map(|(id, distance)| BaseRef { id, distance });
+            Some(Recoding { id, base, estimated_len })
+        };
+        self.ledger
+            .values(&[RECODINGS])
+            .map(move |value| parse(value?).ok_or_else(|| self.ledger.garbled()))
+    }
+}
+
+fn encode(recoding: &Recoding) -> Vec<u8> {
+    let mut value = recoding.id.0.to_vec();
+    value.put_number(recoding.estimated_len);
+    if let Some(base) = recoding.base {
+        value.extend(base.id.0);
+        value.put_number(base.distance.into());
+    }
+    value
+}

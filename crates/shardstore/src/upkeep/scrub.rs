@@ -1,0 +1,156 @@
+//! Checks every byte of some packs, and decodes each of their records once.
+//!
+//! Deltas form a forest. Each tree is walked depth first with its decoded ancestors at hand, so a
+//! base is decoded once however many deltas lean on it.
+
+use std::collections::{BTreeSet, HashSet};
+
+use parking_lot::Mutex;
+
+use super::ledger::{Ledger, place_key};
+use crate::catalog::packs::{self, Condition, Packs};
+use crate::error::unless_damaged;
+use crate::format::pack::{Entry, Place};
+use crate::format::wire::Cursor;
+use crate::id::PackId;
+use crate::parallel::{ITEM_WEIGHT, batches};
+use crate::read::Reader;
+use crate::read::fetch::{Stored, fetch_route};
+use crate::{Error, Result};
+
+const ROOTS: &[u8] = b"r";
+const CHILDREN: &[u8] = b"c";
+
+#[derive(Default)]
+pub(super) struct Scrubbed {
+    pub packs: usize,
+    pub records: u64,
+    pub bytes: u64,
+    /// Packs whose table is damaged.
+    pub torn: BTreeSet<PackId>,
+    /// Packs with damaged records that had not been noted before.
+    pub newly_damaged: BTreeSet<PackId>,
+    /// Records that were noted as damaged and are whole.
+    pub cleared: HashSet<Place>,
+    /// Whether a pack went away, so that its records may now lie in a new one.
+    pub has_moved: bool,
+}
+
+/// Notes the damage that it finds in the catalog, and adds to `found`.
+pub(super) fn scrub(reader: &Reader, chosen: &Packs, found: &mut Scrubbed) -> Result<()> {
+    let store = reader.store();
+    let (ledger, listed) = (Ledger::new(store)?, Vec::from_iter(chosen.clone()));
+    store.observer.begin("verifying", chosen.values().sum());
+    for contents in packs::read_tables(store, &listed) {
+        let contents = contents?;
+        match contents.condition {
+            Condition::Whole => {}
+            Condition::Scanned => _ = found.torn.insert(contents.pack),
+            Condition::Unknown => return Err(Error::UnknownObject { object: contents.pack.key() }),
+            Condition::Gone => found.has_moved = true,
+        }
+        found.packs += 1;
+        found.bytes += contents.size;
+        found.records += contents.entries.len() as u64;
+        for entry in contents.entries {
+            // Cheapest chains never loop, so every record hangs from some root.
+            let parent = entry.header.base.map(|base| reader.route(base.id)).transpose()?;
+            let parent =
+                parent.and_then(|mut chain| chain.pop()).filter(|it| chosen.contains_key(&it.pack));
+            let mut value = entry.header.id.0.to_vec();
+            entry.write_after_id(&mut value);
+            match parent {
+                Some(parent) => ledger.put(
+                    &[CHILDREN, &place_key(parent.place()), &place_key(entry.place())],
+                    &value,
+                )?,
+                None => ledger.put(&[ROOTS, &place_key(entry.place())], &value)?,
+            }
+        }
+    }
+    let walk = Walk { reader, ledger: &ledger, found: Mutex::new(found) };
+    let job_len = if store.backend().is_remote() { 8 << 20 } else { 1 << 20 };
+    let roots =
+        batches(walk.entries(&[ROOTS]), job_len, |root| root.header.stored_len() + ITEM_WEIGHT);
+    store.pipeline(roots, |roots| walk.trees(roots), Ok)
+}
+
+struct Walk<'a> {
+    reader: &'a Reader,
+    ledger: &'a Ledger,
+    found: Mutex<&'a mut Scrubbed>,
+}
+
+impl<'a> Walk<'a> {
+    fn entries(&self, prefix: &[&[u8]]) -> impl Iterator<Item = Result<Entry>> + use<'a> {
+        let ledger = self.ledger;
+        ledger.values(prefix).map(|value| {
+            let value = value?;
+            let mut bytes = Cursor(&value);
+            bytes
+                .id()
+                .and_then(|id| Entry::read_after_id(id, &mut bytes))
+                .ok_or_else(|| ledger.garbled())
+        })
+    }
+
+    fn trees(&self, roots: Vec<Entry>) -> Result<()> {
+        let store = self.reader.store();
+        let mut pending: Vec<(Entry, usize)> =
+            roots.into_iter().rev().map(|root| (root, 0)).collect();
+        let depth_first = std::iter::from_fn(|| {
+            let (entry, depth) = pending.pop()?;
+            let children: Result<Vec<Entry>> =
+                self.entries(&[CHILDREN, &place_key(entry.place())]).collect();
+            Some(children.map(|children| {
+                pending.extend(children.into_iter().map(|child| (child, depth + 1)));
+                (entry, depth)
+            }))
+        });
+        let mut ancestors: Vec<Option<Vec<u8>>> = Vec::new();
+        for group in
+            batches(depth_first, 32 << 20, |(entry, _)| entry.header.stored_len() + ITEM_WEIGHT)
+        {
+            let (entries, depths): (Vec<Entry>, Vec<usize>) = group?.into_iter().unzip();
+            for (stored, depth) in fetch_route(store, entries).into_iter().zip(depths) {
+                store.go_on()?;
+                ancestors.truncate(depth);
+                ancestors.push(self.check(&stored, ancestors.last().cloned().flatten())?);
+                store.observer.advance(stored.entry.header.stored_len());
+            }
+        }
+        Ok(())
+    }
+
+    /// The record's decoded bytes, if it and its base are whole.
+    fn check(&self, stored: &Stored, parent: Option<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+        let (entry, damage) = (stored.entry, &self.reader.catalog.damage);
+        let Some(record) = stored.bytes()? else {
+            self.found.lock().has_moved = true;
+            return Ok(None);
+        };
+        let mut bytes = match (entry.header.base, parent) {
+            (None, _) => Some(Vec::new()),
+            (Some(base), None) => unless_damaged(self.reader.record(base.id))?,
+            (Some(_), parent) => parent,
+        };
+        // Without its base a delta can only be held to its checksum.
+        let is_whole = entry.header.is_intact(entry.pack, &record)
+            && bytes.as_mut().is_none_or(|bytes| {
+                entry
+                    .header
+                    .payload(&record)
+                    .is_some_and(|it| entry.header.decodes_right(it, bytes))
+            });
+        if !is_whole {
+            if damage.note(entry.place()) {
+                self.found.lock().newly_damaged.insert(entry.pack);
+            }
+            return Ok(None);
+        }
+        if bytes.is_some() && damage.is_noted(entry.place()) {
+            self.found.lock().cleared.insert(entry.place());
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,93 @@
+//! How long chains may grow, and which ancestor to code on when one is full.
+//!
+//! Deltas merge as the digits of a counter carry, so most versions pay for one step and a few for
+//! many, and a late version decodes as fast as an early one.
+
+use shardstore_codec::DENSE_COST;
+
+use crate::format::record::Header;
+
+/// The most that the deltas of one chain may cost to decode.
+const BUDGET: u32 = 3 * DENSE_COST;
+const MAX_HOPS: usize = 16;
+
+/// One delta of a chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Hop {
+    pub cost: u32,
+    /// The versions that it spans.
+    pub distance: u32,
+}
+
+impl Hop {
+    pub fn of(header: &Header) -> Option<Self> {
+        Some(Self { cost: header.decode_cost(), distance: header.base?.distance })
+    }
+}
+
+/// Whether one more delta of this `cost` may follow `hops`.
+pub(crate) fn fits(hops: &[Hop], cost: u32) -> bool {
+    hops.len() < MAX_HOPS && hops.iter().map(|hop| hop.cost).sum::<u32>() + cost <= BUDGET
+}
+
+/// Places the version that comes `step` after the end of `hops`: how many of them stay beneath it,
+/// and the distance that it then spans.
+pub(crate) fn place(hops: &[Hop], step: Hop) -> (usize, u32) {
+    let (mut kept, mut distance) = (hops.len(), step.distance);
+    if fits(hops, step.cost) {
+        return (kept, distance);
+    }
+    // A merged patch is far larger than a single one, so it must leave room for more of those.
+    let room = DENSE_COST + if step.cost < DENSE_COST / 2 { step.cost } else { 0 };
+    while kept > 0 {
+        kept -= 1;
+        distance = distance.saturating_add(hops[kept].distance);
+        let beneath = &hops[..kept];
+        if fits(beneath, room) && beneath.last().is_some_and(|last| distance <= last.distance) {
+            break;
+        }
+    }
+    (kept, distance)
+}
+
+/// Whether a series has drifted so far from its root that a new root costs less in the long run.
+pub(crate) fn is_due_for_root(delta_len: u32, distance: u32, root_len: u32) -> bool {
+    // Each later return to the root costs about this delta again, and returns thin out with distance.
+    u64::from(delta_len) * u64::from(distance) / 12 > u64::from(root_len.saturating_sub(delta_len))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn series(step_cost: u32, versions: usize) -> Vec<Vec<Hop>> {
+        let mut hops = Vec::new();
+        let next = |_| {
+            let (kept, distance) = place(&hops, Hop { cost: step_cost, distance: 1 });
+            hops.truncate(kept);
+            hops.push(Hop { cost: (step_cost * distance).min(DENSE_COST), distance });
+            hops.clone()
+        };
+        (0..versions).map(next).collect()
+    }
+
+    #[test]
+    fn dense_steps_carry_like_a_counter() {
+        let distances = |hops: &Vec<Hop>| hops.iter().map(|hop| hop.distance).collect::<Vec<_>>();
+        let chains: Vec<_> = series(DENSE_COST, 8).iter().map(distances).collect();
+        let expected: [&[u32]; 8] =
+            [&[1], &[1, 1], &[1, 1, 1], &[4], &[4, 1], &[4, 1, 1], &[4, 3], &[4, 3, 1]];
+        assert_eq!(chains, expected);
+    }
+
+    #[test]
+    fn no_chain_ever_passes_the_bounds() {
+        for step_cost in [1, 12, 40, 70, DENSE_COST] {
+            for (hops, version) in series(step_cost, 1000).iter().zip(1..) {
+                assert!(hops.len() <= MAX_HOPS);
+                assert!(hops.iter().map(|hop| hop.cost).sum::<u32>() <= BUDGET);
+                assert_eq!(hops.iter().map(|hop| hop.distance).sum::<u32>(), version);
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Gathers records into packs, and writes those in the background.
+
+use std::collections::VecDeque;
+use std::thread::JoinHandle;
+
+use crate::backend::IfPresent;
+use crate::format::pack::PackBuilder;
+use crate::format::record::{Kind, Record};
+use crate::{Error, Result, Store};
+
+const MAX_PACK_LEN: u64 = 64 << 20;
+
+pub(crate) struct PackWriter {
+    store: Store,
+    chunks: PackBuilder,
+    /// Tables and lists lie apart from chunks, so that `diff` and `gc` read little.
+    metadata: PackBuilder,
+    uploads: VecDeque<JoinHandle<Result<bool>>>,
+    written_bytes: u64,
+}
+
+impl PackWriter {
+    pub fn new(store: &Store) -> Self {
+        let (chunks, metadata) = (PackBuilder::new(), PackBuilder::new());
+        Self { store: store.clone(), chunks, metadata, uploads: VecDeque::new(), written_bytes: 0 }
+    }
+
+    /// The size of the packs that have been closed.
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
+    pub fn push(&mut self, record: Record) -> Result<()> {
+        // Packs start small, so that the disk is busy early and little is left to wait for.
+        let least = if self.store.backend().is_remote() { 16 << 20 } else { 8 << 20 };
+        let target_len = (self.written_bytes / 16).clamp(least, MAX_PACK_LEN);
+        if record.header.kind == Kind::Chunk {
+            self.chunks.push(record);
+            if !self.chunks.has_room(target_len) {
+                self.close(|writer| &mut writer.chunks)?;
+            }
+        } else {
+            self.metadata.push(record);
+            if !self.metadata.has_room(target_len) {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes all records durable: chunks first, so that a crash leaves no list without them.
+    pub fn flush(&mut self) -> Result<()> {
+        self.close(|writer| &mut writer.chunks)?;
+        self.wait_until_left(0)?;
+        self.close(|writer| &mut writer.metadata)?;
+        self.wait_until_left(0)
+    }
+
+    fn close(&mut self, lane: fn(&mut Self) -> &mut PackBuilder) -> Result<()> {
+        if lane(self).len() == 0 {
+            return Ok(());
+        }
+        let backend = self.store.backend().clone();
+        let least = if backend.is_remote() { 3 } else { 2 };
+        self.wait_until_left((self.store.pool().current_num_threads() / 4).clamp(least, 16) - 1)?;
+        let pack = std::mem::replace(lane(self), PackBuilder::new());
+        let (key, parts) = (pack.id.key(), pack.finish());
+        self.written_bytes += parts.iter().map(|part| part.len() as u64).sum::<u64>();
+        let upload = std::thread::Builder::new()
+            .spawn(move || backend.write(&key, &parts, IfPresent::Replace));
+        self.uploads.push_back(
+            upload.map_err(|e| Error::io("start writing to", self.store.location(), e))?,
+        );
+        Ok(())
+    }
+
+    fn wait_until_left(&mut self, count: usize) -> Result<()> {
+        while self.uploads.len() > count
+            && let Some(upload) = self.uploads.pop_front()
+        {
+            upload.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for PackWriter {
+    fn drop(&mut self) {
+        // Only an operation that has already failed leaves uploads.
+        self.uploads.drain(..).for_each(|upload| _ = upload.join());
+    }
+}
