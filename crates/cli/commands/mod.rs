@@ -5,12 +5,16 @@ mod check;
 mod checkout;
 mod commit;
 mod completions;
+mod diff;
+mod export;
 mod forget;
 mod gc;
+mod import;
 mod list;
 mod log;
 mod repair;
 mod resolve;
+mod serve;
 mod show;
 mod stats;
 mod tag;
@@ -25,6 +29,7 @@ use crate::failure::Outcome;
 pub enum Command {
     Commit(commit::Args),
     Checkout(checkout::Args),
+    Export(export::Args),
     Cat(cat::Args),
     List(list::Args),
     Log(log::Args),
@@ -32,6 +37,7 @@ pub enum Command {
     Resolve(resolve::Args),
     Stats(stats::Args),
     Check(check::Args),
+    Diff(diff::Args),
     Verify(verify::Args),
     Tag(tag::TagArgs),
     Untag(tag::UntagArgs),
@@ -39,8 +45,10 @@ pub enum Command {
     Gc(gc::Args),
     Repair(repair::Args),
     Unlock(unlock::Args),
+    Import(import::Args),
     Push(transfer::PushArgs),
     Pull(transfer::PullArgs),
+    Serve(serve::Args),
     Completions(completions::Args),
 }
 
@@ -49,6 +57,7 @@ impl Command {
         match self {
             Self::Commit(args) => args.run(context),
             Self::Checkout(args) => args.run(context),
+            Self::Export(args) => args.run(context),
             Self::Cat(args) => args.run(context),
             Self::List(args) => args.run(context),
             Self::Log(args) => args.run(context),
@@ -56,6 +65,7 @@ impl Command {
             Self::Resolve(args) => args.run(context),
             Self::Stats(args) => args.run(context),
             Self::Check(args) => args.run(context),
+            Self::Diff(args) => args.run(context),
             Self::Verify(args) => args.run(context),
             Self::Tag(args) => args.run(context),
             Self::Untag(args) => args.run(context),
@@ -63,8 +73,10 @@ impl Command {
             Self::Gc(args) => args.run(context),
             Self::Repair(args) => args.run(context),
             Self::Unlock(args) => args.run(context),
+            Self::Import(args) => args.run(context),
             Self::Push(args) => args.run(context),
             Self::Pull(args) => args.run(context),
+            Self::Serve(args) => args.run(context),
             Self::Completions(args) => args.run(context),
         }
     }

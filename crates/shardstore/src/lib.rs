@@ -33,7 +33,11 @@ mod check;
 mod checkout;
 mod commit;
 mod describe;
+pub mod diff;
 mod error;
+pub mod export;
+#[cfg(test)]
+mod fault_tests;
 mod files;
 mod format;
 mod globs;

@@ -1,6 +1,8 @@
 //! Where a store's objects live. Backends know keys and bytes, and nothing of packs.
 
 mod bucket;
+#[cfg(test)]
+mod conformance;
 pub(crate) mod disk;
 mod local;
 

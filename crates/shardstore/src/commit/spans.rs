@@ -105,7 +105,7 @@ mod tests {
         let ends =
             |bytes: &[u8]| -> Vec<usize> { span.cut(bytes, 0).iter().map(|it| it.end).collect() };
         let before = ends(&bytes);
-        assert_eq!(before, [0]);
+        assert_eq!(before, [133_710, 173_959, 242_370, 394_374, 469_902, 524_288]);
 
         bytes.splice(100..100, [1, 2, 3]);
         assert_eq!(ends(&bytes), before.iter().map(|end| end + 3).collect::<Vec<_>>());

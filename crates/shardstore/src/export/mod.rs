@@ -1,0 +1,1 @@
+//! Writes the tensors of a revision in a new shard layout.

@@ -1,0 +1,1 @@
+//! Tests in which the disk fails, loses power or rots.

@@ -1,0 +1,1 @@
+//! Kills, damage, retention and many processes.

@@ -1,0 +1,1 @@
+//! `push`, `pull` and stores in a bucket.

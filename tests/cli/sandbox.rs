@@ -1,0 +1,111 @@
+//! A scratch folder with its own home and store, in which the binary runs.
+
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use shardstore_fixtures::{Model, assert_same_tree};
+use tempfile::TempDir;
+
+pub struct Sandbox {
+    folder: TempDir,
+}
+
+/// How a run ended.
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self { folder: TempDir::new().unwrap() }
+    }
+
+    /// The store is at `store`.
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.folder.path().join(relative)
+    }
+
+    /// The binary, in this folder and with none of the machine's settings. `line` is split at
+    /// spaces; add an argument that holds one with `arg`.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_shardstore"));
+        command.args(line.split_whitespace()).current_dir(self.folder.path()).env_clear();
+        command.env("HOME", self.path("home")).env("SHARDSTORE_STORE", self.path("store"));
+        command.env("TZ", "UTC").env("USER", "tester");
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        Ran::of(&mut self.command(line))
+    }
+
+    /// Runs a command that must succeed, and gives its stdout.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        self.run(line).ends_with(0).stdout
+    }
+
+    /// Runs a command that must succeed, with `--json`.
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        self.run(&format!("{line} --json")).ends_with(0).json()
+    }
+
+    /// Saves `model` in two shards as `folder`, commits it with `rest` of the line, and gives the report.
+    #[track_caller]
+    pub fn commit(&self, model: &Model, folder: &str, rest: &str) -> Value {
+        model.save(&self.path(folder), 2);
+        self.json(&format!("commit {folder} {rest}"))
+    }
+
+    #[track_caller]
+    pub fn assert_checks_out(&self, revision: &str, folder: &str) {
+        let scratch = TempDir::new_in(self.folder.path()).unwrap();
+        let copy = scratch.path().join("copy");
+        Ran::of(self.command(&format!("checkout {revision}")).arg(&copy)).ends_with(0);
+        assert_same_tree(&self.path(folder), &copy);
+    }
+}
+
+impl Ran {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn ends_with(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Asserts that stdout or stderr holds `text`.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        let Self { stdout, stderr, .. } = &self;
+        assert!(
+            stdout.contains(text) || stderr.contains(text),
+            "no {text:?} in\n{stdout}\n{stderr}"
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}: {}", self.stdout))
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            status: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! torch and GGUF files, `commit --each` and `forget --files`.
