@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use shardstore_codec::{Codec, decode};
 
-const LONGEST: usize = 1 << 20;
+/// The header picks the number of lanes, so short chunks reach every kernel, and run faster.
+const LONGEST: usize = 1 << 15;
 
 static BASE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     (0..LONGEST as u32).map(|i| (i.wrapping_mul(0x9e37_79b9) >> 24) as u8).collect()
