@@ -1,0 +1,1 @@
+"""The benchmark: shardstore beside its peers. `scripts/bench` runs it."""

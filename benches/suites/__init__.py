@@ -1,0 +1,29 @@
+"""The suites. Each measures into samples, and makes its tables from samples alone."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ..samples import Samples
+from ..session import Session
+from ..table import Table
+from . import bases, peers, revisions, scale, threads
+
+
+class Suite(NamedTuple):
+    group: str
+    run: Callable[[Session], None]
+    tables: Callable[[Samples], Iterable[Table]]
+
+
+SUITES = {
+    **{name: Suite("peers", peers.run, peers.tables) for name in peers.WORKLOADS},
+    "bases": Suite("engine", bases.run, bases.tables),
+    "threads": Suite("engine", threads.run, threads.tables),
+    **{name: Suite("scale", scale.run, scale.tables) for name in scale.CASES},
+    "many-revisions": Suite("scale", revisions.run, revisions.tables),
+}
+GROUPS = {
+    group: [name for name, suite in SUITES.items() if suite.group == group]
+    for group in dict.fromkeys(suite.group for suite in SUITES.values())
+}
+DEFAULT = ["peers", "engine", "scale"]
