@@ -2,10 +2,15 @@
 
 mod sandbox;
 
+mod bad_input;
+mod checkout;
 mod diff;
 mod export;
+mod history;
 mod hub;
+mod manual;
 mod reliability;
 mod remote;
 mod round_trip;
+mod savings;
 mod training;

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use serde_json::Value;
-use shardstore_fixtures::{Model, assert_same_tree};
+use shardstore_fixtures::{Model, assert_same_tree, read_tree, write_file};
 use tempfile::TempDir;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_shardstore");
 
 pub struct Sandbox {
     folder: TempDir,
@@ -31,11 +33,49 @@ impl Sandbox {
     /// The binary, in this folder and with none of the machine's settings. `line` is split at
     /// spaces; add an argument that holds one with `arg`.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_shardstore"));
-        command.args(line.split_whitespace()).current_dir(self.folder.path()).env_clear();
+        let mut command = self.surround(Command::new(BINARY));
+        command.args(line.split_whitespace());
+        command
+    }
+
+    /// Gives any program the folder and the settings that the binary gets.
+    pub fn surround(&self, mut command: Command) -> Command {
+        command.current_dir(self.folder.path()).env_clear();
         command.env("HOME", self.path("home")).env("SHARDSTORE_STORE", self.path("store"));
         command.env("TZ", "UTC").env("USER", "tester");
         command
+    }
+
+    /// Like [`Self::command`], but bound by file permissions even where the tests run as root.
+    pub fn unprivileged(&self, line: &str) -> Command {
+        if !rustix::process::geteuid().is_root() {
+            return self.command(line);
+        }
+        let mut command = self.surround(Command::new("setpriv"));
+        command.args(["--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all", BINARY]);
+        command.args(line.split_whitespace());
+        command
+    }
+
+    /// Runs as on a disk that is full once any file has this many bytes.
+    pub fn run_with_file_limit(&self, line: &str, bytes: u64) -> Ran {
+        let script = format!(r#"ulimit -f {}; exec "$0" "$@""#, bytes / 1024);
+        let mut shell = self.surround(Command::new("bash"));
+        Ran::of(shell.args(["-c", &script, BINARY]).args(line.split_whitespace()))
+    }
+
+    /// Adds a changed copy of a model's latest revision, as if from the year 2255.
+    pub fn forge_revision(&self, escaped_model: &str, change: impl FnOnce(&mut Value)) {
+        let folder = self.path(&format!("store/models/{escaped_model}/revisions"));
+        let mut revision =
+            serde_json::from_slice(&read_tree(&folder).pop_last().unwrap().1).unwrap();
+        change(&mut revision);
+        revision["time"] = "2255-03-14T16:00:00Z".into();
+        let bytes = revision.to_string();
+        write_file(
+            &folder.join(format!("09000000000000000000-{}", blake3::hash(bytes.as_bytes()))),
+            bytes,
+        );
     }
 
     pub fn run(&self, line: &str) -> Ran {

@@ -139,6 +139,11 @@ impl Draft {
         Ok(true)
     }
 
+    /// The file that was added or reused under `path`.
+    pub fn file(&self, path: &str) -> Option<&FileEntry> {
+        self.files.get(path)
+    }
+
     /// Checks the files as a model, and publishes the revision.
     pub fn finish(mut self) -> Result<CommitReport> {
         self.attempt(|draft| draft.intake.settle(&mut draft.packs))?;
