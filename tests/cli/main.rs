@@ -6,6 +6,7 @@ mod bad_input;
 mod checkout;
 mod diff;
 mod export;
+mod golden;
 mod history;
 mod hub;
 mod manual;

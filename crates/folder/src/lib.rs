@@ -32,7 +32,10 @@ pub use check::{CheckOptions, check, survey};
 pub use error::{FolderError, FolderErrorKind};
 pub use findings::Finding;
 pub use inspect::{Inspection, inspect, inspect_reader};
-pub use names::{CHECKOUT_MARKER, STAGING_DIR, is_shard_index, is_weight_file};
+pub use names::{
+    CHECKOUT_MARKER, STAGING_DIR, is_any_weight_file, is_shard_index, is_training_state,
+    is_weight_file,
+};
 pub use report::{CheckReport, WeightSet};
 pub use scan::{Listing, SourceFile, Stamp, scan};
 pub use shadow::would_shadow;

@@ -52,7 +52,7 @@ pub fn is_shard_index(path: &str) -> bool {
 }
 
 /// Weights in any format, read or not.
-pub(crate) fn is_any_weight_file(path: &str) -> bool {
+pub fn is_any_weight_file(path: &str) -> bool {
     split(path).1.rsplit_once('.').is_some_and(|(_, extension)| is_weight_extension(extension))
 }
 
@@ -69,7 +69,7 @@ pub(crate) fn is_tokenizer(path: &str) -> bool {
 }
 
 /// Whether the file holds what resuming a run needs, not the model.
-pub(crate) fn is_training_state(path: &str) -> bool {
+pub fn is_training_state(path: &str) -> bool {
     let (folder, name) = split(path);
     let name = name.to_ascii_lowercase();
     let mut words = name.split(['_', '-', '.']);

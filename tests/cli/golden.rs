@@ -1,0 +1,155 @@
+//! A store that format 1 wrote opens in every later version. Its files are never written again.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use shardstore_fixtures::{Model, copy_tree, read_tree};
+
+use crate::sandbox::Sandbox;
+
+/// `format-1` is the store, and `format-1-files/<tag>` what each revision must give back.
+fn golden(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(path)
+}
+
+#[test]
+fn the_golden_store_opens_whole_and_takes_more() {
+    let sandbox = Sandbox::new();
+    copy_tree(&golden("format-1"), &sandbox.path("store"));
+    copy_tree(&golden("format-1-files"), &sandbox.path("files"));
+    assert_eq!(sandbox.json("verify")["revisions"], 3);
+    assert_eq!(
+        sandbox.json("show Org/golden@v1")["weight_sets"][0]["weights_id"],
+        "0affa000d49155f02dc2dc980b7754f0594c183d3127244aae4435870056c013"
+    );
+    assert_eq!(sandbox.json("commit files/v1 copy")["new_tensors"], 0);
+    sandbox.commit(&Model::new(1, 1, 16), "new", "Org/golden");
+    assert_eq!(sandbox.json("gc --thorough")["removed_revisions"], 1);
+    for tag in ["v1", "v2", "v3"] {
+        sandbox.assert_checks_out(&format!("Org/golden@{tag}"), &format!("files/{tag}"));
+    }
+}
+
+/// What follows knows nothing but `docs/format.md`.
+struct Bytes<'a>(&'a [u8]);
+
+impl<'a> Bytes<'a> {
+    fn take(&mut self, len: usize) -> &'a [u8] {
+        self.0.split_off(..len).unwrap()
+    }
+
+    fn id(&mut self) -> String {
+        blake3::Hash::from_slice(self.take(32)).unwrap().to_string()
+    }
+
+    fn number(&mut self) -> usize {
+        let byte = usize::from(self.take(1)[0]);
+        if byte < 128 { byte } else { byte - 128 + 128 * self.number() }
+    }
+
+    fn text(&mut self) -> &'a [u8] {
+        let len = self.number();
+        self.take(len)
+    }
+}
+
+struct Record {
+    kind: u8,
+    codec: u8,
+    len: usize,
+    base: Option<String>,
+    payload: Vec<u8>,
+}
+
+fn records_of(key: &str, pack: &[u8]) -> Vec<(String, Record)> {
+    let (rest, footer) = pack.split_at(pack.len() - 8);
+    assert_eq!(&footer[4..], b"SSp1");
+    let (body, sealed) =
+        rest.split_at(rest.len() - u32::from_le_bytes(footer[..4].try_into().unwrap()) as usize);
+    let (table, seal) = sealed.split_at(sealed.len() - 16);
+    assert_eq!(&blake3::hash(&[key.as_bytes(), table].concat()).as_bytes()[..16], seal);
+
+    let (mut table, mut body, mut records) = (Bytes(table), Bytes(body), Vec::new());
+    while !table.0.is_empty() {
+        let start = table.0;
+        let (id, kind) = (table.id(), table.take(1)[0]);
+        table.take(if kind == 0 { 0 } else { 32 });
+        let (codec, len, payload_len) = (table.take(1)[0], table.number(), table.number());
+        let base = (codec >= 3).then(|| (table.id(), table.number()).0);
+        let lead = [b"\xf3SSr", &start[..start.len() - table.0.len()]].concat();
+        assert_eq!(body.take(lead.len()), lead);
+        let payload = body.take(payload_len).to_vec();
+        let salt = u32::from_str_radix(&key["packs/ab/".len()..][..8], 16).unwrap().swap_bytes();
+        assert_eq!(
+            body.take(4),
+            (crc32fast::hash(&[lead, payload.clone()].concat()) ^ salt).to_le_bytes()
+        );
+        records.push((id, Record { kind, codec, len, base, payload }));
+    }
+    assert!(body.0.is_empty());
+    records
+}
+
+fn decoded(records: &HashMap<String, Record>, id: &str) -> Vec<u8> {
+    let record = &records[id];
+    let mut bytes = record.base.as_ref().map_or(Vec::new(), |base| decoded(records, base));
+    let codec = shardstore_codec::Codec::from_byte(record.codec).unwrap();
+    shardstore_codec::decode(codec, &record.payload, record.len, &mut bytes).unwrap();
+    assert_eq!(blake3::hash(&bytes).to_string(), id);
+    bytes
+}
+
+fn file_of(records: &HashMap<String, Record>, entry: &Value) -> Vec<u8> {
+    let table = decoded(records, entry["table"].as_str().unwrap());
+    let (mut table, mut file, mut content) = (Bytes(&table), Vec::new(), blake3::Hasher::new());
+    while !table.0.is_empty() {
+        let (flags, len, blob) = (table.take(1)[0], table.number(), table.id());
+        content
+            .update(&(len as u64).to_le_bytes())
+            .update(blake3::Hash::from_hex(&blob).unwrap().as_bytes());
+        if flags & 1 != 0 {
+            let list = decoded(records, &table.id());
+            let mut list = Bytes(&list);
+            assert_eq!(list.id(), blob);
+            while !list.0.is_empty() {
+                file.extend(decoded(records, &(list.id(), list.number()).0));
+            }
+        } else if len > 0 {
+            file.extend(decoded(records, &blob));
+        }
+        if flags & 2 != 0 {
+            let _name_and_dtype = (table.text(), table.text());
+            (0..table.number()).for_each(|_| _ = table.number());
+            (0..table.number()).for_each(|_| _ = table.text());
+        }
+    }
+    assert_eq!(entry["content"], content.finalize().to_string());
+    file
+}
+
+#[test]
+fn the_format_page_is_enough_to_read_every_kind_and_codec() {
+    let store = read_tree(&golden("format-1"));
+    let packs = store.iter().filter(|(key, _)| key.starts_with("packs/"));
+    let records: HashMap<String, Record> =
+        packs.flat_map(|(key, pack)| records_of(key, pack)).collect();
+    let used = |field: fn(&Record) -> u8| {
+        Vec::from_iter(records.values().map(field).collect::<BTreeSet<_>>())
+    };
+    assert_eq!(used(|record| record.kind), [0, 1, 2]);
+    assert_eq!(used(|record| record.codec), [0, 1, 2, 3, 4]);
+
+    for tag in ["v1", "v2", "v3"] {
+        let id =
+            str::from_utf8(&store[&format!("models/!org=golden/tags/{tag}")]).unwrap().trim_end();
+        let (_, object) =
+            store.iter().find(|(key, _)| key.contains("/revisions/") && key.ends_with(id)).unwrap();
+        assert_eq!(blake3::hash(object).to_string(), id);
+        let revision: Value = serde_json::from_slice(object).unwrap();
+        let files = revision["files"].as_array().unwrap().iter();
+        let files = files
+            .map(|entry| (entry["path"].as_str().unwrap().to_owned(), file_of(&records, entry)));
+        assert!(read_tree(&golden(&format!("format-1-files/{tag}"))) == files.collect(), "{tag}");
+    }
+}
