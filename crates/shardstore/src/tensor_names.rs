@@ -1,4 +1,4 @@
-//! The ways in which one tensor's name differs between saves of a model.
+//! What a tensor's name says, and the ways in which it differs between saves of a model.
 
 use std::borrow::Cow;
 
@@ -26,9 +26,46 @@ pub(crate) fn without_first_part(name: &str) -> Option<&str> {
     name.split_once('.').map(|(_, rest)| rest).filter(|rest| rest.contains('.'))
 }
 
+/// Whether a part of a name counts layers or experts.
+pub(crate) fn is_number(part: &str) -> bool {
+    !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Whether the tensor is a table that is looked up by token or position.
+pub(crate) fn is_embedding(name: &str) -> bool {
+    name.split('.').any(|part| part.contains("emb") || matches!(part, "wte" | "wpe" | "shared"))
+}
+
+/// Whether the tensor is the output layer, which has a row per token.
+pub(crate) fn is_output_head(name: &str) -> bool {
+    name == "output.weight" || name.split('.').any(|part| matches!(part, "lm_head" | "embed_out"))
+}
+
+/// Sorts as people count: `layers.9` before `layers.10`.
+pub(crate) fn natural_key(name: &str) -> Vec<u8> {
+    let mut key = Vec::with_capacity(name.len() + 8);
+    for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        if run[0].is_ascii_digit() {
+            let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+            key.extend([1, u8::try_from(digits.len()).unwrap_or(u8::MAX)]);
+            key.extend(digits);
+        } else {
+            key.extend(run);
+        }
+    }
+    key
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn numbers_sort_by_value() {
+        let mut names = ["h.10.a", "norm", "h.9.b.10", "h.9.b.2", "h.007.a", "h.0.a"];
+        names.sort_by_key(|name| natural_key(name));
+        assert_eq!(names, ["h.0.a", "h.007.a", "h.9.b.2", "h.9.b.10", "h.10.a", "norm"]);
+    }
 
     #[test]
     fn wrappers_and_old_suffixes_fall_away() {

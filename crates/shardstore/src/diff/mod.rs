@@ -1,1 +1,133 @@
 //! What changed between two revisions or folders.
+//!
+//! [`Store::diff`] takes two [`Side`]s and gives a [`Diff`]. Of a revision it reads only the
+//! segment tables and the changed JSON files, unless it is asked for [`Values`].
+
+mod contents;
+mod files;
+mod json_keys;
+mod pairing;
+mod report;
+mod sets;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+use self::contents::Contents;
+use self::pairing::Pair;
+pub use self::report::{
+    Change, Diff, FileChange, FileState, Form, KeyChange, SideSummary, TensorChange, Values,
+};
+use crate::tensor_names::natural_key;
+use crate::{Error, Globs, Result, Revision, Store, names};
+
+/// One of the two things to compare.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Side {
+    /// A revision in the store.
+    Revision(Revision),
+    /// A folder or one file. All of it is read and hashed.
+    Folder(PathBuf),
+}
+
+impl Side {
+    /// Whether [`Store::side`] takes `text` for a path: `.`, `..`, or what begins with `/`, `./`
+    /// or `../`.
+    pub fn is_path(text: &str) -> bool {
+        !text.is_empty() && matches!(text.split('/').next(), Some("" | "." | ".."))
+    }
+}
+
+/// How closely to look, and at what.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DiffOptions {
+    /// Read the changed tensors and measure by how much they changed.
+    pub values: bool,
+    /// List and measure only the tensors whose old or new name matches. Empty means all.
+    pub tensors: Globs,
+    /// The tensors that may have changed. Unless it is empty, [`Diff::unexpected`] names the rest.
+    pub expect_only: Globs,
+}
+
+impl Store {
+    /// The folder or file at `text` if [`Side::is_path`] says so, and otherwise the revision that
+    /// it selects.
+    pub fn side(&self, text: &str) -> Result<Side> {
+        if Side::is_path(text) {
+            return Ok(Side::Folder(text.into()));
+        }
+        match self.resolve(text) {
+            Err(Error::NoStore { .. } | Error::UnknownModel { .. } | Error::Invalid { .. })
+                if Path::new(text).exists() =>
+            {
+                Err(Error::UnknownModel { name: text.into(), near: vec![format!("./{text}")] })
+            }
+            outcome => outcome.map(Side::Revision),
+        }
+    }
+
+    /// Compares two sides. Between two folders the store is not touched, and need not exist.
+    pub fn diff(&self, old: &Side, new: &Side, options: &DiffOptions) -> Result<Diff> {
+        let (old, new) = (Contents::load(self, old)?, Contents::load(self, new)?);
+        let files = files::compare(&old, &new)?;
+        let unread_weights = files::unread_weights(&files, &old, &new);
+
+        let mut pairs = Vec::new();
+        for (old_set, new_set) in sets::pair(&old.tensors, &new.tensors) {
+            self.go_on()?;
+            pairs.extend(pairing::pair(old_set, new_set));
+        }
+        pairs.sort_by_cached_key(|pair| (&pair.tensor().set, natural_key(pair.name)));
+
+        // The verdicts come before the filter, which must not hide a change from them.
+        let changed_weights =
+            || pairs.iter().filter(|pair| pair.change().is_some() && !pair.tensor().training_state);
+        let same_weights = changed_weights().next().is_none()
+            && unread_weights.is_empty()
+            && (files.is_empty() || files::has_weights(&new));
+        let unexpected = (!options.expect_only.is_empty()).then(|| {
+            let is_expected = |pair: &Pair| pair.names().all(|it| options.expect_only.matches(it));
+            let tensors = changed_weights().filter(|pair| !is_expected(pair));
+            tensors.map(|pair| pair.name.to_owned()).chain(unread_weights.clone()).collect()
+        });
+
+        select(&mut pairs, &options.tensors)?;
+        let selected = pairs.len();
+        pairs.retain(|pair| pair.change().is_some());
+        let mut tensors: Vec<TensorChange> = Vec::with_capacity(pairs.len());
+        tensors.extend(pairs.iter().filter_map(TensorChange::of));
+        if options.values {
+            values::measure(self, [&old, &new], &pairs, |at, values| {
+                tensors[at].values = Some(Box::new(values));
+            })?;
+        }
+        Ok(Diff {
+            old: old.finish()?,
+            new: new.finish()?,
+            identical: files.is_empty(),
+            same_weights,
+            files,
+            unread_weights,
+            unchanged_tensors: selected - tensors.len(),
+            tensors,
+            unexpected,
+        })
+    }
+}
+
+/// A pattern that matches nothing is an error, since "no changes" would be the wrong answer.
+fn select(pairs: &mut Vec<Pair>, globs: &Globs) -> Result<()> {
+    if globs.is_empty() {
+        return Ok(());
+    }
+    let is_selected = |pair: &Pair| pair.names().any(|name| globs.matches(name));
+    if !pairs.iter().any(is_selected) {
+        let name = globs.to_string();
+        let near = names::nearest(&name, pairs.iter().map(|pair| pair.name));
+        return Err(Error::UnknownTensor { name, near });
+    }
+    pairs.retain(is_selected);
+    Ok(())
+}

@@ -1,0 +1,204 @@
+//! Finds which old tensor each new one continues, under whatever name.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::{Change, Form, TensorChange};
+use crate::Tensor;
+use crate::tensor_names::{canonical, is_number, natural_key};
+
+/// The most parts that a wrapper puts before a name, as in `base_model.model.language_model.`.
+const MAX_PREFIX_PARTS: usize = 3;
+
+/// A tensor on one side or both.
+pub(super) struct Pair<'a> {
+    pub name: &'a str,
+    pub from: Option<&'a str>,
+    pub old: Option<&'a Tensor>,
+    pub new: Option<&'a Tensor>,
+}
+
+impl<'a> Pair<'a> {
+    /// The new tensor, or the old if it was removed.
+    pub fn tensor(&self) -> &'a Tensor {
+        self.new.or(self.old).expect("a pair has a side")
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'a str> {
+        [self.name].into_iter().chain(self.from)
+    }
+
+    pub fn change(&self) -> Option<Change> {
+        match (self.old, self.new) {
+            (Some(old), Some(new)) if old.shape != new.shape => Some(Change::Reshaped),
+            (Some(old), Some(new)) if old.dtype != new.dtype => Some(Change::Cast),
+            (Some(old), Some(new)) if old.blake3 == new.blake3 => {
+                self.from.map(|_| Change::Renamed)
+            }
+            (old, new) => Some(Change::by_presence(old, new)),
+        }
+    }
+}
+
+impl TensorChange {
+    pub(super) fn of(pair: &Pair) -> Option<Self> {
+        Some(Self {
+            change: pair.change()?,
+            name: pair.name.to_owned(),
+            set: pair.tensor().set.clone(),
+            from: pair.from.map(str::to_owned),
+            training_state: pair.tensor().training_state,
+            old: pair.old.map(Form::of),
+            new: pair.new.map(Form::of),
+            values: None,
+        })
+    }
+}
+
+/// Every tensor of two weight sets, changed or not.
+pub(super) fn pair<'a>(old: &'a [Tensor], new: &'a [Tensor]) -> Vec<Pair<'a>> {
+    let (mut pairs, mut open) = pair_by_name(old, new);
+    pair_renamed(&mut open);
+    let renamed = open.pairs.into_iter().map(|(old, new)| Pair {
+        name: &new.name,
+        from: Some(&old.name),
+        old: Some(old),
+        new: Some(new),
+    });
+    pairs.extend(renamed);
+    let alone = |name, old, new| Pair { name, from: None, old, new };
+    pairs.extend(open.old.into_iter().map(|old| alone(&old.name, Some(old), None)));
+    pairs.extend(open.new.into_iter().map(|new| alone(&new.name, None, Some(new))));
+    pairs
+}
+
+/// Any name of a tied tensor will do, since one format keeps them all and another keeps one.
+fn pair_by_name<'a>(old: &'a [Tensor], new: &'a [Tensor]) -> (Vec<Pair<'a>>, Open<&'a Tensor>) {
+    let names = |tensor: &'a Tensor| [&tensor.name].into_iter().chain(&tensor.aliases);
+    let mut places = HashMap::with_capacity(old.len());
+    for (at, tensor) in old.iter().enumerate() {
+        places.extend(names(tensor).map(|name| (name, at)));
+    }
+    let (mut pairs, mut added, mut is_paired) = (Vec::new(), Vec::new(), vec![false; old.len()]);
+    let mut partners = HashSet::new();
+    for tensor in new {
+        partners.clear();
+        for (name, &at) in names(tensor).filter_map(|name| Some((name, places.get(name)?))) {
+            if partners.insert(at) {
+                is_paired[at] = true;
+                pairs.push(Pair { name, from: None, old: Some(&old[at]), new: Some(tensor) });
+            }
+        }
+        if partners.is_empty() {
+            added.push(tensor);
+        }
+    }
+    let removed = old.iter().zip(is_paired).filter(|(_, is_paired)| !is_paired);
+    (pairs, Open::new(removed.map(|(tensor, _)| tensor).collect(), added))
+}
+
+/// Tries the surest signs first.
+fn pair_renamed(open: &mut Open<&Tensor>) {
+    let without = |parts: usize| {
+        move |tensor: &Tensor| {
+            let name = canonical(&tensor.name);
+            let rest = name.splitn(parts + 1, '.').nth(parts)?;
+            (parts == 0 || rest.contains('.')).then(|| digest(rest))
+        }
+    };
+    open.pair_unique(without(0));
+    for parts in 1..=MAX_PREFIX_PARTS {
+        open.pair_across(without(parts), without(0), Twins::Skip);
+        open.pair_across(without(0), without(parts), Twins::Skip);
+    }
+
+    let content = |tensor: &Tensor| Some(digest((tensor.blake3, &tensor.dtype, &tensor.shape)));
+    open.pair_unique(content);
+
+    // The same place in the model: shape, layer and expert numbers, and the end of the name.
+    for last_parts in [3, 2, 1] {
+        open.pair_unique(|tensor: &Tensor| {
+            let name = canonical(&tensor.name);
+            let (numbers, words): (Vec<_>, Vec<_>) = name.split('.').partition(|it| is_number(it));
+            let ending = &words[words.len().checked_sub(last_parts)?..];
+            (last_parts > 1 || !numbers.is_empty())
+                .then(|| digest((&tensor.shape, numbers, ending)))
+        });
+    }
+
+    if !open.is_done() {
+        open.old.sort_by_cached_key(|tensor| natural_key(&tensor.name));
+        open.new.sort_by_cached_key(|tensor| natural_key(&tensor.name));
+        open.pair_across(content, content, Twins::InOrder);
+    }
+}
+
+/// A short stand-in for a key. A collision can suggest a wrong rename, but hide no change.
+pub(super) fn digest(key: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// What to do where several items of one side have the same key.
+#[derive(PartialEq)]
+enum Twins {
+    Skip,
+    InOrder,
+}
+
+/// The items of two sides that have no partner yet, and the pairs so far.
+pub(super) struct Open<T> {
+    pub old: Vec<T>,
+    pub new: Vec<T>,
+    pub pairs: Vec<(T, T)>,
+}
+
+impl<T: Copy> Open<T> {
+    pub fn new(old: Vec<T>, new: Vec<T>) -> Self {
+        Self { old, new, pairs: Vec::new() }
+    }
+
+    fn is_done(&self) -> bool {
+        self.old.is_empty() || self.new.is_empty()
+    }
+
+    /// Pairs the items whose key occurs once on each side.
+    pub fn pair_unique(&mut self, key: impl Fn(T) -> Option<u64>) {
+        self.pair_across(&key, &key, Twins::Skip);
+    }
+
+    fn pair_across(
+        &mut self,
+        old_key: impl Fn(T) -> Option<u64>,
+        new_key: impl Fn(T) -> Option<u64>,
+        twins: Twins,
+    ) {
+        if self.is_done() {
+            return;
+        }
+        let (old_keys, new_keys) =
+            (sorted_keys(&self.old, old_key), sorted_keys(&self.new, new_key));
+        let mut old: Vec<Option<T>> = self.old.drain(..).map(Some).collect();
+        let mut new: Vec<Option<T>> = self.new.drain(..).map(Some).collect();
+        let mut old_runs = old_keys.chunk_by(|a, b| a.0 == b.0).peekable();
+        for new_run in new_keys.chunk_by(|a, b| a.0 == b.0) {
+            while old_runs.next_if(|run| run[0].0 < new_run[0].0).is_some() {}
+            let Some(old_run) = old_runs.next_if(|run| run[0].0 == new_run[0].0) else { continue };
+            if twins == Twins::InOrder || (old_run.len(), new_run.len()) == (1, 1) {
+                let places = old_run.iter().zip(new_run);
+                self.pairs.extend(places.filter_map(|(a, b)| old[a.1].take().zip(new[b.1].take())));
+            }
+        }
+        self.old.extend(old.into_iter().flatten());
+        self.new.extend(new.into_iter().flatten());
+    }
+}
+
+/// Each key with the place of its item.
+fn sorted_keys<T: Copy>(items: &[T], key: impl Fn(T) -> Option<u64>) -> Vec<(u64, usize)> {
+    let keys = items.iter().enumerate().filter_map(|(at, &item)| Some((key(item)?, at)));
+    let mut keys: Vec<_> = keys.collect();
+    keys.sort_unstable();
+    keys
+}

@@ -1,0 +1,206 @@
+//! The result of a diff.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Id, Tensor};
+
+/// How the new side differs from the old.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// The first side.
+    pub old: SideSummary,
+    /// The second side.
+    pub new: SideSummary,
+    /// Whether every file is the same.
+    pub identical: bool,
+    /// Whether the model's tensors have the same names, dtypes, shapes and bytes, whatever their
+    /// sharding and format. Training state does not count, and no filter narrows it.
+    pub same_weights: bool,
+    /// The files that differ, by path.
+    pub files: Vec<FileChange>,
+    /// The paths among `files` that may hold weights in a form that cannot be read, such as ONNX.
+    pub unread_weights: Vec<String>,
+    /// The selected tensors that differ, by weight set and then in natural order.
+    pub tensors: Vec<TensorChange>,
+    /// How many selected tensors do not.
+    pub unchanged_tensors: usize,
+    /// With [`expect_only`](super::DiffOptions::expect_only): the model's changed tensors that it
+    /// does not match, selected or not, and then `unread_weights`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unexpected: Option<Vec<String>>,
+}
+
+/// What one side is.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct SideSummary {
+    /// A selector, or the path as it was given.
+    pub name: String,
+    /// Absent for a folder.
+    pub revision: Option<Id>,
+    /// The number of files.
+    pub files: usize,
+    /// Their size.
+    pub bytes: u64,
+    /// The number of tensors.
+    pub tensors: usize,
+    /// Whether its check finds no errors.
+    pub whole: bool,
+}
+
+/// What happened to a file, a key or a tensor. Where several apply, it is the last listed here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Change {
+    /// Only the new side has it.
+    Added,
+    /// Only the old side has it.
+    Removed,
+    /// The tensor has another name.
+    Renamed,
+    /// Its content differs.
+    Modified,
+    /// The tensor has another dtype. Only [`Values::exact_cast`] says whether that is all.
+    Cast,
+    /// The tensor has another shape.
+    Reshaped,
+}
+
+impl Change {
+    pub(super) fn by_presence<T>(old: Option<T>, new: Option<T>) -> Self {
+        match (old, new) {
+            (None, _) => Self::Added,
+            (_, None) => Self::Removed,
+            _ => Self::Modified,
+        }
+    }
+}
+
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A file that was added, removed or modified.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct FileChange {
+    /// Relative, with `/` between its parts.
+    pub path: String,
+    /// What happened to it.
+    pub change: Change,
+    /// Whether it is a shard or a shard index.
+    pub in_weight_set: bool,
+    /// Absent if it was added.
+    pub old: Option<FileState>,
+    /// Absent if it was removed.
+    pub new: Option<FileState>,
+    /// Of a modified JSON file of up to 1 MiB that is no shard index, the keys that differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<Vec<KeyChange>>,
+}
+
+/// A file on one side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FileState {
+    /// In bytes.
+    pub size: u64,
+    /// Whether its owner may run it.
+    pub executable: bool,
+    /// See [`FileEntry::content`](crate::FileEntry::content).
+    pub content: Id,
+}
+
+/// A key of a JSON file that was added, removed or modified.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct KeyChange {
+    /// The keys of nested objects, joined by dots. An array is one value.
+    pub key: String,
+    /// What happened to it.
+    pub change: Change,
+    /// Null if it was added.
+    pub old: Value,
+    /// Null if it was removed.
+    pub new: Value,
+}
+
+/// A tensor that differs.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TensorChange {
+    /// Its name on the new side, or on the old if it was removed.
+    pub name: String,
+    /// Its weight set on that side.
+    pub set: String,
+    /// What happened to it.
+    pub change: Change,
+    /// Its old name, if that differs. Any change but `added` and `removed` may have one.
+    pub from: Option<String>,
+    /// Whether it is an optimiser's or a trainer's, and not the model's.
+    pub training_state: bool,
+    /// Absent if it was added.
+    pub old: Option<Form>,
+    /// Absent if it was removed.
+    pub new: Option<Form>,
+    /// Present if values were asked for.
+    #[serde(flatten)]
+    pub values: Option<Box<Values>>,
+}
+
+/// A tensor on one side.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Form {
+    /// The safetensors name where there is one, such as `BF16`.
+    pub dtype: String,
+    /// Outermost dimension first.
+    pub shape: Vec<u64>,
+    /// Its size.
+    pub bytes: u64,
+}
+
+impl Form {
+    pub(super) fn of(tensor: &Tensor) -> Self {
+        Self { dtype: tensor.dtype.clone(), shape: tensor.shape.clone(), bytes: tensor.bytes }
+    }
+}
+
+/// By how much a tensor changed, summed in `f64`.
+///
+/// The sides are compared element by element: whole, or in the rows that both have if only the
+/// first dimension differs. Elements that are NaN or infinite on either side are counted, and left
+/// out of the sums. A figure is absent where it is undefined or there is nothing to compare.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Values {
+    /// The elements that were compared.
+    pub compared_elements: u64,
+    /// Those of another value. Here -0 equals 0, and NaN equals NaN.
+    pub changed_elements: Option<u64>,
+    /// The largest |new − old|.
+    pub max_abs: Option<f64>,
+    /// ‖new − old‖.
+    pub l2: Option<f64>,
+    /// ‖old‖. It is absent for a tensor that is not read, as its bytes are the same.
+    pub old_l2: Option<f64>,
+    /// ‖new − old‖ / ‖old‖.
+    pub relative_l2: Option<f64>,
+    /// The cosine of the angle between old and new.
+    pub cosine: Option<f64>,
+    /// Elements that are NaN and were not, added ones included. Absent if the dtype is no number.
+    pub new_nan: Option<u64>,
+    /// Elements that are infinite and were not, added ones included.
+    pub new_inf: Option<u64>,
+    /// If the dtype changed: whether each new element is just the old one, converted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exact_cast: Option<bool>,
+    /// Of an embedding or an output head: the first and last of each run of rows that changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed_rows: Option<Vec<[u64; 2]>>,
+}

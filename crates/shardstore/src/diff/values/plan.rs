@@ -1,0 +1,166 @@
+//! Decides what of two tensors can be compared, and cuts that into jobs along their chunks.
+
+use std::ops::Range;
+
+use shardstore_formats::{dtype_bits, read_values};
+
+use crate::diff::Values;
+use crate::diff::contents::{Contents, Source};
+use crate::diff::pairing::Pair;
+use crate::read::maps::Piece;
+use crate::tensor_names::{is_embedding, is_output_head};
+use crate::{Result, Tensor};
+
+/// The length of a job that no chunks dictate, in elements.
+const FREE_JOB_LEN: u64 = 1 << 18;
+/// Where the cuts of the two sides have not met by this length, a chunk is decoded for two jobs.
+const LONG_JOB_LEN: u64 = 1 << 21;
+
+/// The reading of one new tensor. Its first `compared` elements are held against the old ones, and
+/// the rest only searched for NaN and Inf.
+pub(super) struct Task<'a> {
+    /// The place of its pair.
+    pub at: usize,
+    /// Absent if nothing can be compared.
+    pub old: Option<&'a Tensor>,
+    pub new: &'a Tensor,
+    pub elements: u64,
+    pub compared: u64,
+    /// Present if the changed rows are to be named.
+    pub row_len: Option<u64>,
+    /// Per element, of the old and of the new.
+    pub bits: [u64; 2],
+}
+
+/// A range of a task's elements, all compared or none.
+pub(super) struct Job<'a> {
+    pub task: &'a Task<'a>,
+    pub elements: Range<u64>,
+    /// The chunks of the old and of the new that hold them. A folder has none.
+    pub pieces: [Vec<Piece>; 2],
+}
+
+impl<'a> Task<'a> {
+    /// Gives the values at once where they need no reading.
+    pub fn of(at: usize, pair: &Pair<'a>) -> Result<Self, Box<Values>> {
+        let Some((new, new_bits)) = pair.new.and_then(numeric) else { return Err(Box::default()) };
+        let elements = new.bytes * 8 / new_bits;
+        let no_news = Values { new_nan: Some(0), new_inf: Some(0), ..Values::default() };
+        if pair.old.is_some_and(|old| (&old.dtype, old.blake3) == (&new.dtype, new.blake3)) {
+            return Err(Box::new(Values {
+                compared_elements: elements,
+                changed_elements: Some(0),
+                max_abs: Some(0.0),
+                l2: Some(0.0),
+                relative_l2: Some(0.0),
+                cosine: Some(1.0),
+                ..no_news
+            }));
+        }
+        if elements == 0 {
+            return Err(Box::new(no_news));
+        }
+        let old = pair.old.filter(|old| old.bytes > 0 && line_up(&old.shape, &new.shape));
+        let (old, old_bits) = old.and_then(numeric).unzip();
+        let old_bits = old_bits.unwrap_or(new_bits);
+        let has_tokens = is_embedding(pair.name) || is_output_head(pair.name);
+        Ok(Self {
+            at,
+            old,
+            new,
+            elements,
+            compared: old.map_or(0, |old| elements.min(old.bytes * 8 / old_bits)),
+            row_len: match new.shape[..] {
+                [_, row_len] if has_tokens && old.is_some() && row_len > 0 => Some(row_len),
+                _ => None,
+            },
+            bits: [old_bits, new_bits],
+        })
+    }
+
+    pub fn tensors(&self) -> [Option<&'a Tensor>; 2] {
+        [self.old, Some(self.new)]
+    }
+
+    /// The element at or before which each piece of a side ends.
+    fn cuts(&self, side: usize, pieces: &[Piece]) -> Vec<u64> {
+        // Four elements of any dtype fill whole bytes.
+        let unit = if self.bits.iter().all(|bits| bits % 8 == 0) { 1 } else { 4 };
+        pieces.iter().map(|piece| piece.range().end * 8 / self.bits[side] / unit * unit).collect()
+    }
+
+    fn split(&'a self, pieces: [Vec<Piece>; 2], jobs: &mut Vec<Job<'a>>) {
+        let [old_cuts, new_cuts] = [0, 1].map(|side| self.cuts(side, &pieces[side]));
+        let mut start = 0;
+        while start < self.elements {
+            let end = match start < self.compared {
+                true => next_cut(start, &old_cuts, &new_cuts).min(self.compared),
+                false => next_cut(start, &[], &new_cuts).min(self.elements),
+            };
+            let mut job = Job { task: self, elements: start..end, pieces: Default::default() };
+            for (side, range) in job.byte_ranges().into_iter().enumerate() {
+                let first = pieces[side].partition_point(|piece| piece.range().end <= range.start);
+                let within = pieces[side][first..].iter().take_while(|it| it.offset < range.end);
+                job.pieces[side] = within.copied().collect();
+            }
+            jobs.push(job);
+            start = end;
+        }
+    }
+}
+
+impl Job<'_> {
+    pub fn is_compared(&self) -> bool {
+        self.elements.start < self.task.compared
+    }
+
+    /// Within the old tensor and the new.
+    pub fn byte_ranges(&self) -> [Range<u64>; 2] {
+        let Range { start, end } = self.elements;
+        let [old, new] = self.task.bits.map(|bits| start * bits / 8..(end * bits).div_ceil(8));
+        [if self.is_compared() { old } else { 0..0 }, new]
+    }
+}
+
+pub(super) fn jobs<'a>(sides: [&Contents; 2], tasks: Vec<&'a Task<'a>>) -> Result<Vec<Job<'a>>> {
+    let mut lists = [0, 1].map(|side| match &sides[side].source {
+        Source::Stored(snapshot) => {
+            let blobs = tasks.iter().filter_map(|task| Some(task.tensors()[side]?.blob));
+            Some(snapshot.reader.lists(blobs.collect()))
+        }
+        Source::Disk(_) => None,
+    });
+    let mut jobs = Vec::new();
+    for task in tasks {
+        let mut pieces: [Vec<Piece>; 2] = Default::default();
+        for (side, tensor) in task.tensors().into_iter().enumerate() {
+            if let Some(list) = tensor.and_then(|_| lists[side].as_mut()?.next()) {
+                pieces[side] = list.map_err(|it| it.reaching(&task.new.name))?.pieces(0).collect();
+            }
+        }
+        task.split(pieces, &mut jobs);
+    }
+    Ok(jobs)
+}
+
+/// The first cut after `start` that suits both sides. A side without cuts suits any.
+fn next_cut(start: u64, old: &[u64], new: &[u64]) -> u64 {
+    let [old, new] = [old, new].map(|cuts| &cuts[cuts.partition_point(|&cut| cut <= start)..]);
+    let (leading, other) = if new.is_empty() { (old, new) } else { (new, old) };
+    let suits = |cut: &&u64| {
+        other.is_empty() || other.binary_search(cut).is_ok() || **cut - start >= LONG_JOB_LEN
+    };
+    leading.iter().find(suits).or(leading.last()).copied().unwrap_or(start + FREE_JOB_LEN)
+}
+
+/// The tensor with the bits of one element, if those are real numbers.
+fn numeric(tensor: &Tensor) -> Option<(&Tensor, u64)> {
+    let bits = dtype_bits(&tensor.dtype)?;
+    read_values(&tensor.dtype, &[], &mut Vec::new()).then_some((tensor, bits.into()))
+}
+
+/// Whether elements at the same offset mean the same: only rows, or axes of one, came or went.
+fn line_up(old: &[u64], new: &[u64]) -> bool {
+    let is_axis = |extent: &&u64| **extent != 1;
+    old.get(1..) == new.get(1..) || old.iter().filter(is_axis).eq(new.iter().filter(is_axis))
+}
