@@ -1,1 +1,108 @@
 //! Writes the tensors of a revision in a new shard layout.
+//!
+//! [`Store::export`] gives safetensors files with standard names, whatever the format and the
+//! sharding were. Each tensor keeps its name, dtype, shape and bytes, and so each weight set keeps
+//! its weights id.
+
+mod plan;
+mod shards;
+mod target;
+mod write;
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use self::plan::Plan;
+use self::target::Target;
+use crate::{Error, Globs, Id, Result, Revision, Severity, Store};
+
+/// What to export, and in what pieces.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// The most bytes in a shard, header included; 5 GB by default. A larger tensor gets a shard to
+    /// itself, and an adapter stays in one file, as PEFT reads no shards.
+    pub max_shard_size: u64,
+    /// Take only the tensors that match. Empty means all.
+    pub tensors: Globs,
+    /// Export even a revision whose check found errors, which the new shard index would hide.
+    pub allow_broken: bool,
+}
+
+impl Default for ExportOptions {
+    fn default() -> Self {
+        Self { max_shard_size: 5_000_000_000, tensors: Globs::default(), allow_broken: false }
+    }
+}
+
+/// What an export wrote.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ExportReport {
+    /// The model's name.
+    pub model: String,
+    /// The revision that was exported.
+    pub revision: Id,
+    /// The number of files written.
+    pub files: usize,
+    /// Their size.
+    pub bytes: u64,
+    /// The weight sets written.
+    pub weight_sets: Vec<ExportedSet>,
+    /// The revision's files that were neither copied nor replaced, such as its training state.
+    pub left_out: Vec<String>,
+}
+
+/// One weight set of an export.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ExportedSet {
+    /// Its name in the new folder.
+    pub name: String,
+    /// Its name in the revision.
+    pub from: String,
+    /// The paths of its shards.
+    pub files: Vec<String>,
+    /// The path of its shard index, if it has several shards.
+    pub shard_index: Option<String>,
+    /// The number of tensors.
+    pub tensors: usize,
+    /// Their size.
+    pub bytes: u64,
+    /// The same as in the revision, unless some tensors were left out.
+    pub weights_id: Id,
+}
+
+impl Store {
+    /// Writes the model's tensors as safetensors into `folder`, which must be absent or empty,
+    /// with the revision's other files but without its training state.
+    ///
+    /// Every byte is verified, and the files appear only once they are all whole and durable.
+    pub fn export(
+        &self,
+        revision: &Revision,
+        folder: impl AsRef<Path>,
+        options: &ExportOptions,
+    ) -> Result<ExportReport> {
+        let findings = revision.findings();
+        if !options.allow_broken && findings.iter().any(|it| it.severity == Severity::Error) {
+            return Err(Error::BrokenModel { findings: findings.to_vec() });
+        }
+        let snapshot = self.snapshot(revision)?;
+        let mut tensors = snapshot.tensors()?;
+        let plan = Plan::new(&snapshot, &mut tensors, options)?;
+        let target = Target::prepare(self, folder.as_ref(), plan.bytes())?;
+        write::files(&snapshot, &plan, &target.staged())?;
+        self.go_on()?;
+        target.publish()?;
+        Ok(ExportReport {
+            model: revision.model().to_owned(),
+            revision: revision.id(),
+            files: plan.paths().count(),
+            bytes: plan.bytes(),
+            weight_sets: plan.sets,
+            left_out: plan.left_out,
+        })
+    }
+}
