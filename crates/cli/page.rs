@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use serde::Serialize;
 
@@ -31,6 +31,18 @@ impl<'a> Page<'a> {
         if self.outcome.is_ok() {
             self.outcome =
                 writeln!(self.out, "{}", escape(&text.to_string()).trim_end_matches(' '));
+        }
+    }
+
+    /// A line in parts, each with its number among a terminal's 256 colours, or plain.
+    pub fn coloured_line(&mut self, parts: impl IntoIterator<Item = (String, Option<u8>)>) {
+        let paint = |(text, colour): (String, Option<u8>)| match colour {
+            Some(colour) => format!("\x1b[38;5;{colour}m{}\x1b[0m", escape(&text)),
+            None => escape(&text).into_owned(),
+        };
+        if self.outcome.is_ok() {
+            self.outcome =
+                writeln!(self.out, "{}", parts.into_iter().map(paint).collect::<String>());
         }
     }
 
@@ -65,6 +77,12 @@ impl<'a> Page<'a> {
             self.line(cells.collect::<Vec<_>>().join("  "));
         }
     }
+}
+
+/// Whether stdout is a terminal that has colours, and whose user has not turned them off.
+pub fn stdout_takes_colour() -> bool {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    io::stdout().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
 }
 
 /// Control codes, and the marks that reorder text on a screen.

@@ -1,0 +1,244 @@
+//! A diff on a terminal: folded and cut to fit a screen, unless all of it is asked for.
+
+use shardstore::diff::{Change, Diff, DiffOptions, TensorChange};
+
+use super::heat::{Heat, HeatMap};
+use super::patterns::{self, Pattern};
+use super::summary::{self, Totals, clip};
+use crate::page::Align::{Left, Right};
+use crate::page::{self, Page, escape};
+use crate::units::{count, figure, grouped, share};
+
+const MOST_FILE_LINES: usize = 8;
+const MOST_PATTERN_LINES: usize = 24;
+/// Beside the heat map and the largest movers.
+const MOST_MEASURED_PATTERN_LINES: usize = 12;
+const MOST_MOVERS: usize = 5;
+const MOST_MODULES: usize = 12;
+const MOST_COLUMNS: u64 = 64;
+const WIDEST_MODULE: usize = 34;
+const WIDEST_NAME: usize = 72;
+const WIDEST_VALUE: usize = 36;
+
+/// From the smallest change to the largest, each with its colour.
+const SHADES: [(char, u8); 8] =
+    [('▁', 69), ('▂', 75), ('▃', 79), ('▄', 149), ('▅', 221), ('▆', 214), ('▇', 202), ('█', 196)];
+
+pub fn describe(page: &mut Page, diff: &Diff, options: &DiffOptions, all: bool) {
+    let view = View {
+        diff,
+        all,
+        measured: options.values,
+        names_sets: diff.tensors.iter().any(|tensor| tensor.set != diff.tensors[0].set),
+    };
+    page.line(format!("{} -> {}", diff.old.name, diff.new.name));
+    summary::sentences(diff, options).iter().for_each(|sentence| page.line(sentence));
+    view.files(page);
+    view.tensors(page);
+    view.rows(page);
+    view.movers(page);
+    view.heat_map(page);
+    if !options.values && diff.tensors.iter().any(|tensor| tensor.change >= Change::Modified) {
+        page.line("Values were not compared; --values measures the changes.");
+    }
+    if let Some(outcome) = summary::expectation(diff, options, view.limit(3)) {
+        page.blank();
+        page.line(outcome);
+    }
+}
+
+struct View<'a> {
+    diff: &'a Diff,
+    all: bool,
+    measured: bool,
+    names_sets: bool,
+}
+
+impl View<'_> {
+    fn limit(&self, most: usize) -> usize {
+        if self.all { usize::MAX } else { most }
+    }
+
+    fn label(&self, tensor: &TensorChange, name: &str) -> String {
+        let name = if self.names_sets { format!("{}: {name}", tensor.set) } else { name.into() };
+        clip(&name, self.limit(WIDEST_NAME))
+    }
+
+    fn files(&self, page: &mut Page) {
+        let (shards, mut others): (Vec<_>, Vec<_>) =
+            self.diff.files.iter().partition(|file| file.in_weight_set && !self.all);
+        let mut lines = Vec::new();
+        match shards[..] {
+            [] => {}
+            [only] => lines.push(summary::file(only)),
+            _ => {
+                let counts = summary::count_changes(shards.iter().map(|file| file.change));
+                lines.push(format!("shards and shard indexes: {}", counts.join(", ")));
+            }
+        }
+        // The model's own config says most, and must not be what is cut off.
+        others.sort_by_key(|file| file.path != "config.json");
+        for file in others {
+            lines.push(summary::file(file));
+            let keys = file.keys.iter().flatten();
+            lines.extend(
+                keys.map(|key| format!("  {}", summary::key(key, self.limit(WIDEST_VALUE)))),
+            );
+        }
+        if !lines.is_empty() {
+            page.blank();
+            page.line(format!("{} changed:", count(self.diff.files.len(), "file")));
+        }
+        let most = self.limit(MOST_FILE_LINES);
+        lines.iter().take(most).for_each(|line| page.line(format!("  {line}")));
+        say_left_out(page, lines.len().saturating_sub(most), "more line");
+    }
+
+    fn tensors(&self, page: &mut Page) {
+        let mut patterns = match self.all {
+            true => self.diff.tensors.iter().map(|it| Pattern { tensors: vec![it] }).collect(),
+            false => patterns::fold(&self.diff.tensors),
+        };
+        if patterns.is_empty() {
+            return;
+        }
+        if !self.all {
+            // What came, went or changed its shape is rarer news than a modified tensor.
+            patterns.sort_by_key(|pattern| {
+                let tensor = pattern.tensors[0];
+                let is_common =
+                    matches!(tensor.change, Change::Modified | Change::Cast | Change::Renamed);
+                (tensor.training_state, is_common, tensor.change, tensor.from.is_none())
+            });
+        }
+        let most = if self.measured { MOST_MEASURED_PATTERN_LINES } else { MOST_PATTERN_LINES };
+        let (mut rows, mut patterns) = (Vec::new(), patterns.into_iter());
+        while let Some(pattern) = (rows.len() < self.limit(most)).then(|| patterns.next()).flatten()
+        {
+            let tensor = pattern.tensors[0];
+            let totals = Totals::of(pattern.tensors.iter().copied());
+            let [changed, relative_l2, _] = self.figures(totals);
+            let number =
+                if self.all { String::new() } else { grouped(pattern.tensors.len() as u64) };
+            let name = self.label(tensor, &pattern.name());
+            rows.push([
+                tensor.change.to_string(),
+                number,
+                name,
+                changed,
+                relative_l2,
+                summary::form(tensor),
+            ]);
+            if let Some(old_name) = pattern.old_name() {
+                let mut row: [String; 6] = Default::default();
+                row[2] = clip(&format!("  from {old_name}"), self.limit(WIDEST_NAME));
+                rows.push(row);
+            }
+        }
+        let heading = |text, is_shown| if is_shown { text } else { "" };
+        page.blank();
+        page.table(
+            [
+                ("change", Left),
+                (heading("count", !self.all), Right),
+                ("tensor", Left),
+                (heading("changed", self.measured), Right),
+                (heading("rel. L2", self.measured), Right),
+                ("", Left),
+            ],
+            rows,
+        );
+        say_left_out(page, patterns.map(|pattern| pattern.tensors.len()).sum(), "more tensor");
+    }
+
+    /// The share of changed elements, the relative L2 and the largest difference.
+    fn figures(&self, totals: Totals) -> [String; 3] {
+        let changed = match (totals.compared, totals.changed) {
+            _ if !self.measured => return Default::default(),
+            (0, _) => "-".into(),
+            (compared, changed) if changed < compared / 10_000 => grouped(changed),
+            (compared, changed) => share(changed, compared),
+        };
+        [changed, figure(totals.relative_l2()), figure(totals.max_abs)]
+    }
+
+    fn rows(&self, page: &mut Page) {
+        let weights = self.diff.tensors.iter().filter(|tensor| tensor.change != Change::Cast);
+        let lines = weights.filter_map(|it| Some((it, summary::rows(it, self.limit(4))?)));
+        for (tensor, rows) in lines.take(self.limit(3)) {
+            page.line(format!("{}: {rows}", self.label(tensor, &tensor.name)));
+        }
+    }
+
+    fn movers(&self, page: &mut Page) {
+        let weights = self.diff.tensors.iter().filter(|tensor| !tensor.training_state);
+        let mut movers: Vec<_> = weights
+            .filter_map(|it| Some((it.values.as_ref()?.relative_l2.filter(|it| *it > 0.0)?, it)))
+            .collect();
+        if movers.is_empty() {
+            return;
+        }
+        movers.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let rows = movers.into_iter().take(MOST_MOVERS).map(|(_, tensor)| {
+            let [changed, relative_l2, max_abs] = self.figures(Totals::of([tensor]));
+            let cosine = tensor.values.as_ref().and_then(|values| values.cosine);
+            let cosine = cosine.map_or("-".into(), |cosine| format!("{cosine:.6}"));
+            [self.label(tensor, &tensor.name), changed, relative_l2, max_abs, cosine]
+        });
+        page.blank();
+        let columns = ["largest movers", "changed", "rel. L2", "max abs", "cosine"];
+        page.table(columns.map(|it| (it, if it == columns[0] { Left } else { Right })), rows);
+    }
+
+    fn heat_map(&self, page: &mut Page) {
+        let Some(mut map) = HeatMap::of(&self.diff.tensors, MOST_COLUMNS) else { return };
+        let dropped = map.keep_hottest(self.limit(MOST_MODULES));
+        let labels = map.rows.iter().map(|row| {
+            let module = row.module.strip_suffix(".weight").unwrap_or(&row.module);
+            clip(&escape(module), self.limit(WIDEST_MODULE))
+        });
+        let labels: Vec<String> = ["layer".to_owned()].into_iter().chain(labels).collect();
+        let width = labels.iter().map(|label| label.chars().count()).max().unwrap_or(0) + 2;
+        let cell_width = (MOST_COLUMNS as usize / map.columns.len()).clamp(1, 3);
+        let per_tick = if cell_width == 3 { 1 } else { 10 / cell_width };
+        let ticks = map.columns.iter().step_by(per_tick);
+        let ticks = ticks.map(|layers| format!("{:<1$}", layers.start(), per_tick * cell_width));
+        page.blank();
+        page.line(format!("{:width$}{}", labels[0], ticks.collect::<String>()));
+
+        let has_colour = page::stdout_takes_colour();
+        let paint = |(glyph, colour): (char, u8), times: usize| {
+            (glyph.to_string().repeat(times), has_colour.then_some(colour))
+        };
+        for (row, label) in map.rows.iter().zip(&labels[1..]) {
+            let cells = row.cells.iter().map(|&cell| paint(glyph(map.heat(cell)), cell_width));
+            page.coloured_line([(format!("{label:width$}"), None)].into_iter().chain(cells));
+        }
+        let mut legend = Vec::new();
+        if let Some([low, high]) = map.scale {
+            legend.push((format!("rel. L2 {} ", figure(Some(low))), None));
+            legend.extend(SHADES.map(|shade| paint(shade, 1)));
+            legend.push((format!(" {} (log scale)   ", figure(Some(high))), None));
+        }
+        legend.push(("· unchanged   + no figure   ! NaN or Inf".into(), None));
+        page.coloured_line(legend);
+        say_left_out(page, dropped, "quieter module");
+    }
+}
+
+fn glyph(heat: Heat) -> (char, u8) {
+    match heat {
+        Heat::Unchanged => ('·', 244),
+        Heat::Level(level) => {
+            SHADES[((level * SHADES.len() as f64) as usize).min(SHADES.len() - 1)]
+        }
+        Heat::Unmeasured => ('+', 37),
+        Heat::Spoilt => ('!', 201),
+    }
+}
+
+fn say_left_out(page: &mut Page, number: usize, noun: &str) {
+    if number > 0 {
+        page.line(format!("  … and {}; --all lists them", count(number, noun)));
+    }
+}
