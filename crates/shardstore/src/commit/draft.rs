@@ -144,9 +144,15 @@ impl Draft {
         self.files.get(path)
     }
 
+    /// Makes the files so far durable. Should this draft never be finished, another can
+    /// [reuse](Self::reuse_file) them, until the next `gc`.
+    pub fn flush(&mut self) -> Result<()> {
+        self.attempt(|draft| draft.intake.settle(&mut draft.packs))
+    }
+
     /// Checks the files as a model, and publishes the revision.
     pub fn finish(mut self) -> Result<CommitReport> {
-        self.attempt(|draft| draft.intake.settle(&mut draft.packs))?;
+        self.flush()?;
         let inspections: Vec<Inspection> =
             std::mem::take(&mut self.inspections).into_values().collect();
         let (mut tables, mut failure) = (BTreeMap::new(), None);
@@ -215,7 +221,7 @@ impl Draft {
     }
 
     pub(super) fn publish(mut self, check: CheckReport, twin: Twin) -> Result<CommitReport> {
-        self.attempt(|draft| draft.intake.settle(&mut draft.packs))?;
+        self.flush()?;
         let (store, reader) = (self.intake.store(), &self.intake.reader);
         let files: Vec<FileEntry> = std::mem::take(&mut self.files).into_values().collect();
         if files.is_empty() {

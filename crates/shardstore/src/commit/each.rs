@@ -1,6 +1,5 @@
 //! Commits a training run's checkpoints, one revision each.
 
-use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -9,6 +8,7 @@ use shardstore_folder::Listing;
 
 use super::draft::{Twin, check_request};
 use super::{CommitOptions, CommitReport};
+use crate::tensor_names::natural_key;
 use crate::{Error, Result, Store};
 
 impl Store {
@@ -34,7 +34,7 @@ impl Store {
         }
         let mut sources: Vec<PathBuf> =
             sources.iter().map(|it| it.as_ref().components().collect()).collect();
-        sources.sort_by(|a, b| natural_order(&a.to_string_lossy(), &b.to_string_lossy()));
+        sources.sort_by_cached_key(|path| (natural_key(&path.to_string_lossy()), path.clone()));
         sources.dedup();
         let (mut base, mut reports) = (options.base.clone(), Vec::new());
         for source in &sources {
@@ -77,35 +77,15 @@ fn step_of(listing: &Listing) -> Option<u64> {
 /// The number that follows `step`, as in `epoch=2-step=300-loss=0.51`, or else the last one.
 fn step_in_name(name: &str) -> Option<u64> {
     let numbers = |text: &str| -> Vec<u64> {
-        runs(text).filter_map(|run| str::from_utf8(run).ok()?.parse().ok()).collect()
+        text.split(|c: char| !c.is_ascii_digit()).filter_map(|run| run.parse().ok()).collect()
     };
     let after_word = name.split_once("step").and_then(|(_, rest)| numbers(rest).first().copied());
     after_word.or_else(|| numbers(name).last().copied())
 }
 
-/// Runs of digits and runs of other bytes.
-fn runs(text: &str) -> impl Iterator<Item = &[u8]> {
-    text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
-}
-
-fn natural_order(a: &str, b: &str) -> Ordering {
-    fn key(run: &[u8]) -> (bool, usize, &[u8]) {
-        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
-        if run[0].is_ascii_digit() { (false, digits.len(), digits) } else { (true, 0, run) }
-    }
-    runs(a).map(key).cmp(runs(b).map(key)).then_with(|| a.cmp(b))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn numbers_sort_by_value() {
-        let mut names = ["ckpt-10", "final", "ckpt-5", "ckpt-007", "ckpt-0", "ckpt-10b"];
-        names.sort_by(|a, b| natural_order(a, b));
-        assert_eq!(names, ["ckpt-0", "ckpt-5", "ckpt-007", "ckpt-10", "ckpt-10b", "final"]);
-    }
 
     #[test]
     fn the_step_is_found_in_a_name() {
