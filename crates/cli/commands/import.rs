@@ -1,11 +1,132 @@
-use crate::context::Context;
-use crate::failure::{Failure, Outcome};
+use std::path::PathBuf;
 
+use shardstore::Globs;
+use shardstore_hub::{Error, HubSettings, ImportOptions};
+
+use super::commit::{self, Recorded};
+use crate::context::Context;
+use crate::failure::{Failure, Outcome, Status};
+use crate::units::size;
+
+/// Store a model from the Hugging Face Hub or its local cache
+///
+/// HF_ENDPOINT, HF_TOKEN, the saved token, HF_HOME and HF_HUB_CACHE mean what they do to
+/// huggingface_hub.
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The repo on the Hub, as `org/name`
+    repo: String,
+
+    /// A branch, tag or commit of the repo [default: main]
+    #[arg(long, value_name = "R")]
+    revision: Option<String>,
+
+    /// The model to add it to [default: REPO]
+    #[arg(long = "as", value_name = "MODEL")]
+    model: Option<String>,
+
+    /// Take only files and folders that match
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+
+    /// Leave out files and folders that match
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+
+    /// Read and rehash a snapshot in the local Hub cache, without the network
+    #[arg(long)]
+    from_cache: bool,
+
+    /// How many files to download at once
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
+    downloads: u8,
+
+    /// Where files wait between download and store [default: the user's cache folder]
+    #[arg(long, value_name = "DIR")]
+    download_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    recorded: Recorded,
+}
 
 impl Args {
-    pub fn run(self, _context: &Context) -> Outcome {
-        Err(Failure::usage("this command is not built yet"))
+    pub fn run(self, context: &Context) -> Outcome {
+        let mut options = ImportOptions::default();
+        options.revision = self.revision;
+        options.model = self.model;
+        options.include = Globs::new(self.include)?;
+        options.commit = self.recorded.into_options();
+        options.commit.exclude = Globs::new(self.exclude)?;
+        options.from_cache = self.from_cache;
+        options.downloads = self.downloads.into();
+        options.download_dir = (self.download_dir)
+            .or_else(|| context.settings.cache_dir.as_ref().map(|cache| cache.join("downloads")));
+        let (store, hub) = (context.store()?, HubSettings::from_variables(std::env::vars_os()));
+        let report =
+            shardstore_hub::import(&store, &self.repo, &options, &hub, context.progress.clone())
+                .map_err(|error| explain(error, options.from_cache))?;
+        context.remark(|page| commit::remarks(page, &report.stored));
+        context.print(&report, |page| {
+            let how = match report.downloaded_bytes {
+                _ if options.from_cache => "read from the Hub cache".into(),
+                0 => "nothing to download".into(),
+                bytes => format!("downloaded {}", size(bytes)),
+            };
+            page.line(format!("{} at {:.12}: {how}.", report.repo, report.commit));
+            commit::summary(page, &report.stored);
+        })
     }
+}
+
+fn explain(error: Error, from_cache: bool) -> Failure {
+    const INCOMPLETE: &str =
+        "check any --include and --exclude, or store the files as they are with --allow-broken";
+    let hint = match &error {
+        Error::UnknownRepo { .. } | Error::AccessDenied { .. } => {
+            "check the name; a private repo needs a token, from HF_TOKEN or `hf auth login`"
+        }
+        Error::UnknownRevision { .. } => "give --revision a branch, tag or commit of the repo",
+        Error::Gated { .. } => {
+            "ask for access on the repo's page, and give your token in HF_TOKEN or `hf auth login`"
+        }
+        Error::Unavailable { .. } => {
+            "check the name, the network, HTTPS_PROXY and HF_ENDPOINT, then run this again to go on"
+        }
+        Error::BadAnswer { .. } => "no revision was made; check that HF_ENDPOINT names a sound Hub",
+        Error::Mismatch { .. } if from_cache => {
+            "no revision was made; download the file again, or import without --from-cache"
+        }
+        Error::Mismatch { .. } => {
+            "no revision was made; run this again, and if it recurs suspect the mirror or proxy"
+        }
+        Error::MissingShards { .. } | Error::Store(shardstore::Error::BrokenModel { .. }) => {
+            match from_cache {
+                true => "import without --from-cache, or store what is there with --allow-broken",
+                false => INCOMPLETE,
+            }
+        }
+        Error::NothingToImport { .. } => "check any --include and --exclude patterns",
+        Error::Offline => "unset it, or take a cached snapshot with --from-cache",
+        Error::NotCached { cached, .. } if !cached.is_empty() => {
+            &format!("give --revision one of {}", cached.join(", "))
+        }
+        Error::NotCached { .. } => "check HF_HUB_CACHE and HF_HOME, or import without --from-cache",
+        _ => return failure(error, None),
+    };
+    let hint = hint.to_owned();
+    failure(error, Some(hint))
+}
+
+/// Without a `hint`, an error of the store keeps its own.
+pub fn failure(error: Error, hint: Option<String>) -> Failure {
+    let failure = match error {
+        Error::Store(error) => error.into(),
+        other => Failure {
+            status: if other.is_data_problem() { Status::DataProblem } else { Status::Failed },
+            code: other.code(),
+            ..Failure::usage(other.to_string())
+        },
+    };
+    Failure { hint: hint.or(failure.hint), ..failure }
 }

@@ -1,1 +1,37 @@
-//! Hugging Face Hub import and a Hub-compatible server for shardstore.
+//! Connects a store to the Hugging Face Hub, in both directions.
+//!
+//! [`import`] makes a revision from a repo on the Hub or in its local cache. A [`Server`] answers
+//! the Hub's read-only routes from a store, so that unmodified clients load its revisions.
+//!
+//! Calls block and never touch the terminal. [`HubSettings`] stands in for the environment, but
+//! for proxies and certificates, which the HTTP client finds by itself.
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//!
+//! use shardstore::{Observer, Settings, Store};
+//! use shardstore_hub::{HubSettings, ImportOptions, ServeOptions, Server, import};
+//!
+//! struct Quiet;
+//! impl Observer for Quiet {}
+//!
+//! let store = Store::open("models", &Settings::default())?;
+//! let hub = HubSettings::from_variables(std::env::vars_os());
+//! import(&store, "openai-community/gpt2", &ImportOptions::default(), &hub, Arc::new(Quiet))?;
+//!
+//! let server = Server::bind(&store, "127.0.0.1:8080", &ServeOptions::default())?;
+//! server.run(Arc::new(Quiet), |failure| eprintln!("{failure}"))?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod digest;
+mod error;
+mod import;
+mod serve;
+mod settings;
+mod wire;
+
+pub use self::error::{Error, Result};
+pub use self::import::{ImportOptions, ImportReport, import};
+pub use self::serve::{ServeOptions, Server};
+pub use self::settings::{HubSettings, Token};

@@ -1,1 +1,9 @@
-//! `import` and `serve`.
+//! `import` against a mock Hub, and `serve` against plain sockets. All of it stays on loopback.
+
+mod bad_hub;
+mod from_cache;
+mod import;
+mod mock;
+mod serve;
+mod serve_under_load;
+mod served;

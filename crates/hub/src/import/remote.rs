@@ -1,0 +1,141 @@
+//! An import over the network: the listing, then the shard indexes, then the rest side by side.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::mpsc;
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use shardstore::Draft;
+
+use super::client::Client;
+use super::download::download;
+use super::listing::{Listing, RemoteFile, list};
+use super::spool::Spool;
+use super::{ImportReport, Job, add_hashed, held};
+use crate::error::IoContext;
+use crate::{Error, HubSettings, Result, wire};
+
+const DEFAULT_DOWNLOADS: usize = 4;
+/// How much may be stored and not yet durable, which is what a killed import loses.
+const FLUSH_EVERY: u64 = 256 << 20;
+const MAX_SHARD_INDEX_LEN: u64 = 256 << 20;
+
+pub(super) fn import(job: &Job, hub: &HubSettings) -> Result<ImportReport> {
+    let client = Client::new(job, hub)?;
+    job.observer.begin("listing", 0);
+    let Listing { commit, files, left_out } =
+        list(&client, job.repo, job.revision, |path| job.wants(path))?;
+    let spool = Spool::new(job.options.download_dir.as_deref(), job.repo)?;
+    let mut draft = job.draft(&commit, files.iter().map(|file| file.size))?;
+    let missing = held::reuse(job, &mut draft, &files, &spool.noted())?;
+    let downloaded_bytes = missing.iter().map(|file| file.size).fold(0, u64::saturating_add);
+    job.observer.begin("downloading", downloaded_bytes);
+
+    let mut intake =
+        Intake { client: &client, commit: &commit, spool: &spool, draft, unflushed: 0 };
+    let (indexes, rest): (Vec<_>, Vec<_>) = missing.into_iter().partition(|it| is_shard_index(it));
+    let outcome =
+        (intake.fetch(job, &indexes, |index, location| match job.options.commit.allow_broken {
+            true => Ok(()),
+            false => check_shards(index, location, &files),
+        }))
+        .and_then(|()| intake.fetch(job, &rest, |_, _| Ok(())));
+    let mut draft = intake.draft;
+    if let Err(error) = outcome {
+        // The next run can use what this one got.
+        _ = draft.flush();
+        return Err(error);
+    }
+    let report = job.finish(draft, commit, left_out)?;
+    spool.forget_notes();
+    Ok(ImportReport { downloaded_bytes, ..report })
+}
+
+struct Intake<'a> {
+    client: &'a Client,
+    commit: &'a str,
+    spool: &'a Spool,
+    draft: Draft,
+    unflushed: u64,
+}
+
+impl Intake<'_> {
+    /// Downloads `files`, and stores each that `accept` lets pass. A thread waits with its file
+    /// until that is taken, so the disk holds one file per thread and one more.
+    fn fetch(
+        &mut self,
+        job: &Job,
+        files: &[&RemoteFile],
+        accept: impl Fn(&RemoteFile, &Path) -> Result<()>,
+    ) -> Result<()> {
+        let (client, commit, folder) = (self.client, self.commit, self.spool.folder());
+        let threads = Some(job.options.downloads).filter(|it| *it > 0).unwrap_or(DEFAULT_DOWNLOADS);
+        let queue = Mutex::new(files.iter().copied());
+        let next = || queue.lock().next();
+        std::thread::scope(|scope| {
+            let (sender, arrivals) = mpsc::sync_channel(0);
+            for _ in 0..threads.min(files.len()) {
+                let sender = sender.clone();
+                scope.spawn(move || {
+                    while let Some(file) = next()
+                        && sender.send((file, download(client, commit, file, folder))).is_ok()
+                    {
+                    }
+                });
+            }
+            drop(sender);
+            let outcome = arrivals.into_iter().try_for_each(|(file, location)| {
+                let location = location?;
+                accept(file, &location)?;
+                self.store(file, &location)
+            });
+            outcome.inspect_err(|_| client.stop())
+        })
+    }
+
+    fn store(&mut self, file: &RemoteFile, location: &Path) -> Result<()> {
+        add_hashed(&mut self.draft, &file.path, location, &file.digest)?;
+        // Shard indexes are left out, so that every run reads them first.
+        if let Some(entry) = self.draft.file(&file.path).filter(|_| !is_shard_index(file)) {
+            self.spool.note(entry);
+        }
+        self.unflushed += file.size;
+        if self.unflushed >= FLUSH_EVERY {
+            self.draft.flush()?;
+            self.unflushed = 0;
+        }
+        Ok(())
+    }
+}
+
+fn is_shard_index(file: &RemoteFile) -> bool {
+    let name = file.path.rsplit('/').next().unwrap_or_default();
+    let is_of_weights = name.contains(".safetensors.") || name.contains(".bin.");
+    is_of_weights
+        && name.contains(".index.")
+        && name.ends_with(".json")
+        && file.size <= MAX_SHARD_INDEX_LEN
+}
+
+/// Fails before the weights are fetched if only some of an index's shards would come. Whatever
+/// else is wrong with it is for the check of the whole model to say.
+fn check_shards(index: &RemoteFile, location: &Path, files: &[RemoteFile]) -> Result<()> {
+    #[derive(Deserialize)]
+    struct ShardIndex {
+        weight_map: BTreeMap<String, String>,
+    }
+    let json = std::fs::read(location).at("read", location)?;
+    let Ok(ShardIndex { weight_map }) = serde_json::from_slice(&json) else { return Ok(()) };
+    let folder = &index.path[..index.path.rfind('/').map_or(0, |slash| slash + 1)];
+    let shards = weight_map.values().filter(|shard| wire::is_plain_path(shard));
+    let (present, mut absent): (BTreeSet<_>, BTreeSet<_>) = shards
+        .map(|shard| format!("{folder}{shard}"))
+        .partition(|path| files.binary_search_by(|file| file.path.cmp(path)).is_ok());
+    match absent.pop_first().filter(|_| !present.is_empty()) {
+        Some(first) => {
+            Err(Error::MissingShards { index: index.path.clone(), first, more: absent.len() })
+        }
+        None => Ok(()),
+    }
+}

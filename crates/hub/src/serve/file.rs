@@ -1,0 +1,134 @@
+//! Sends a file, a window at a time.
+//!
+//! A window is decoded only when the client has taken all but the one before it. So a client that
+//! stalls holds two windows and no thread, and one that vanishes holds nothing.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::header::{
+    ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE, RANGE,
+};
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
+use axum::response::Response;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use shardstore::{Error, Revision, Snapshot};
+use tokio::sync::mpsc;
+
+use super::api;
+use super::range::{self, Wanted};
+use super::refusal::Refusal;
+use super::site::Site;
+use crate::digest::Digest;
+use crate::wire::REPO_COMMIT;
+
+/// The first window is short, because the status line waits for it.
+const FIRST_WINDOW: u64 = 1 << 20;
+/// The chunk at each edge is decoded twice, which a longer window makes rarer.
+const WINDOW: u64 = 8 << 20;
+
+type Window = Result<Vec<Bytes>, Refusal>;
+
+pub(super) async fn answer(
+    site: Arc<Site>,
+    revision: Revision,
+    path: String,
+    request: &Parts,
+) -> Result<Response, Refusal> {
+    let file = revision.file(&path).map_err(|_| Refusal::no_entry(&revision, &path))?;
+    let (size, etag) = (file.size, format!("\"{}\"", Digest::served(file).etag()));
+    let is_current = request.headers.get(IF_RANGE).is_none_or(|known| *known == *etag);
+    let asked = request.headers.get(RANGE).filter(|_| is_current);
+    let head = Response::builder()
+        .header(REPO_COMMIT, api::commit_of(revision.id()))
+        .header(ETAG, etag)
+        .header(ACCEPT_RANGES, "bytes")
+        .header(CONTENT_TYPE, "application/octet-stream");
+    let wanted = asked.map(|asked| range::parse(asked.to_str().unwrap_or_default(), size));
+    let (head, range) = match wanted.unwrap_or(Wanted::Whole) {
+        Wanted::Whole => (head, 0..size),
+        Wanted::Part(part) => {
+            let sent = format!("bytes {}-{}/{size}", part.start, part.end - 1);
+            (head.status(StatusCode::PARTIAL_CONTENT).header(CONTENT_RANGE, sent), part)
+        }
+        Wanted::Unsatisfiable => return Err(Refusal::bad_range(size)),
+    };
+    let head = head.header(CONTENT_LENGTH, range.end - range.start);
+    let body = match request.method == Method::HEAD || range.is_empty() {
+        true => Body::empty(),
+        false => body(site, revision, path, range).await?,
+    };
+    Ok(head.body(body).expect("these headers are ASCII"))
+}
+
+/// A failure in the first window is an error status. A later one cuts the connection short of
+/// its `Content-Length`.
+async fn body(
+    site: Arc<Site>,
+    revision: Revision,
+    path: String,
+    range: Range<u64>,
+) -> Result<Body, Refusal> {
+    let (sender, mut windows) = mpsc::channel(1);
+    tokio::spawn(read_windows(site, revision, path, range, sender));
+    let first = windows.recv().await.ok_or_else(|| Refusal::of_failure("interrupted"))??;
+    let later = stream::poll_fn(move |context| windows.poll_recv(context));
+    let pieces = stream::iter([Ok(first)]).chain(later).flat_map(|window| {
+        stream::iter(match window {
+            Ok(pieces) => pieces.into_iter().map(Ok).collect(),
+            Err(_) => vec![Err(io::Error::other("the store cannot give the rest"))],
+        })
+    });
+    Ok(Body::from_stream(pieces))
+}
+
+async fn read_windows(
+    site: Arc<Site>,
+    revision: Revision,
+    path: String,
+    mut left: Range<u64>,
+    windows: mpsc::Sender<Window>,
+) {
+    let (mut snapshot, mut len) = (None::<Arc<Snapshot>>, FIRST_WINDOW);
+    while !left.is_empty()
+        && let Ok(slot) = windows.reserve().await
+        && let Ok(_turn) = site.reads.acquire().await
+    {
+        let window = left.start..left.end.min(left.start + len);
+        (left.start, len) = (window.end, WINDOW);
+        let (opener, revision, path) = (site.clone(), revision.clone(), path.clone());
+        let open = snapshot.take();
+        let read = tokio::task::spawn_blocking(move || {
+            let snapshot = open.map_or_else(|| opener.snapshot(&revision), Ok)?;
+            let mut pieces = Pieces::default();
+            snapshot.read_file(&path, window, &mut pieces)?;
+            Ok((snapshot, pieces.0))
+        });
+        match read.await.unwrap_or(Err(Error::Cancelled)) {
+            Ok((open, pieces)) => {
+                snapshot = Some(open);
+                slot.send(Ok(pieces));
+            }
+            Err(error) => return slot.send(Err(site.fail(&error))),
+        }
+    }
+}
+
+/// Keeps each write apart, so that memory is freed as the pieces are sent.
+#[derive(Default)]
+struct Pieces(Vec<Bytes>);
+
+impl Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.push(Bytes::copy_from_slice(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! `import --from-cache`, on a cache laid out as `huggingface_hub` does it.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use serde_json::json;
+use shardstore_fixtures::{read_tree, write_file};
+
+use super::mock::{COMMIT, MockHub, SHARD, assert_no_revision, etag, sandbox_with_repo};
+use crate::sandbox::Sandbox;
+
+const REPO: &str = "home/.cache/huggingface/hub/models--org--tiny";
+
+/// Caches the folder `repo`, and gives the snapshot's folder.
+fn fill_cache(sandbox: &Sandbox) -> PathBuf {
+    let (repo, files) = (sandbox.path(REPO), read_tree(&sandbox.path("repo")));
+    let snapshot = repo.join("snapshots").join(COMMIT);
+    fs::create_dir_all(snapshot.join("notes")).unwrap();
+    for (path, bytes) in files {
+        let blob = format!("blobs/{}", etag(&path, &bytes));
+        write_file(&repo.join(&blob), bytes);
+        let up = "../".repeat(2 + path.matches('/').count());
+        symlink(format!("{up}{blob}"), snapshot.join(path)).unwrap();
+    }
+    write_file(&repo.join("refs/main"), COMMIT);
+    snapshot
+}
+
+#[test]
+fn a_snapshot_is_imported_offline_and_spares_the_download() {
+    let sandbox = sandbox_with_repo();
+    write_file(&fill_cache(&sandbox).join(".DS_Store"), "litter");
+    let hub = MockHub::honest(&sandbox);
+    let report = hub.import(&sandbox, "org/tiny --from-cache --json").ends_with(0).json();
+    assert_eq!(report["commit"], COMMIT);
+    sandbox.assert_checks_out("org/tiny", "repo");
+    hub.import(&sandbox, "org/tiny --from-cache --revision 0123456").says("already holds");
+    hub.import(&sandbox, "org/tiny --from-cache --revision v2").ends_with(2).says(COMMIT);
+    hub.import(&sandbox, "org/other --from-cache").ends_with(2).says("no snapshot of org/other");
+    assert!(hub.take_requests().is_empty());
+
+    hub.import(&sandbox, "org/tiny").ends_with(0).says("already holds");
+    assert_eq!(hub.take_downloads(), [""; 0]);
+}
+
+#[test]
+fn a_rotten_or_partial_snapshot_is_refused() {
+    let sandbox = sandbox_with_repo();
+    let (shard, hub) = (fill_cache(&sandbox).join(SHARD), MockHub::honest(&sandbox));
+    let import = || hub.import(&sandbox, "org/tiny --from-cache");
+    let good = fs::read(&shard).unwrap();
+    let mut rotten = good.clone();
+    rotten[5000] ^= 1;
+    fs::write(&shard, &rotten).unwrap();
+    import().ends_with(1).says(SHARD).says("does not match");
+
+    fs::remove_file(shard.canonicalize().unwrap()).unwrap();
+    import().ends_with(2).says(SHARD);
+    fs::remove_file(&shard).unwrap();
+    import().ends_with(1).says(SHARD).says("missing");
+
+    // Where links are not to be had, only the cached listing knows the hash.
+    fs::write(&shard, &rotten).unwrap();
+    let list = json!({ "files": { SHARD: { "lfs_sha256": etag(SHARD, &good) } } });
+    write_file(&sandbox.path(&format!("{REPO}/trees/{COMMIT}.json")), list.to_string());
+    import().ends_with(1).says("does not match");
+    assert_no_revision(&sandbox);
+
+    fs::write(&shard, &good).unwrap();
+    import().ends_with(0);
+    sandbox.assert_checks_out("org/tiny", "repo");
+}
