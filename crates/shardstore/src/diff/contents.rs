@@ -12,7 +12,9 @@ use crate::error::IoContext;
 use crate::files::{SourceReader, resolved};
 use crate::format::segments::{Blob, content_id};
 use crate::hashing::hash_spans;
-use crate::{Error, Result, Revision, Severity, Snapshot, Store, Tensor, WeightSet, weights};
+use crate::{
+    Error, Finding, Result, Revision, Severity, Snapshot, Store, Tensor, WeightSet, weights,
+};
 
 pub(super) struct Contents {
     pub source: Source,
@@ -20,7 +22,7 @@ pub(super) struct Contents {
     pub sets: Vec<WeightSet>,
     /// Sorted by set and name. Those of a folder have no chunk lists.
     pub tensors: Vec<Tensor>,
-    is_whole: bool,
+    pub findings: Vec<Finding>,
 }
 
 pub(super) enum Source {
@@ -46,7 +48,7 @@ impl Contents {
             files: files.collect(),
             sets: revision.weight_sets().to_vec(),
             tensors: snapshot.tensors()?,
-            is_whole: revision.findings().iter().all(|it| it.severity != Severity::Error),
+            findings: revision.findings().to_vec(),
             source: Source::Stored(Box::new(snapshot)),
         })
     }
@@ -81,7 +83,7 @@ impl Contents {
             Ok((file.path.as_str(), segments))
         });
         let tensors = weights::gather(&sets, segments)?;
-        Ok(Self { source: Source::Disk(listing), files, sets, tensors, is_whole: check.ok })
+        Ok(Self { source: Source::Disk(listing), files, sets, tensors, findings: check.findings })
     }
 
     pub fn is_lone_file(&self) -> bool {
@@ -122,7 +124,7 @@ impl Contents {
             files: self.files.len(),
             bytes: self.files.values().map(|file| file.size).sum(),
             tensors: self.tensors.len(),
-            whole: self.is_whole,
+            whole: self.findings.iter().all(|finding| finding.severity != Severity::Error),
         })
     }
 }

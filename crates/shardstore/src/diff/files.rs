@@ -47,7 +47,7 @@ pub(super) fn compare(old: &Contents, new: &Contents) -> Result<Vec<FileChange>>
     Ok(changes)
 }
 
-/// The changed files that may hold weights, yet gave no tensors.
+/// The changed files that may hold weights, other than as tensors that were read.
 pub(super) fn unread_weights(
     changes: &[FileChange],
     old: &Contents,
@@ -71,8 +71,12 @@ fn has_model_tensors(side: &Contents) -> bool {
 fn unread_files(side: &Contents) -> impl Iterator<Item = &str> {
     let training_sets = side.sets.iter().filter(|set| set.training_state);
     let training_files = training_sets.flat_map(|set| &set.files);
-    let known: HashSet<&String> =
-        side.tensors.iter().map(|tensor| &tensor.file).chain(training_files).collect();
+    let mut known: HashSet<&String> = side.tensors.iter().map(|tensor| &tensor.file).collect();
+    // A torch file may have tensors, and also data that no name leads to.
+    for finding in side.findings.iter().filter(|finding| finding.code == "opaque") {
+        known.remove(&finding.path);
+    }
+    known.extend(training_files);
     // Where no tensors were found, the weights may be in a file of any name.
     let suspects_all = !has_model_tensors(side);
     let may_hold_weights = move |path: &&str| {

@@ -35,7 +35,8 @@ impl<'a> Plan<'a> {
         options: &ExportOptions,
     ) -> Result<Self> {
         let revision = snapshot.revision();
-        let has_tensors: HashSet<String> = tensors.iter().map(|it| it.set.clone()).collect();
+        let has_tensors: HashSet<&String> = tensors.iter().map(|tensor| &tensor.file).collect();
+        let has_tensors: HashSet<String> = has_tensors.into_iter().cloned().collect();
         select(revision, tensors, &options.tensors)?;
         let tensors_of: HashMap<&str, &[Tensor]> =
             tensors.chunk_by(|a, b| a.set == b.set).map(|set| (&*set[0].set, set)).collect();
@@ -52,7 +53,9 @@ impl<'a> Plan<'a> {
                 Some(tensors) if plan.add_set(snapshot, set, tensors, options)? => {
                     replaced.extend(paths)
                 }
-                None if !set.training_state && !has_tensors.contains(&set.name) => {
+                None if !set.training_state
+                    && !set.files.iter().any(|it| has_tensors.contains(it)) =>
+                {
                     unread.extend(paths)
                 }
                 _ => dropped.extend(paths),
@@ -78,6 +81,9 @@ impl<'a> Plan<'a> {
         tensors: &'a [Tensor],
         options: &ExportOptions,
     ) -> Result<bool> {
+        if !options.allow_broken {
+            ensure_understood(snapshot.revision(), set)?;
+        }
         let (weights_id, wanted) = (weights_id(tensors), standard_name(snapshot.revision(), set));
         let holder = |name: &str| self.sets.iter().find(|other| other.name == name);
         let name = match holder(&wanted) {
@@ -127,16 +133,13 @@ impl<'a> Plan<'a> {
 
 /// Keeps the tensors to export, and fails unless there are some and safetensors can hold them.
 fn select(revision: &Revision, tensors: &mut Vec<Tensor>, globs: &Globs) -> Result<()> {
-    let refuse = |what, name: &str, cause: &str| {
-        Err(Error::invalid(what, name, format!("{cause}; a checkout gives the files as they are")))
-    };
     // Loaders skip a shard that its index does not list, and under a new name it would be a puzzle.
     let unlisted = revision.findings().iter().filter(|finding| finding.code == "unlisted-shard");
     let unlisted: HashSet<&String> = unlisted.map(|finding| &finding.path).collect();
     tensors.retain(|tensor| !tensor.training_state && !unlisted.contains(&tensor.file));
     if tensors.is_empty() {
         let name = revision.reference().to_string();
-        return refuse("the export of", &name, "it has no model tensors that can be read");
+        return Err(refusal("the export of", &name, "it has no model tensors that can be read"));
     }
     let matches = |it: &Tensor| it.aliases.iter().chain([&it.name]).any(|name| globs.matches(name));
     if !globs.is_empty() && !tensors.iter().any(matches) {
@@ -155,9 +158,21 @@ fn select(revision: &Revision, tensors: &mut Vec<Tensor>, globs: &Globs) -> Resu
         } else {
             continue;
         };
-        return refuse("the export of tensor", name, &cause);
+        return Err(refusal("the export of tensor", name, &cause));
     }
     Ok(())
+}
+
+/// Fails if the set has data that is no tensor to us, since the export would lack it.
+fn ensure_understood(revision: &Revision, set: &WeightSet) -> Result<()> {
+    let mut opaque = revision.findings().iter().filter(|finding| finding.code == "opaque");
+    opaque
+        .find(|finding| set.files.contains(&finding.path))
+        .map_or(Ok(()), |finding| Err(refusal("the export of", &finding.path, &finding.message)))
+}
+
+fn refusal(what: &'static str, name: &str, cause: &str) -> Error {
+    Error::invalid(what, name, format!("{cause}; a checkout gives the files as they are"))
 }
 
 fn is_safetensors(set: &WeightSet) -> bool {
