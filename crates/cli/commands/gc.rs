@@ -1,7 +1,7 @@
-use shardstore::GcOptions;
+use shardstore::{Error, GcOptions};
 
 use crate::context::Context;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::units::{count, size};
 
 /// Delete forgotten revisions for good, and free what nothing else needs
@@ -20,7 +20,14 @@ impl Args {
     pub fn run(self, context: &Context) -> Outcome {
         let mut options = GcOptions::default();
         (options.dry_run, options.thorough) = (self.dry_run, self.thorough);
-        let report = context.store()?.gc(&options)?;
+        let report = context.store()?.gc(&options).map_err(|error| {
+            let is_damage = matches!(error, Error::Damaged { .. });
+            let mut failure = Failure::from(error);
+            if let Some(hint) = failure.hint.as_mut().filter(|_| is_damage) {
+                hint.push_str("; gc goes on once each damaged revision is healed or forgotten");
+            }
+            failure
+        })?;
         context.print(&report, |page| {
             let (revisions, packs) = (count(report.removed_revisions, "revision"), count(report.removed_packs, "pack"));
             let (written, freed, left) = (size(report.written_bytes), size(report.freed_bytes), size(report.stored_bytes));

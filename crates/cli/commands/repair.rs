@@ -1,4 +1,4 @@
-use super::verify::list_damage;
+use super::verify::{advise, list_damage};
 use crate::context::Context;
 use crate::failure::Outcome;
 use crate::units::count;
@@ -20,15 +20,17 @@ impl Args {
                 page.line(format!("{verb} the store's config."));
             }
             if !report.replaced_packs.is_empty() {
-                let (packs, saved) = (count(report.replaced_packs.len(), "damaged pack"), count(report.saved_records, "record"));
+                let (packs, saved) = (
+                    count(report.replaced_packs.len(), "damaged pack"),
+                    count(report.saved_records, "record"),
+                );
                 page.line(format!("{verb} {packs}: {saved} saved, {} lost.", report.lost_records));
             }
             list_damage(page, &report.damaged, &report.damaged_objects);
             if report.ok {
                 page.line("OK: every revision is whole.");
-            } else if !report.damaged.is_empty() || !report.damaged_objects.is_empty() {
-                page.line("Commit or pull a good copy of each damaged file to heal it. Move or remove each damaged tag.");
             }
+            advise(page, &report.damaged, &report.damaged_objects);
         })
     }
 }

@@ -56,6 +56,15 @@ impl Args {
                 page.line(format!("not stored: {} ({})", file.path, file.reason));
             }
             page.line(self.verdict(&report, depth));
+            if !report.ok && self.against.is_none() {
+                advise(page, &report.damaged, &report.damaged_objects);
+            }
+            let is_pack = |object: &String| object.starts_with("packs/");
+            if report.damaged_objects.iter().chain(&report.awaiting_repair).any(is_pack) {
+                page.line(
+                    "`shardstore repair` replaces the damaged packs with what is good in them.",
+                );
+            }
         })
     }
 
@@ -64,17 +73,46 @@ impl Args {
             (count(report.revisions, "revision"), size(report.checked_bytes));
         match (&self.against, report.ok) {
             (Some(folder), true) if report.left_out.is_empty() => {
-                format!("OK: every file in {} is stored and decodes. It can be deleted.", folder.display())
+                format!(
+                    "OK: every file in {} is stored and decodes. It can be deleted.",
+                    folder.display()
+                )
             }
             (Some(folder), true) => {
-                format!("OK: every file in {} is stored and decodes, except {}.", folder.display(), report.left_out.join(", "))
+                format!(
+                    "OK: every file in {} is stored and decodes, except {}.",
+                    folder.display(),
+                    report.left_out.join(", ")
+                )
             }
             (Some(folder), false) => format!("FAILED: keep {}, and commit it.", folder.display()),
             (None, true) if depth == Depth::Full => format!("OK: {revisions}, {checked} checked."),
-            (None, true) if depth == Depth::Metadata => format!("OK: {revisions}; no chunk was decoded."),
+            (None, true) if depth == Depth::Metadata => {
+                format!("OK: {revisions}; no chunk was decoded.")
+            }
             (None, true) => format!("OK: {revisions}; a sample of {checked} was checked."),
-            (None, false) => "FAILED: run `shardstore repair`, and commit a good copy of each file that stays damaged.".into(),
+            (None, false) if report.damaged.is_empty() => {
+                "FAILED: there is damage, but none that reaches a revision.".into()
+            }
+            (None, false) => {
+                let reached = report
+                    .damaged
+                    .chunk_by(|a, b| (&a.model, a.revision) == (&b.model, b.revision));
+                format!("FAILED: damage reaches {} of {revisions}.", reached.count())
+            }
         }
+    }
+}
+
+/// What to do about the damage that `repair` cannot mend.
+pub fn advise(page: &mut Page, damaged: &[Damaged], objects: &[String]) {
+    if damaged.iter().any(|part| part.path.is_some()) {
+        page.line(
+            "Commit or pull a good copy of each damaged file to heal it, or forget its revisions.",
+        );
+    }
+    if objects.iter().any(|object| !object.starts_with("packs/")) {
+        page.line("Set each damaged tag again with `shardstore tag --force`, or remove it with `shardstore untag`.");
     }
 }
 

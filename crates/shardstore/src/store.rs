@@ -142,7 +142,8 @@ impl Store {
                 }
                 self.config().map(drop)
             }
-            outcome => outcome.map(drop),
+            // Whoever made the store may have died before that was durable.
+            outcome => outcome.and_then(|_| self.backend().settle(config::KEY)),
         }
     }
 

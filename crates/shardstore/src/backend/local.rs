@@ -51,7 +51,7 @@ impl Local {
 
     fn entries(&self, folder: &str) -> Result<Vec<fs::DirEntry>> {
         let path = self.root.join(folder);
-        let entries = if_found(fs::read_dir(&path)).at("list", &path)?;
+        let entries = unless_absent(&path, fs::read_dir(&path)).at("list", &path)?;
         entries.into_iter().flatten().collect::<io::Result<_>>().at("list", &path)
     }
 }
@@ -72,7 +72,8 @@ impl Backend for Local {
         let mut objects = Vec::new();
         for entry in self.entries(folder)? {
             let key = format!("{folder}/{}", entry.file_name().to_string_lossy());
-            match if_found(fs::metadata(entry.path())).at("read", &entry.path())? {
+            let path = entry.path();
+            match unless_absent(&path, fs::metadata(&path)).at("read", &path)? {
                 Some(found) if found.is_dir() => objects.extend(self.list(&key)?),
                 Some(found) => objects.push(Object { key, size: found.len() }),
                 None => {}
@@ -89,7 +90,13 @@ impl Backend for Local {
     fn write(&self, key: &str, parts: &[Bytes], if_present: IfPresent) -> Result<bool> {
         let path = self.root.join(key);
         let temp = self.root.join(Self::INCOMING).join(unique_name());
-        let placed = self.place(&temp, &path, parts, if_present);
+        let placed = match self.place(&temp, &path, parts, if_present) {
+            // A note or a lock is written while `gc` may be clearing the folder.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.place(&temp, &path, parts, if_present)
+            }
+            placed => placed,
+        };
         if placed.is_err() {
             let _ = self.disk.remove_file(&temp);
         }
@@ -123,5 +130,13 @@ impl Backend for Local {
 
     fn is_remote(&self) -> bool {
         false
+    }
+}
+
+/// A link to a disk that is not mounted must not pass for nothing, or `gc` would act on that.
+fn unless_absent<T>(path: &Path, outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match if_found(outcome)? {
+        None if path.is_symlink() => Err(io::Error::other("it is a link that leads nowhere")),
+        found => Ok(found),
     }
 }

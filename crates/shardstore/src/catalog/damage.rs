@@ -1,6 +1,6 @@
 //! The records that are known to be damaged, and so count as absent (invariant 8).
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use parking_lot::RwLock;
 
@@ -23,6 +23,8 @@ struct State {
     /// Those that this operation has itself seen to be damaged.
     found: HashSet<Place>,
     found_in: HashSet<PackId>,
+    /// The packs of those that had not been noted before.
+    news: BTreeSet<PackId>,
     unsaved: Vec<Place>,
     /// The notes that `noted` was read from or saved to.
     keys: Vec<String>,
@@ -63,18 +65,23 @@ impl Damage {
         self.state.read().found.len()
     }
 
+    /// The packs in which this operation has met damage that was not known when it began.
+    pub fn news(&self) -> BTreeSet<PackId> {
+        self.state.read().news.clone()
+    }
+
     pub fn was_found_in(&self, pack: PackId) -> bool {
         self.state.read().found_in.contains(&pack)
     }
 
-    /// Returns whether the damage is news.
-    pub fn note(&self, place: Place) -> bool {
+    pub fn note(&self, place: Place) {
         let mut state = self.state.write();
         state.found.insert(place);
         let is_first_in_pack = state.found_in.insert(place.0);
         if !state.noted.insert(place) {
-            return false;
+            return;
         }
+        state.news.insert(place.0);
         state.unsaved.push(place);
         // The first is saved at once, and then ever larger batches.
         if state.found.len().is_power_of_two() {
@@ -84,7 +91,6 @@ impl Damage {
             drop(state);
             self.store.observer.notice(&Notice::FoundDamage(place.0.key()));
         }
-        true
     }
 
     /// Replaces the notes by one that has only the places for which `still_holds`.

@@ -24,6 +24,8 @@ const RECORDS: u8 = b'r';
 const LAYOUTS: u8 = b'l';
 /// Pack to its size. It is written after the pack's records, so it vouches for them.
 const PACKS: u8 = b'p';
+/// Follows the size of a pack whose table could not be used, and may be restored or understood yet.
+const WITHOUT_TABLE: u8 = 1;
 
 /// Whether a list of packs is the store's whole list.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,7 +62,7 @@ impl Index {
         if !rebuild && path.exists() {
             let _opening = lock(Mode::Shared)?;
             if let Ok(index) = Self::secondary(&path)
-                && index.lacking(packs, coverage).is_ok_and(|lacking| lacking.is_empty())
+                && index.lacking(store, packs, coverage).is_ok_and(|lacking| lacking.is_empty())
             {
                 return Ok(index);
             }
@@ -79,6 +81,11 @@ impl Index {
             Err(Error::Index { .. }) => update(true),
             outcome => outcome,
         }
+    }
+
+    pub fn in_memory(store: &Store, packs: &Packs) -> Result<Self> {
+        let index = Self { db: rocks::in_memory()?, path: rocks::IN_MEMORY.into() };
+        index.take_in(store, packs, Coverage::Some).map(|()| index)
     }
 
     fn primary(path: &Path) -> Result<Self> {
@@ -112,17 +119,27 @@ impl Index {
     }
 
     /// The `packs` that are not in the index. Fails if the index is better built anew.
-    fn lacking(&self, packs: &Packs, coverage: Coverage) -> Result<Vec<(PackId, u64)>> {
+    fn lacking(
+        &self,
+        store: &Store,
+        packs: &Packs,
+        coverage: Coverage,
+    ) -> Result<Vec<(PackId, u64)>> {
         let (mut lacking, mut gone) = (packs.clone(), 0);
         for item in self.db.prefix_iterator([PACKS]) {
             let (key, size) = self.checked(item)?;
             let Some(Ok(pack)) = key.strip_prefix(&[PACKS]).map(<[u8; 16]>::try_from) else {
                 break;
             };
-            match lacking.remove(&PackId(pack)) {
-                Some(listed) if listed.to_le_bytes() == *size => {}
-                Some(_) => return Err(failure(&self.path, "a pack has changed")),
-                None => gone += 1,
+            let pack = PackId(pack);
+            let Some(listed) = lacking.remove(&pack) else {
+                gone += 1;
+                continue;
+            };
+            match size.strip_prefix(&listed.to_le_bytes()) {
+                Some([]) => {}
+                Some([WITHOUT_TABLE]) if !packs::has_whole_table(store, pack, listed)? => {}
+                _ => return Err(failure(&self.path, "a pack has changed")),
             }
         }
         if coverage == Coverage::All && gone > packs.len() + 64 {
@@ -131,8 +148,8 @@ impl Index {
         Ok(lacking.into_iter().collect())
     }
 
-    fn take_in(self, store: &Store, packs: &Packs, coverage: Coverage) -> Result<()> {
-        let lacking = self.lacking(packs, coverage)?;
+    fn take_in(&self, store: &Store, packs: &Packs, coverage: Coverage) -> Result<()> {
+        let lacking = self.lacking(store, packs, coverage)?;
         // A process may have died between naming a pack and syncing its folder.
         let mut folders = HashSet::new();
         for (pack, _) in lacking.iter().filter(|(pack, _)| folders.insert(pack.0[0])) {
@@ -170,7 +187,9 @@ impl Index {
                 put(&key(LAYOUTS, subject), &layouts)?;
             }
         }
-        put(&[&[PACKS][..], &contents.pack.0].concat(), &contents.size.to_le_bytes())
+        let mut size = contents.size.to_le_bytes().to_vec();
+        size.extend((contents.condition != Condition::Whole).then_some(WITHOUT_TABLE));
+        put(&[&[PACKS][..], &contents.pack.0].concat(), &size)
     }
 
     fn checked<T>(&self, outcome: Result<T, rocksdb::Error>) -> Result<T> {

@@ -8,8 +8,8 @@ pub(crate) mod packs;
 pub(crate) mod rocks;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 use tempfile::TempDir;
@@ -18,11 +18,14 @@ pub(crate) use self::chain::Chain;
 use self::damage::Damage;
 use self::index::{Coverage, Index};
 use self::packs::Packs;
-use crate::error::IoContext;
 use crate::format::config::LockKind;
 use crate::format::pack::Entry;
 use crate::id::PackId;
 use crate::{Error, Id, Result, Store, files};
+
+/// For so long, what two listings lacked is not sought again. After it, a reader that stays open
+/// sees what a commit has healed.
+const CONFIRMED_FOR: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 5 });
 
 pub(crate) struct Catalog {
     pub store: Store,
@@ -30,7 +33,7 @@ pub(crate) struct Catalog {
     view: RwLock<Arc<View>>,
     /// Held while the view is replaced, so that threads which miss together list once.
     renewing: Mutex<()>,
-    last_resort: OnceLock<TempDir>,
+    last_resort: OnceLock<Option<TempDir>>,
 }
 
 /// The store's packs at one moment.
@@ -40,8 +43,8 @@ pub(crate) struct View {
     /// Absent while there are no packs.
     index: Option<Index>,
     is_whole_store: bool,
-    /// A second listing agreed, so what is missing here was not merely being moved by `gc`.
-    is_confirmed: AtomicBool,
+    /// When a second listing agreed, so what is missing here was not merely being moved by `gc`.
+    confirmed: Mutex<Option<Instant>>,
 }
 
 impl Catalog {
@@ -89,18 +92,24 @@ impl Catalog {
         self.adopt(packs::list(&self.store)?, Coverage::All, false)
     }
 
+    /// Like [`Self::refresh`], but takes nothing on the index's word.
+    pub fn rebuild(&self) -> Result<()> {
+        let _renewing = self.renewing.lock();
+        self.adopt(packs::list(&self.store)?, Coverage::All, true)
+    }
+
     /// Looks again after `seen` let a reader down, and says whether another try is worth it.
     pub fn look_again(&self, seen: &Arc<View>, pack_has_gone: bool) -> Result<bool> {
         let _renewing = self.renewing.lock();
         if !Arc::ptr_eq(seen, &self.view()) {
             return Ok(true);
         }
-        if seen.is_confirmed.load(Ordering::Relaxed) && !pack_has_gone {
+        if seen.confirmed.lock().is_some_and(|at| at.elapsed() < CONFIRMED_FOR) && !pack_has_gone {
             return Ok(false);
         }
         let packs = packs::list(&self.store)?;
         let is_unchanged = seen.is_whole_store && packs == seen.packs;
-        seen.is_confirmed.store(is_unchanged, Ordering::Relaxed);
+        *seen.confirmed.lock() = is_unchanged.then(Instant::now);
         if !is_unchanged {
             self.adopt(packs, Coverage::All, false)?;
         }
@@ -165,29 +174,23 @@ impl Catalog {
         };
         let is_whole_store = coverage == Coverage::All;
         *self.view.write() =
-            Arc::new(View { packs, index, is_whole_store, is_confirmed: false.into() });
+            Arc::new(View { packs, index, is_whole_store, confirmed: Mutex::default() });
         Ok(())
     }
 
     /// Uses the first home that can take the index, so a read-only or full disk stops no reader.
     fn index_of(&self, packs: &Packs, coverage: Coverage, rebuild: bool) -> Result<Index> {
-        let open =
-            |home: &std::path::Path| Index::reconciled(&self.store, home, packs, coverage, rebuild);
-        for home in index_homes(&self.store)? {
-            match open(&home) {
+        let temporary = std::iter::once_with(|| {
+            let home = self.last_resort.get_or_init(|| TempDir::with_prefix("shardstore-").ok());
+            home.as_ref().map(|home| home.path().to_owned())
+        });
+        for home in index_homes(&self.store)?.into_iter().chain(temporary.flatten()) {
+            match Index::reconciled(&self.store, &home, packs, coverage, rebuild) {
                 Err(Error::Index { .. }) => {}
                 outcome => return outcome,
             }
         }
-        let home = match self.last_resort.get() {
-            Some(home) => home,
-            None => {
-                let home =
-                    TempDir::with_prefix("shardstore-").at("write to", &std::env::temp_dir())?;
-                self.last_resort.get_or_init(|| home)
-            }
-        };
-        open(home.path())
+        Index::in_memory(&self.store, packs)
     }
 }
 

@@ -45,23 +45,31 @@ pub(crate) fn read_tables<'a>(
 }
 
 pub(crate) fn read_table(store: &Store, pack: PackId, size: u64) -> Result<Contents> {
-    let contents = |condition, entries| Ok(Contents { pack, size, condition, entries });
-    let read = |range| store.backend().read(&pack.key(), Some(range));
+    let (condition, entries) = match read_tail(store, pack, size)? {
+        None => (Condition::Gone, Vec::new()),
+        Some(Table::Whole(entries)) => (Condition::Whole, entries),
+        Some(Table::Unknown) => (Condition::Unknown, Vec::new()),
+        Some(_) => match store.backend().read(&pack.key(), Some(0..size.min(MAX_SCANNED_LEN)))? {
+            Some(bytes) => (Condition::Scanned, pack::scan(pack, &bytes)),
+            None => (Condition::Gone, Vec::new()),
+        },
+    };
+    Ok(Contents { pack, size, condition, entries })
+}
+
+pub(super) fn has_whole_table(store: &Store, pack: PackId, size: u64) -> Result<bool> {
+    Ok(matches!(read_tail(store, pack, size)?, Some(Table::Whole(_))))
+}
+
+/// `None` if the pack has gone.
+fn read_tail(store: &Store, pack: PackId, size: u64) -> Result<Option<Table>> {
     // Long enough for nearly every table, so that one request does.
     let mut tail_len = (size / 512).clamp(48 << 10, 1 << 20);
     loop {
-        let Some(tail) = read(size.saturating_sub(tail_len)..size)? else {
-            return contents(Condition::Gone, Vec::new());
-        };
-        match pack::parse_table(pack, size, &tail) {
-            Table::Whole(entries) => return contents(Condition::Whole, entries),
-            Table::Unknown => return contents(Condition::Unknown, Vec::new()),
-            Table::Longer(len) if len > tail_len => tail_len = len,
-            Table::Longer(_) | Table::Damaged => break,
+        let tail = store.backend().read(&pack.key(), Some(size.saturating_sub(tail_len)..size))?;
+        match tail.map(|tail| pack::parse_table(pack, size, &tail)) {
+            Some(Table::Longer(len)) if len > tail_len => tail_len = len,
+            table => return Ok(table),
         }
-    }
-    match read(0..size.min(MAX_SCANNED_LEN))? {
-        Some(bytes) => contents(Condition::Scanned, pack::scan(pack, &bytes)),
-        None => contents(Condition::Gone, Vec::new()),
     }
 }

@@ -3,11 +3,14 @@
 use std::path::Path;
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompactionStyle, DBCompressionType,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompactionStyle, DBCompressionType, Env,
     InfoLogger, LogLevel, Options, WriteOptions,
 };
 
-use crate::Error;
+use crate::{Error, Result};
+
+/// Stands for the path of a database that is on no disk.
+pub(crate) const IN_MEMORY: &str = "(memory)";
 
 pub(crate) fn options() -> Options {
     let mut tables = BlockBasedOptions::default();
@@ -32,6 +35,17 @@ pub(crate) fn options() -> Options {
     options.set_stats_persist_period_sec(0);
     options.set_info_logger(InfoLogger::new_callback_logger(LogLevel::Fatal, |_, _| {}));
     options
+}
+
+/// For when no disk has room, which is just when `gc` is needed.
+pub(crate) fn in_memory() -> Result<DB> {
+    let open = || {
+        let mut options = options();
+        options.set_env(&Env::mem_env()?);
+        // The bindings make the folder on the real disk first, so name one that is there.
+        DB::open(&options, "/dev")
+    };
+    open().map_err(|cause| failure(IN_MEMORY.as_ref(), cause))
 }
 
 /// Nothing in RocksDB is the truth, so it needs no write-ahead log.

@@ -103,14 +103,8 @@ impl Store {
             slots.sort();
             slots.dedup();
             slots.retain(|slot| !history.is_forgotten(slot.id));
-            for (tag, pinned) in history.tags()? {
-                if let Some(slot) = slots.iter().find(|slot| Some(slot.id) == pinned) {
-                    return Err(Error::Tagged {
-                        model: history.model.clone(),
-                        revision: slot.id,
-                        tag,
-                    });
-                }
+            if let Some((tag, slot)) = pins(history)?.into_iter().find(|it| slots.contains(&it.1)) {
+                return Err(Error::Tagged { model: history.model.clone(), revision: slot.id, tag });
             }
         }
         self.forget_slots(&chosen, options)
@@ -125,7 +119,7 @@ impl Store {
     ) -> Result<ForgetReport> {
         let history = History::of_known(self, model)?;
         let mut kept = retention.keeps(&history)?;
-        kept.extend(history.tags()?.into_iter().filter_map(|(_, id)| id));
+        kept.extend(pins(&history)?.into_iter().map(|(_, slot)| slot.id));
         let mut slots = history.live();
         slots.retain(|slot| !kept.contains(&slot.id));
         self.forget_slots(&[(history, slots)], options)
@@ -133,16 +127,20 @@ impl Store {
 
     /// Undoes the forgetting of `model@id`, or of every revision of `model`, if `gc` has not run.
     pub fn unforget(&self, selector: &str, dry_run: bool) -> Result<Vec<RevisionRef>> {
-        let lock = Lock::on_store(self, Mode::Shared, "forget --undo")?;
+        let lock = (!dry_run).then(|| Lock::on_store(self, Mode::Shared, "forget --undo"));
+        let lock = lock.transpose()?;
         let history = History::of_known(self, model_of(selector))?;
         let mut slots = match history.model == selector {
             true => history.slots.clone(),
             false => vec![history.select(selector)?],
         };
         slots.retain(|slot| history.marked.contains(&slot.id));
-        for slot in slots.iter().filter(|_| !dry_run) {
-            lock.check()?;
-            self.backend().delete(&keys::forgotten(&history.model, slot.id))?;
+        if let Some(lock) = lock {
+            self.settle_marks(&history)?;
+            for slot in &slots {
+                lock.check()?;
+                self.backend().delete(&keys::forgotten(&history.model, slot.id))?;
+            }
         }
         Ok(slots
             .iter()
@@ -168,12 +166,17 @@ impl Store {
             }
         }
         report.kept = report.kept.saturating_sub(planned.len());
-        if !options.dry_run && !planned.is_empty() {
-            let intake = Intake::begin(self, "forget")?;
+        if !options.dry_run {
+            chosen.iter().try_for_each(|(history, _)| self.settle_marks(history))?;
+            // A mark needs no index, and so works on a full disk.
+            let (_lock, intake) = match options.files.is_empty() {
+                true => (Some(Lock::on_store(self, Mode::Shared, "forget")?), None),
+                false => (None, Some(Intake::begin(self, "forget")?)),
+            };
             for (history, slot, lighter) in &planned {
                 self.go_on()?;
                 let mark = |id| keys::forgotten(&history.model, id);
-                if let Some(lighter) = lighter {
+                if let Some((intake, lighter)) = intake.as_ref().zip(lighter.as_ref()) {
                     // Before the lock was held, another `forget` and a `gc` may have taken it.
                     history.read(*slot)?;
                     intake.publish(lighter)?;
@@ -190,6 +193,17 @@ impl Store {
         }));
         Ok(report)
     }
+
+    /// An earlier run may have died before its marks were durable, and leave this one nothing to do.
+    fn settle_marks(&self, history: &History) -> Result<()> {
+        self.backend().settle(&keys::forgotten(&history.model, Id::of(&[])))
+    }
+}
+
+/// Each tag with what it pins. A damaged one fails this, as it may have pinned any revision.
+fn pins(history: &History) -> Result<Vec<(String, Slot)>> {
+    let pin = |name: &String| Ok(history.tagged(name)?.map(|slot| (name.clone(), slot)));
+    Ok(history.store.request_each(&history.tag_names, pin)?.into_iter().flatten().collect())
 }
 
 impl Retention {

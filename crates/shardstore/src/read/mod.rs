@@ -110,7 +110,7 @@ impl Reader {
             };
             match decode_steps(&fetch_route(self.store(), chain), Vec::new())? {
                 Ok(bytes) => return Ok(bytes),
-                Err(bad) if bad.bytes()?.is_some() => _ = damage.note(bad.entry.place()),
+                Err(bad) if bad.bytes()?.is_some() => damage.note(bad.entry.place()),
                 Err(missing) => {
                     gone.push(missing.entry.pack);
                     catalog.look_again(&seen, true)?;

@@ -1,32 +1,46 @@
 //! Working notes of `verify` and `gc`. They grow with the store, so they are kept on disk.
 
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::Duration;
+
 use rocksdb::{DB, WriteOptions};
 use tempfile::TempDir;
 
 use crate::catalog::rocks;
-use crate::error::IoContext;
 use crate::format::pack::Place;
 use crate::{Result, Store};
+
+const PREFIX: &str = "shardstore-notes-";
 
 pub(super) struct Ledger {
     /// Before `folder`, so that it closes before that is removed.
     db: DB,
     unlogged: WriteOptions,
-    folder: TempDir,
+    /// The folder, and the lock that shows it to be in use. `None` if the notes are in memory.
+    folder: Option<(TempDir, File)>,
 }
 
 impl Ledger {
     pub fn new(store: &Store) -> Result<Self> {
         // The temporary folder is often in memory, so the cache folder comes first.
-        let cache =
-            store.settings().cache_dir.as_ref().filter(|it| std::fs::create_dir_all(it).is_ok());
-        let folder = match cache.and_then(|cache| TempDir::with_prefix_in("notes-", cache).ok()) {
-            Some(folder) => folder,
-            None => TempDir::with_prefix("shardstore-").at("write to", &std::env::temp_dir())?,
-        };
-        let db = DB::open(&rocks::options(), folder.path())
-            .map_err(|it| rocks::failure(folder.path(), it))?;
-        Ok(Self { db, unlogged: rocks::unlogged(), folder })
+        let mut homes =
+            store.settings().cache_dir.clone().into_iter().chain([std::env::temp_dir()]);
+        match homes.find_map(|home| Self::on_disk(&home)) {
+            Some(ledger) => Ok(ledger),
+            None => Ok(Self { db: rocks::in_memory()?, unlogged: rocks::unlogged(), folder: None }),
+        }
+    }
+
+    fn on_disk(home: &Path) -> Option<Self> {
+        fs::create_dir_all(home).ok()?;
+        remove_abandoned(home);
+        let folder = TempDir::with_prefix_in(PREFIX, home).ok()?;
+        let in_use = File::open(folder.path()).ok()?;
+        // Where this fails, so does the lock that `remove_abandoned` needs.
+        let _ = in_use.try_lock();
+        let db = DB::open(&rocks::options(), folder.path()).ok()?;
+        Some(Self { db, unlogged: rocks::unlogged(), folder: Some((folder, in_use)) })
     }
 
     pub fn put(&self, key: &[&[u8]], value: &[u8]) -> Result<()> {
@@ -47,11 +61,28 @@ impl Ledger {
 
     /// For a value that was written by this process and does not parse.
     pub fn garbled(&self) -> crate::Error {
-        rocks::failure(self.folder.path(), "a working note does not parse")
+        rocks::failure(self.path(), "a working note does not parse")
     }
 
     fn checked<T>(&self, outcome: Result<T, rocksdb::Error>) -> Result<T> {
-        outcome.map_err(|cause| rocks::failure(self.folder.path(), cause))
+        outcome.map_err(|cause| rocks::failure(self.path(), cause))
+    }
+
+    fn path(&self) -> &Path {
+        self.folder.as_ref().map_or(rocks::IN_MEMORY.as_ref(), |(folder, _)| folder.path())
+    }
+}
+
+/// Removes the notes of killed processes. New ones are spared, as they may not be locked yet.
+fn remove_abandoned(home: &Path) {
+    for entry in fs::read_dir(home).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && let Ok(changed) = entry.metadata().and_then(|found| found.modified())
+            && changed.elapsed().is_ok_and(|age| age > Duration::from_secs(24 * 3600))
+            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
+        {
+            let _ = fs::remove_dir_all(entry.path());
+        }
     }
 }
 

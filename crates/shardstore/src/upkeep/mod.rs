@@ -2,6 +2,7 @@
 
 mod gc;
 mod ledger;
+mod reach;
 mod repair;
 mod scrub;
 mod verify;

@@ -1,13 +1,13 @@
 //! Saves what is good in damaged packs, and rebuilds the index.
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 
+use super::reach::assess_revisions;
 use super::scrub::{Scrubbed, scrub};
-use super::verify::{Damaged, assess_revisions};
+use super::verify::Damaged;
 use crate::backend::IfPresent;
-use crate::catalog::{Catalog, packs};
+use crate::catalog::Catalog;
+use crate::catalog::packs::{self, Packs};
 use crate::error::unless_damaged;
 use crate::format::record::Record;
 use crate::history::History;
@@ -59,10 +59,9 @@ impl Store {
             catalog: if dry_run { Catalog::open(self)? } else { Catalog::rebuilt(self)? },
         };
         let (listed, damage) = (reader.catalog.view().packs.clone(), &reader.catalog.damage);
-        let mut found = Scrubbed::default();
-        scrub(&reader, &listed, &mut found)?;
-        let is_bad = |pack: &PackId| found.torn.contains(pack) || damage.was_found_in(*pack);
-        let bad: BTreeSet<PackId> = listed.keys().copied().filter(is_bad).collect();
+        scrub(&reader, &listed, &Packs::new(), &mut Scrubbed::default())?;
+        let bad: Vec<PackId> =
+            listed.keys().copied().filter(|it| damage.was_found_in(*it)).collect();
 
         self.observer.begin("repairing", bad.iter().map(|pack| listed[pack]).sum());
         for &pack in &bad {

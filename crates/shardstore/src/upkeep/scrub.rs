@@ -3,16 +3,15 @@
 //! Deltas form a forest. Each tree is walked depth first with its decoded ancestors at hand, so a
 //! base is decoded once however many deltas lean on it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use parking_lot::Mutex;
 
 use super::ledger::{Ledger, place_key};
-use crate::catalog::packs::{self, Condition, Packs};
+use crate::catalog::packs::{self, Condition, Contents, Packs};
 use crate::error::unless_damaged;
 use crate::format::pack::{Entry, Place};
 use crate::format::wire::Cursor;
-use crate::id::PackId;
 use crate::parallel::{ITEM_WEIGHT, batches};
 use crate::read::Reader;
 use crate::read::fetch::{Stored, fetch_route};
@@ -20,59 +19,80 @@ use crate::{Error, Result};
 
 const ROOTS: &[u8] = b"r";
 const CHILDREN: &[u8] = b"c";
+/// Stands for a pack's table among the offsets of its damaged records.
+const TABLE: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(super) struct Scrubbed {
-    pub packs: usize,
-    pub records: u64,
     pub bytes: u64,
-    /// Packs whose table is damaged.
-    pub torn: BTreeSet<PackId>,
-    /// Packs with damaged records that had not been noted before.
-    pub newly_damaged: BTreeSet<PackId>,
-    /// Records that were noted as damaged and are whole.
+    /// Records and tables that were noted as damaged and are whole.
     pub cleared: HashSet<Place>,
     /// Whether a pack went away, so that its records may now lie in a new one.
     pub has_moved: bool,
 }
 
-/// Notes the damage that it finds in the catalog, and adds to `found`.
-pub(super) fn scrub(reader: &Reader, chosen: &Packs, found: &mut Scrubbed) -> Result<()> {
+/// Checks the `chosen` packs, and the tables of the `others`. Notes the damage that it finds in
+/// the catalog, and adds to `found`.
+pub(super) fn scrub(
+    reader: &Reader,
+    chosen: &Packs,
+    others: &Packs,
+    found: &mut Scrubbed,
+) -> Result<()> {
     let store = reader.store();
-    let (ledger, listed) = (Ledger::new(store)?, Vec::from_iter(chosen.clone()));
     store.observer.begin("verifying", chosen.values().sum());
-    for contents in packs::read_tables(store, &listed) {
-        let contents = contents?;
-        match contents.condition {
-            Condition::Whole => {}
-            Condition::Scanned => _ = found.torn.insert(contents.pack),
-            Condition::Unknown => return Err(Error::UnknownObject { object: contents.pack.key() }),
-            Condition::Gone => found.has_moved = true,
-        }
-        found.packs += 1;
-        found.bytes += contents.size;
-        found.records += contents.entries.len() as u64;
-        for entry in contents.entries {
-            // Cheapest chains never loop, so every record hangs from some root.
-            let parent = entry.header.base.map(|base| reader.route(base.id)).transpose()?;
-            let parent =
-                parent.and_then(|mut chain| chain.pop()).filter(|it| chosen.contains_key(&it.pack));
-            let mut value = entry.header.id.0.to_vec();
-            entry.write_after_id(&mut value);
-            match parent {
-                Some(parent) => ledger.put(
-                    &[CHILDREN, &place_key(parent.place()), &place_key(entry.place())],
-                    &value,
-                )?,
-                None => ledger.put(&[ROOTS, &place_key(entry.place())], &value)?,
-            }
-        }
+    found.bytes += chosen.values().sum::<u64>();
+    let (mut ledger, is_all_there) = plant(reader, chosen, others, found)?;
+    if !is_all_there {
+        // The index may know records that no table names any more. They would pass for whole, and
+        // the walk would never come to what hangs from them.
+        reader.catalog.rebuild()?;
+        (ledger, _) = plant(reader, chosen, others, found)?;
     }
     let walk = Walk { reader, ledger: &ledger, found: Mutex::new(found) };
     let job_len = if store.backend().is_remote() { 8 << 20 } else { 1 << 20 };
     let roots =
         batches(walk.entries(&[ROOTS]), job_len, |root| root.header.stored_len() + ITEM_WEIGHT);
     store.pipeline(roots, |roots| walk.trees(roots), Ok)
+}
+
+/// Lays out the forest of the `chosen` packs' records, and says whether every table was whole.
+fn plant(
+    reader: &Reader,
+    chosen: &Packs,
+    others: &Packs,
+    found: &mut Scrubbed,
+) -> Result<(Ledger, bool)> {
+    let (store, damage) = (reader.store(), &reader.catalog.damage);
+    let (ledger, mut is_all_there) = (Ledger::new(store)?, true);
+    let listed = Vec::from_iter(chosen.iter().chain(others).map(|(pack, size)| (*pack, *size)));
+    for contents in packs::read_tables(store, &listed) {
+        let Contents { pack, condition, entries, .. } = contents?;
+        is_all_there &= condition == Condition::Whole;
+        match condition {
+            Condition::Whole => {
+                found.cleared.extend(damage.is_noted((pack, TABLE)).then_some((pack, TABLE)));
+            }
+            Condition::Scanned => damage.note((pack, TABLE)),
+            Condition::Unknown => return Err(Error::UnknownObject { object: pack.key() }),
+            Condition::Gone => found.has_moved = true,
+        }
+        for entry in entries.iter().filter(|_| chosen.contains_key(&pack)) {
+            // Cheapest chains never loop, so every record hangs from some root.
+            let parent = entry.header.base.map(|base| reader.route(base.id)).transpose()?;
+            let parent =
+                parent.and_then(|mut chain| chain.pop()).filter(|it| chosen.contains_key(&it.pack));
+            let (place, mut value) = (place_key(entry.place()), entry.header.id.0.to_vec());
+            entry.write_after_id(&mut value);
+            match parent {
+                Some(parent) => {
+                    ledger.put(&[CHILDREN, &place_key(parent.place()), &place], &value)?
+                }
+                None => ledger.put(&[ROOTS, &place], &value)?,
+            }
+        }
+    }
+    Ok((ledger, is_all_there))
 }
 
 struct Walk<'a> {
@@ -143,9 +163,7 @@ impl<'a> Walk<'a> {
                     .is_some_and(|it| entry.header.decodes_right(it, bytes))
             });
         if !is_whole {
-            if damage.note(entry.place()) {
-                self.found.lock().newly_damaged.insert(entry.pack);
-            }
+            damage.note(entry.place());
             return Ok(None);
         }
         if bytes.is_some() && damage.is_noted(entry.place()) {

@@ -1,20 +1,20 @@
 //! Finds damage, and names the revisions, files and tensors that it reaches.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::Path;
 
 use serde::Serialize;
 use shardstore_folder::scan;
 
+use super::reach::{assess_revisions, lost_tensors};
 use super::scrub::{Scrubbed, scrub};
-use crate::catalog::packs::{self, Condition, Packs};
+use crate::catalog::packs::Packs;
 use crate::checkout::compare::missing_pieces;
 use crate::error::unless_damaged;
 use crate::format::segments::ChunkRef;
-use crate::history::History;
+use crate::history::{History, keys};
 use crate::parallel::flatten;
 use crate::read::Reader;
-use crate::read::maps::FileMap;
 use crate::{Error, FileEntry, Id, Result, Revision, Store};
 
 /// How much to read.
@@ -44,6 +44,8 @@ pub struct VerifyReport {
     pub damaged: Vec<Damaged>,
     /// Packs in which new damage was found, and tags that pin nothing.
     pub damaged_objects: Vec<String>,
+    /// Packs whose damage was known before. It fails no report unless it reaches a revision.
+    pub awaiting_repair: Vec<String>,
     /// After [`Store::verify_against`], the folder's files that the revision does not hold.
     pub not_stored: Vec<NotStored>,
     /// After [`Store::verify_against`], what the folder has that commits leave out, such as `.git`.
@@ -89,9 +91,11 @@ impl Store {
         }
         let mut report = assess_revisions(&reader, &histories)?;
         report.checked_bytes = found.bytes;
-        report
-            .damaged_objects
-            .extend(found.torn.union(&found.newly_damaged).map(|pack| pack.key()));
+        let (damage, listed) = (&reader.catalog.damage, reader.catalog.view().packs.clone());
+        let news = damage.news();
+        report.damaged_objects.extend(news.iter().map(|pack| pack.key()));
+        let known = listed.into_keys().filter(|it| damage.was_found_in(*it) && !news.contains(it));
+        report.awaiting_repair = known.map(|pack| pack.key()).collect();
         Ok(report.concluded())
     }
 
@@ -134,6 +138,9 @@ impl Store {
         if scan(folder.as_ref(), &|_| false)?.files != listing.files {
             return Err(Error::SourceChanged { path: listing.root });
         }
+        // The commit may have died before its revision was durable, or `forget` have come since.
+        self.backend().settle(&keys::revision(revision.model(), revision.into()))?;
+        self.resolve(&format!("{}@{}", revision.model(), revision.id()))?;
         report.left_out = listing.left_out;
         Ok(report.concluded())
     }
@@ -149,7 +156,12 @@ impl VerifyReport {
         }
     }
 
-    fn add(&mut self, revision: &Revision, file: &FileEntry, tensors: &[Option<String>]) {
+    pub(super) fn add(
+        &mut self,
+        revision: &Revision,
+        file: &FileEntry,
+        tensors: &[Option<String>],
+    ) {
         self.damaged.extend(tensors.iter().map(|tensor| Damaged {
             model: revision.model().to_owned(),
             revision: revision.id(),
@@ -181,11 +193,8 @@ fn scrub_store(reader: &Reader, depth: Depth) -> Result<Scrubbed> {
         done.extend(waiting.iter().copied());
         fastrand::shuffle(&mut waiting);
         let (chosen, others) = waiting.split_at((waiting.len() as f64 * share).ceil() as usize);
-        for contents in packs::read_tables(reader.store(), others) {
-            let contents = contents?;
-            found.torn.extend((contents.condition == Condition::Scanned).then_some(contents.pack));
-        }
-        scrub(reader, &chosen.iter().copied().collect(), &mut found)?;
+        let packs = |packs: &[_]| packs.iter().copied().collect();
+        scrub(reader, &packs(chosen), &packs(others), &mut found)?;
         if !std::mem::take(&mut found.has_moved) {
             return Ok(found);
         }
@@ -193,112 +202,35 @@ fn scrub_store(reader: &Reader, depth: Depth) -> Result<Scrubbed> {
     }
 }
 
-/// Walks every live revision down to the index, and names what has no whole chain.
-pub(super) fn assess_revisions(reader: &Reader, histories: &[History]) -> Result<VerifyReport> {
-    let store = reader.store();
-    let mut report = VerifyReport::default();
-    let mut by_table: HashMap<Id, Vec<Option<String>>> = HashMap::new();
-    let is_lost = |id| -> Result<bool> {
-        loop {
-            let seen = reader.catalog.view();
-            if reader.catalog.knows(id)? {
-                return Ok(false);
-            }
-            if !reader.catalog.look_again(&seen, false)? {
-                return Ok(true);
-            }
-        }
-    };
-    for history in histories {
-        for name in &history.tag_names {
-            if unless_damaged(history.tagged(name))?.is_none() {
-                report.damaged_objects.push(format!("the tag {}@{name}", history.model));
-            }
-        }
-        for slot in history.live() {
-            report.revisions += 1;
-            let revision = match history.read(slot) {
-                Err(Error::UnknownRevision { .. }) => continue,
-                outcome => unless_damaged(outcome)?,
-            };
-            let Some(revision) = revision else {
-                let model = history.model.clone();
-                report.damaged.push(Damaged { model, revision: slot.id, path: None, tensor: None });
-                continue;
-            };
-            let unseen: Vec<&FileEntry> =
-                revision.files().iter().filter(|it| !by_table.contains_key(&it.table)).collect();
-            store.pipeline(
-                reader.maps(unseen).map(Ok),
-                |(file, map)| Ok((file.table, lost_tensors(unless_damaged(map)?, is_lost)?)),
-                |(table, lost)| {
-                    by_table.insert(table, lost);
-                    Ok(())
-                },
-            )?;
-            // One that was forgotten and collected meanwhile has lost nothing.
-            let is_damaged = revision.files().iter().any(|file| !by_table[&file.table].is_empty());
-            if is_damaged && !matches!(history.read(slot), Err(Error::UnknownRevision { .. })) {
-                revision
-                    .files()
-                    .iter()
-                    .for_each(|file| report.add(&revision, file, &by_table[&file.table]));
-            }
-            if by_table.len() > 1 << 18 {
-                by_table.clear();
-            }
-        }
-    }
-    Ok(report)
-}
-
-/// The tensors of a file that lack something, with `None` once for whatever else does.
-fn lost_tensors(
-    map: Option<FileMap>,
-    is_lost: impl Fn(Id) -> Result<bool>,
-) -> Result<Vec<Option<String>>> {
-    let Some(map) = map else { return Ok(vec![None]) };
-    let mut lost = Vec::from_iter(is_lost(map.table)?.then_some(None));
-    for (segment, list) in map.parts {
-        let list = unless_damaged(list)?;
-        let mut is_reached = list.is_none();
-        for id in list
-            .iter()
-            .flat_map(|it| it.id.into_iter().chain(it.chunks.iter().map(|chunk| chunk.id)))
-        {
-            is_reached = is_reached || is_lost(id)?;
-        }
-        lost.extend(is_reached.then(|| segment.tensor.map(|tensor| tensor.name)));
-    }
-    lost.sort();
-    lost.dedup();
-    Ok(lost)
-}
-
 fn verify_files(reader: &Reader, revision: &Revision, depth: Depth) -> Result<VerifyReport> {
     let (store, share) = (reader.store(), depth.share()?);
     let mut report = VerifyReport { revisions: 1, ..VerifyReport::default() };
     store.observer.begin("verifying", (revision.bytes() as f64 * share) as u64);
     let chunks = reader.maps(revision.files()).map(|(_, map)| {
-        let mut chunks: Vec<(ChunkRef, ())> = Vec::new();
+        let mut chunks: Vec<(ChunkRef, Id)> = Vec::new();
         for (_, list) in unless_damaged(map)?.into_iter().flat_map(|map| map.parts) {
             let listed = unless_damaged(list)?.into_iter().flat_map(|list| list.chunks);
-            chunks.extend(listed.filter(|_| fastrand::f64() < share).map(|chunk| (chunk, ())));
+            chunks
+                .extend(listed.filter(|_| fastrand::f64() < share).map(|chunk| (chunk, chunk.id)));
         }
         Ok(chunks)
     });
+    let mut failed = HashSet::new();
     reader.read_each(
         flatten(chunks),
-        |(), bytes| Ok(unless_damaged(bytes)?.map_or(0, |bytes| bytes.len() as u64)),
-        |bytes| {
-            report.checked_bytes += bytes;
-            store.observer.advance(bytes);
+        |id, bytes| Ok((id, unless_damaged(bytes)?.map(|bytes| bytes.len() as u64))),
+        |(id, len)| {
+            failed.extend(len.is_none().then_some(id));
+            report.checked_bytes += len.unwrap_or(0);
+            store.observer.advance(len.unwrap_or(0));
             Ok(())
         },
     )?;
-    // What failed above is noted by now, and a chunk without a chain gets a last try.
-    let is_lost =
-        |id| Ok(!reader.catalog.knows(id)? && unless_damaged(reader.record(id))?.is_none());
+    // A chunk without a chain gets a last try.
+    let is_lost = |id| {
+        Ok(failed.contains(&id)
+            || (!reader.catalog.knows(id)? && unless_damaged(reader.record(id))?.is_none()))
+    };
     for (file, map) in reader.maps(revision.files()) {
         report.add(revision, file, &lost_tensors(unless_damaged(map)?, is_lost)?);
     }

@@ -5,11 +5,12 @@ mod mark;
 mod plan;
 mod sweep;
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use self::plan::Plan;
 use crate::backend::Local;
-use crate::catalog::Catalog;
 use crate::history::{History, is_litter, keys};
 use crate::lock::{Lock, Mode};
 use crate::read::{Reader, hints};
@@ -66,7 +67,7 @@ impl Store {
         };
         if let Some(lock) = &lock {
             histories.iter().try_for_each(|history| self.drop_forgotten(history, lock))?;
-            // Only a process that died can have left these, as all writers but readers are out.
+            // These are of processes that died, or are notes and locks, whose writers try again.
             for object in self.backend().list(Local::INCOMING)? {
                 self.backend().delete(&object.key)?;
             }
@@ -111,8 +112,7 @@ impl Store {
             lock.check()?;
             backend.delete(&keys::revision(model, *slot))?;
         }
-        let live: std::collections::HashSet<_> =
-            history.live().iter().map(|slot| slot.id).collect();
+        let live: HashSet<_> = history.live().iter().map(|slot| slot.id).collect();
         let marks = history.marked.iter().map(|&id| keys::forgotten(model, id));
         let hints =
             history.hinted.iter().filter(|id| !live.contains(id)).map(|&id| keys::hint(model, id));
@@ -124,13 +124,10 @@ impl Store {
         if plan.retirements.is_empty() && plan.recodings == 0 {
             return Ok(());
         }
-        reader.catalog.refresh()?;
+        reader.catalog.rebuild()?;
         reader.catalog.damage.rewrite(|(pack, _)| reader.catalog.size_of(pack).is_some())?;
-        let reader = Reader { catalog: Catalog::rebuilt(self)? };
         for history in histories.iter().filter(|_| self.backend().is_remote()) {
-            self.request_each(&history.live(), |&slot| {
-                hints::write(&reader, &history.read(slot)?)
-            })?;
+            self.request_each(&history.live(), |&slot| hints::write(reader, &history.read(slot)?))?;
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ use crate::{Error, Id, Result};
 
 const KEPT_PLACES: &[u8] = b"k";
 const KEPT_IDS: &[u8] = b"i";
+const SURVIVORS: &[u8] = b"s";
 const RECODINGS: &[u8] = b"c";
 /// A pack is rewritten when at least this share of it is waste.
 const LEAST_WASTE: u64 = 16;
@@ -73,7 +74,11 @@ impl Plan {
                     }
                     for kept in verdict.kept {
                         ledger.put(&[KEPT_PLACES, &place_key(kept.place())], &[])?;
-                        ledger.put(&[KEPT_IDS, &kept.header.id.0], &[])?;
+                        let id = kept.header.id;
+                        ledger.put(&[KEPT_IDS, &id.0], &[])?;
+                        if reader.catalog.entries(id)?.len() > 1 {
+                            ledger.put(&[SURVIVORS, &id.0], &id.0)?;
+                        }
                     }
                     needed_until
                         .extend(verdict.dropped.iter().map(|entry| (entry.pack, recodings)));
@@ -137,6 +142,12 @@ impl Plan {
     pub fn needs(&self, id: Id) -> Result<bool> {
         Ok(self.ledger.get(&[KEPT_IDS, &id.0])?.is_some()
             || mark::wanted(&self.ledger, id)?.is_some())
+    }
+
+    /// The ids of which one record was chosen among several.
+    pub fn survivors(&self) -> impl Iterator<Item = Result<Id>> {
+        let parse = |value: Vec<u8>| Cursor(&value).id().ok_or_else(|| self.ledger.garbled());
+        self.ledger.values(&[SURVIVORS]).map(move |value| parse(value?))
     }
 
     /// The chunks to code again, and their new bases.

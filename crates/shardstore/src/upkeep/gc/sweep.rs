@@ -7,7 +7,7 @@ use super::mark;
 use super::plan::{Plan, Retirement};
 use crate::catalog::packs;
 use crate::format::pack::Entry;
-use crate::format::record::{BaseChunk, Record};
+use crate::format::record::{BaseChunk, BaseRef, Record};
 use crate::id::PackId;
 use crate::lock::Lock;
 use crate::parallel::{ITEM_WEIGHT, batches};
@@ -31,6 +31,11 @@ pub(super) fn run(reader: &Reader, plan: &Plan, lock: &Lock) -> Result<u64> {
     let store = reader.store();
     store.observer.begin("rewriting", plan.estimated_writes());
     let mut sweep = Sweep { reader, plan, lock, packs: PackWriter::new(store) };
+    // The copy that loses may stay in its pack and still be lost, when its base goes.
+    if !plan.retirements.is_empty() {
+        batches(plan.survivors(), 1 << 16, |_| 1)
+            .try_for_each(|ids| sweep.prove(ids?, &HashSet::new()))?;
+    }
     let mut rounds = batches(plan.recodings(), ROUND_LEN, |it| it.estimated_len + ITEM_WEIGHT);
     let (mut waiting, mut recoded) = (&plan.retirements[..], 0);
     loop {
@@ -61,7 +66,7 @@ impl Sweep<'_> {
             |recoding| recoding.estimated_len,
             |recoding| reader.route(recoding.id),
             |recoding, stored| {
-                let load = |link: crate::format::record::BaseRef| {
+                let load = |link: BaseRef| {
                     Ok::<_, Error>(BaseChunk {
                         link,
                         element: element(link.id)?,
@@ -133,15 +138,14 @@ impl Sweep<'_> {
             if let Err(bad) = decode_steps(&stored, Vec::new())? {
                 catalog.damage.note(bad.entry.place());
             }
-            Err(Error::damaged(name_of(id), "the copy that was to be kept does not decode"))
+            Err(Error::damaged(name_of(id), "the copy to keep does not decode; run gc again"))
         };
         fetch_each(reader.store(), ids.into_iter().map(Ok), |_| 256 << 10, route, decode, Ok)?;
-        match catalog.damage.found_count() {
-            0 => Ok(()),
-            _ => Err(Error::damaged(
-                reader.store().location(),
-                "a record proved damaged during the gc",
-            )),
+        match catalog.damage.news().is_empty() {
+            false => {
+                Err(Error::damaged(reader.store().location(), "gc met a bad record; run it again"))
+            }
+            true => Ok(()),
         }
     }
 }

@@ -1,0 +1,92 @@
+//! Names the revisions, files and tensors that known damage reaches. No chunk is decoded for it.
+
+use std::collections::HashMap;
+
+use super::verify::{Damaged, VerifyReport};
+use crate::error::unless_damaged;
+use crate::history::History;
+use crate::read::Reader;
+use crate::read::maps::FileMap;
+use crate::{Error, FileEntry, Id, Result};
+
+/// Walks every live revision down to the index, and names what has no whole chain.
+pub(super) fn assess_revisions(reader: &Reader, histories: &[History]) -> Result<VerifyReport> {
+    let store = reader.store();
+    let mut report = VerifyReport::default();
+    let mut by_table: HashMap<Id, Vec<Option<String>>> = HashMap::new();
+    let is_lost = |id| -> Result<bool> {
+        loop {
+            let seen = reader.catalog.view();
+            if reader.catalog.knows(id)? {
+                return Ok(false);
+            }
+            if !reader.catalog.look_again(&seen, false)? {
+                return Ok(true);
+            }
+        }
+    };
+    for history in histories {
+        for name in &history.tag_names {
+            if unless_damaged(history.tagged(name))?.is_none() {
+                report.damaged_objects.push(format!("the tag {}@{name}", history.model));
+            }
+        }
+        for slot in history.live() {
+            report.revisions += 1;
+            let revision = match history.read(slot) {
+                Err(Error::UnknownRevision { .. }) => continue,
+                outcome => unless_damaged(outcome)?,
+            };
+            let Some(revision) = revision else {
+                let model = history.model.clone();
+                report.damaged.push(Damaged { model, revision: slot.id, path: None, tensor: None });
+                continue;
+            };
+            let unseen: Vec<&FileEntry> =
+                revision.files().iter().filter(|it| !by_table.contains_key(&it.table)).collect();
+            store.pipeline(
+                reader.maps(unseen).map(Ok),
+                |(file, map)| Ok((file.table, lost_tensors(unless_damaged(map)?, is_lost)?)),
+                |(table, lost)| {
+                    by_table.insert(table, lost);
+                    Ok(())
+                },
+            )?;
+            // One that was forgotten and collected meanwhile has lost nothing.
+            let is_damaged = revision.files().iter().any(|file| !by_table[&file.table].is_empty());
+            if is_damaged && !matches!(history.read(slot), Err(Error::UnknownRevision { .. })) {
+                revision
+                    .files()
+                    .iter()
+                    .for_each(|file| report.add(&revision, file, &by_table[&file.table]));
+            }
+            if by_table.len() > 1 << 18 {
+                by_table.clear();
+            }
+        }
+    }
+    Ok(report)
+}
+
+/// The tensors of a file that lack something, with `None` once for whatever else does.
+pub(super) fn lost_tensors(
+    map: Option<FileMap>,
+    is_lost: impl Fn(Id) -> Result<bool>,
+) -> Result<Vec<Option<String>>> {
+    let Some(map) = map else { return Ok(vec![None]) };
+    let mut lost = Vec::from_iter(is_lost(map.table)?.then_some(None));
+    for (segment, list) in map.parts {
+        let list = unless_damaged(list)?;
+        let mut is_reached = list.is_none();
+        for id in list
+            .iter()
+            .flat_map(|it| it.id.into_iter().chain(it.chunks.iter().map(|chunk| chunk.id)))
+        {
+            is_reached = is_reached || is_lost(id)?;
+        }
+        lost.extend(is_reached.then(|| segment.tensor.map(|tensor| tensor.name)));
+    }
+    lost.sort();
+    lost.dedup();
+    Ok(lost)
+}
