@@ -1,1 +1,35 @@
-//! Tests in which the disk fails, loses power or rots.
+//! The invariants, held against failing disks, power cuts, damage and other processes.
+//!
+//! `SHARDSTORE_SEED` picks other random cases, and `SHARDSTORE_SOAK` multiplies their number.
+
+mod crashes;
+mod disk;
+mod gc;
+mod healing;
+mod retention;
+mod rot;
+mod sequences;
+mod sharing;
+mod verify;
+mod world;
+
+fn number_from(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|value| value.parse().expect("a number"))
+}
+
+/// One seed for each of `count` cases, or for more in a long run.
+fn seeds(count: u64) -> std::ops::Range<u64> {
+    let first = number_from("SHARDSTORE_SEED").unwrap_or(0) << 24;
+    first..first + count * number_from("SHARDSTORE_SOAK").unwrap_or(1)
+}
+
+/// Says which case it was, if the test fails while this lives.
+struct Case(String);
+
+impl Drop for Case {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("in the case: {}", self.0);
+        }
+    }
+}
