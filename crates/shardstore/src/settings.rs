@@ -14,6 +14,7 @@ pub struct Settings {
     /// it, such an index is built anew for each operation.
     pub cache_dir: Option<PathBuf>,
     /// Keys, region and endpoint of a bucket, named like the provider's environment variables.
+    /// AWS profiles are read from `AWS_CONFIG_FILE` and `AWS_SHARED_CREDENTIALS_FILE`, if given.
     pub bucket: BTreeMap<String, String>,
     /// Who new revisions are by.
     pub author: String,
@@ -36,14 +37,23 @@ impl Settings {
         };
         let of_provider =
             |name: &str| ["AWS_", "GOOGLE_", "AZURE_"].iter().any(|it| name.starts_with(it));
+        let mut bucket: BTreeMap<_, _> = (variables.iter())
+            .filter(|(name, value)| of_provider(name) && !value.is_empty())
+            .map(|(name, value)| (name.clone(), value.to_string_lossy().into()))
+            .collect();
+        if let Some(home) = given("HOME").map(|home| home.to_string_lossy()) {
+            for (name, file) in
+                [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")]
+            {
+                bucket.entry(name.into()).or_insert(format!("{home}/.aws/{file}"));
+            }
+        }
         let author = ["SHARDSTORE_AUTHOR", "USER", "LOGNAME"].into_iter().find_map(given);
         Self {
             threads: 0,
             cache_dir: (given("SHARDSTORE_CACHE").map(PathBuf::from))
                 .or_else(|| user_folder("XDG_CACHE_HOME", ".cache")),
-            bucket: (variables.iter().filter(|(name, _)| of_provider(name)))
-                .map(|(name, value)| (name.clone(), value.to_string_lossy().into()))
-                .collect(),
+            bucket,
             author: author.map(|name| name.to_string_lossy().into()).unwrap_or_default(),
             default_store: (variables.get("SHARDSTORE_STORE").cloned())
                 .or_else(|| user_folder("XDG_DATA_HOME", ".local/share").map(Into::into)),

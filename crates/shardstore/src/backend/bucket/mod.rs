@@ -1,0 +1,242 @@
+//! A store in an object store. Async begins and ends in this module.
+
+mod client;
+mod failure;
+mod profile;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use tokio::runtime::Runtime;
+
+use self::client::Client;
+use self::failure::{Failure, Kind};
+use super::{Backend, IfPresent, Object};
+use crate::{Error, Result};
+
+/// How long a server may stay silent. A limit on whole requests would fail on slow lines.
+const SILENCE: Duration = Duration::from_secs(30);
+/// An upload shows no progress, so it gets the time that it would take at this many bytes a second.
+const SLOWEST_UPLOAD: u64 = 32 << 10;
+/// The tries for a server that is not known to be there, where a wrong address is the likely cause.
+const FEW_ATTEMPTS: u32 = 3;
+
+pub(crate) struct Bucket {
+    location: String,
+    prefix: String,
+    client: Client,
+    /// Whether the last request that ended got its answer.
+    is_answering: AtomicBool,
+    /// `None` only while dropping.
+    runtime: Option<Runtime>,
+}
+
+impl Bucket {
+    /// `settings` are named like the providers' environment variables.
+    pub fn open(location: &str, settings: &BTreeMap<String, String>) -> Result<Self> {
+        let invalid = |reason: &str| Error::invalid("store", location, reason);
+        let (scheme, rest) = location.split_once("://").unwrap_or_default();
+        let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        if bucket.contains(['@', ':']) || rest.contains('?') {
+            let reason = "give keys and the endpoint in the environment, not in the address";
+            return Err(Error::invalid("store", format!("{scheme}://..."), reason));
+        }
+        if !["s3", "gs", "az"].contains(&scheme) {
+            return Err(invalid("a store is a folder, or begins with s3://, gs:// or az://"));
+        }
+        if bucket.is_empty() {
+            return Err(invalid("it names no bucket"));
+        }
+        if !bucket.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
+            return Err(invalid("a bucket's name has only letters, digits, `.`, `_` and `-`"));
+        }
+        let prefix = Path::parse(prefix).map_err(|e| invalid(&e.to_string()))?.to_string();
+        let client = Client::new(location, scheme, bucket, settings)?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+        Ok(Self {
+            location: location.to_owned(),
+            prefix,
+            client,
+            is_answering: false.into(),
+            runtime: Some(runtime.map_err(|e| Error::io("start a client for", location, e))?),
+        })
+    }
+
+    fn path(&self, key: &str) -> Result<Path> {
+        Path::parse(format!("{}/{key}", self.prefix)).map_err(|e| Error::invalid("key", key, e))
+    }
+
+    /// Tries until the outcome is final. `None` when the object, but not the bucket, is missing.
+    ///
+    /// Every request here may be repeated. The client's own retries assume less, and leave out
+    /// deletions, conditional writes and listings that are cut short.
+    fn run<T>(
+        &self,
+        action: &str,
+        request: impl AsyncFn(&Arc<dyn ObjectStore>) -> Result<T, Failure>,
+    ) -> Result<Option<T>> {
+        let runtime = self.runtime.as_ref().expect("the runtime lives as long as the bucket");
+        let mut attempt = 1;
+        let failure = loop {
+            let failure = match runtime.block_on(request(&self.client.objects)) {
+                Ok(value) => {
+                    self.is_answering.store(true, Ordering::Relaxed);
+                    return Ok(Some(value));
+                }
+                Err(failure) => failure,
+            };
+            let attempts = match failure.kind {
+                Kind::Busy => self.client.attempts,
+                Kind::Unreachable if self.is_answering.load(Ordering::Relaxed) => {
+                    self.client.attempts
+                }
+                Kind::Unreachable | Kind::Silent => self.client.attempts.min(FEW_ATTEMPTS),
+                _ => 1,
+            };
+            if attempt >= attempts {
+                break failure;
+            }
+            let pause = Duration::from_millis(50 << attempt.min(7));
+            std::thread::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
+            attempt += 1;
+        };
+        self.is_answering.store(failure.kind == Kind::NoObject, Ordering::Relaxed);
+        let (location, detail) = (self.location.clone(), self.client.explain(&failure));
+        match failure.kind {
+            Kind::NoObject => Ok(None),
+            Kind::NoBucket => Err(Error::NoBucket { location }),
+            Kind::Denied => {
+                Err(Error::AccessDenied { location, detail: format!("{detail}, when {action}") })
+            }
+            _ => Err(Error::Bucket { location, detail }),
+        }
+    }
+
+    fn failed(&self, detail: String) -> Error {
+        Error::Bucket { location: self.location.clone(), detail }
+    }
+
+    fn key_of(&self, path: &Path) -> String {
+        let path = path.as_ref();
+        path.strip_prefix(&self.prefix).unwrap_or(path).trim_start_matches('/').to_owned()
+    }
+}
+
+impl Backend for Bucket {
+    fn read(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
+        let path = self.path(key)?;
+        self.run("reading", async |objects| {
+            if range.as_ref().is_some_and(Range::is_empty) {
+                return within(SILENCE, objects.head(&path)).await.map(|_| Bytes::new());
+            }
+            let options = GetOptions::new().with_range(range.clone());
+            let response = match within(SILENCE, objects.get_opts(&path, options)).await {
+                Err(failure) if failure.kind == Kind::PastTheEnd => return Ok(Bytes::new()),
+                response => response?,
+            };
+            let mut bytes = Vec::new();
+            // The length is the server's claim, so a failure to reserve it is no reason to abort.
+            let _ = bytes.try_reserve_exact((response.range.end - response.range.start) as usize);
+            drain(response.into_stream(), |part| bytes.extend_from_slice(&part)).await?;
+            Ok(bytes.into())
+        })
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<Object>> {
+        let path = self.path(folder)?;
+        let found = self.run("listing", async |objects| {
+            let mut found = Vec::new();
+            drain(objects.list(Some(&path)), |it| {
+                // Web consoles make a folder as an empty object of its name.
+                if it.location != path {
+                    found.push(Object { key: self.key_of(&it.location), size: it.size });
+                }
+            })
+            .await?;
+            Ok(found)
+        })?;
+        found.ok_or_else(|| self.failed(format!("{folder}/ was not listed")))
+    }
+
+    fn children(&self, folder: &str) -> Result<Vec<String>> {
+        let path = self.path(folder)?;
+        let found = self.run("listing", async |objects| {
+            within(SILENCE, objects.list_with_delimiter(Some(&path))).await
+        })?;
+        let found = found.ok_or_else(|| self.failed(format!("{folder}/ was not listed")))?;
+        let paths = found.common_prefixes.iter().chain(found.objects.iter().map(|it| &it.location));
+        Ok(paths.filter(|it| **it != path).filter_map(Path::filename).map(Into::into).collect())
+    }
+
+    fn write(&self, key: &str, parts: &[Bytes], if_present: IfPresent) -> Result<bool> {
+        let path = self.path(key)?;
+        let mode = match if_present {
+            IfPresent::Keep => PutMode::Create,
+            IfPresent::Replace => PutMode::Overwrite,
+        };
+        let payload = PutPayload::from_iter(parts.iter().filter(|it| !it.is_empty()).cloned());
+        let limit = SILENCE + Duration::from_secs(payload.content_length() as u64 / SLOWEST_UPLOAD);
+        let written = self.run("writing", async |objects| {
+            let put = objects.put_opts(&path, payload.clone(), mode.clone().into());
+            let conflict = match within(limit, put).await {
+                Err(failure) if failure.kind == Kind::Conflict => failure,
+                outcome => return outcome.map(|_| true),
+            };
+            // S3 also says this of a rival write that may yet fail, so look before believing.
+            if if_present == IfPresent::Keep {
+                match within(SILENCE, objects.head(&path)).await {
+                    Err(failure) if failure.kind == Kind::NoObject => {}
+                    outcome => return outcome.map(|_| false),
+                }
+            }
+            Err(Failure { kind: Kind::Busy, ..conflict })
+        })?;
+        written.ok_or_else(|| self.failed(format!("{key} was not stored")))
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        let path = self.path(key)?;
+        self.run("deleting", async |objects| within(SILENCE, objects.delete(&path)).await).map(drop)
+    }
+
+    fn settle(&self, _key: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+}
+
+impl Drop for Bucket {
+    fn drop(&mut self) {
+        // A plain drop waits, which is not allowed when the last user is itself async.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    step: impl Future<Output = object_store::Result<T>>,
+) -> Result<T, Failure> {
+    Ok(tokio::time::timeout(limit, step).await.map_err(|_| Failure::silent(limit))??)
+}
+
+async fn drain<T>(
+    mut stream: impl Stream<Item = object_store::Result<T>> + Unpin,
+    mut take: impl FnMut(T),
+) -> Result<(), Failure> {
+    while let Some(item) = within(SILENCE, stream.try_next()).await? {
+        take(item);
+    }
+    Ok(())
+}
