@@ -78,8 +78,9 @@ impl Store {
     pub fn unlock(&self, dry_run: bool) -> Result<Vec<LockHolder>> {
         self.config()?;
         let mut holders = Vec::new();
-        // The files of `flock` have no dot in their names, and must stay.
-        for object in self.backend().list(FOLDER)?.iter().filter(|it| it.key.contains('.')) {
+        // The files of `flock` must stay.
+        let is_lock = |key: &str| key.contains(".shared.") || key.contains(".exclusive.");
+        for object in self.backend().list(FOLDER)?.iter().filter(|it| is_lock(&it.key)) {
             holders.extend(read_holder(self, &object.key)?);
             if !dry_run {
                 self.backend().delete(&object.key)?;

@@ -15,8 +15,8 @@ use crate::{Result, Store};
 
 /// How many decoded bytes are planned together for a bucket. It bounds the memory held.
 const HORIZON: u64 = 320 << 20;
-/// How many stored bytes, and how many requests, may run ahead of the workers.
-const BYTES_AHEAD: u64 = 64 << 20;
+/// How many stored bytes per thread, and how many requests, may run ahead of the workers.
+const BYTES_AHEAD: u64 = 32 << 20;
 const REQUESTS_AHEAD: usize = 32;
 
 /// One read of a pack. It is made when first needed, and freed with its last record.
@@ -70,7 +70,8 @@ impl Stored {
 
 /// Plans the reads for several lists of records, and gives the lists back in their order.
 fn merge(backend: &Arc<dyn Backend>, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>> {
-    let (max_gap, max_len) =
+    // A request closes as a pack does, with the record that fills it, so none is left a sliver.
+    let (max_gap, full_len) =
         if backend.is_remote() { (256 << 10, 8 << 20) } else { (4 << 10, 256 << 10) };
     let mut wanted: Vec<_> =
         routes.iter().flatten().map(|entry| (entry.pack, entry.range())).collect();
@@ -82,7 +83,7 @@ fn merge(backend: &Arc<dyn Backend>, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>
                 if *last_pack == pack
                     && (range.start < last.end
                         || (range.start - last.end <= max_gap
-                            && range.end - last.start <= max_len)) =>
+                            && last.end - last.start < full_len)) =>
             {
                 last.end = last.end.max(range.end);
             }
@@ -137,18 +138,20 @@ pub(crate) fn fetch_each<T: Send, R: Send>(
         return store.pipeline(batches(items, JOB_WEIGHT, weigh), |items| run(plan(items)?), drain);
     }
     let planned = flatten(batches(items, HORIZON, weigh).map(|items| plan(items?)));
-    store.pipeline(batches(ahead(planned), JOB_WEIGHT, |(item, _)| weigh(item)), run, drain)
+    let limit = BYTES_AHEAD * store.pool().current_num_threads().clamp(2, 8) as u64;
+    store.pipeline(batches(ahead(planned, limit), JOB_WEIGHT, |(item, _)| weigh(item)), run, drain)
 }
 
 /// Passes `planned` on, having started the requests of what comes next.
 fn ahead<T>(
     planned: impl Iterator<Item = Result<(T, Vec<Stored>)>>,
+    max_bytes: u64,
 ) -> impl Iterator<Item = Result<(T, Vec<Stored>)>> {
     const ITEMS_AHEAD: usize = 1 << 16;
     let (mut planned, mut queue) = (planned.fuse(), VecDeque::new());
     let (mut bytes, mut requests) = (0, 0);
     std::iter::from_fn(move || {
-        while bytes < BYTES_AHEAD && requests < REQUESTS_AHEAD && queue.len() < ITEMS_AHEAD {
+        while bytes < max_bytes && requests < REQUESTS_AHEAD && queue.len() < ITEMS_AHEAD {
             let Some(next) = planned.next() else { break };
             let records = next.iter().flat_map(|(_, stored)| stored);
             let started: Vec<u64> = records.filter_map(Stored::start).collect();

@@ -1,9 +1,12 @@
 //! Copies revisions from one store to another. `push` and `pull` are both this.
 
 mod records;
+#[cfg(test)]
+mod tests;
 
 use serde::Serialize;
 
+use crate::error::unless_damaged;
 use crate::history::{History, keys, tags};
 use crate::read::Reader;
 use crate::write::{Intake, PackWriter};
@@ -83,10 +86,11 @@ impl Store {
                     .map_err(|it| it.reaching(revision.reference()))
             })?;
             intake.settle(&mut packs)?;
-            let is_there = present.find(slot.id).is_some()
-                && crate::error::unless_damaged(present.read(slot))?.is_some();
+            let own_slot = keys::Slot::from(&revision);
+            let is_there = present.slots.contains(&own_slot)
+                && unless_damaged(present.read(own_slot))?.is_some();
             if is_there {
-                destination.backend().settle(&keys::revision(model, slot))?;
+                destination.backend().settle(&keys::revision(model, own_slot))?;
             } else {
                 intake.publish(&revision)?;
                 report.transferred_bytes += revision.object.len() as u64;

@@ -1,5 +1,7 @@
 //! Moves the records of one revision, deriving every id again on the way (invariant 4).
 
+use std::collections::HashSet;
+
 use shardstore_codec::Element;
 
 use crate::error::unless_damaged;
@@ -50,13 +52,7 @@ pub(super) fn copy(
 ) -> Result<()> {
     let (transfer, store) = (Transfer { source, intake }, source.store());
     store.observer.begin("copying", revision.bytes());
-    let mut missing = Vec::new();
-    for file in revision.files() {
-        match intake.reader.catalog.knows(file.table)? && intake.reader.knows_file(file)? {
-            true => store.observer.advance(file.size),
-            false => missing.push(file),
-        }
-    }
+    let missing = transfer.missing_files(revision)?;
     // Between these groups the ids that were claimed can be handed to the index.
     for files in crate::parallel::batches(missing.into_iter().map(Ok), 64 << 30, |file| file.size) {
         let mut hasher = blake3::Hasher::new();
@@ -64,12 +60,9 @@ pub(super) fn copy(
             store,
             flatten(source.maps(files?).map(|(file, map)| transfer.tasks(file, map?))),
             |task| if let Task::Chunk { chunk, .. } = task { chunk.len.into() } else { 0 },
-            |task| {
-                if let Task::Chunk { chunk, .. } = task {
-                    transfer.missing_links(chunk.id)
-                } else {
-                    Ok(Vec::new())
-                }
+            |task| match task {
+                Task::Chunk { chunk, .. } => transfer.route(chunk.id),
+                _ => Ok(Vec::new()),
             },
             |task, stored| Ok((transfer.run(&task, &stored)?, task)),
             |(arrived, task)| {
@@ -100,12 +93,32 @@ pub(super) fn copy(
 }
 
 impl Transfer<'_> {
+    fn missing_files<'r>(&self, revision: &'r Revision) -> Result<Vec<&'r FileEntry>> {
+        let (destination, mut listed) = (&self.intake.reader, Vec::new());
+        for file in revision.files() {
+            // Bytes that merely equal a table, stored as some file, have not been checked as one.
+            let is_checked = destination.catalog.layouts(file.content)?.contains(&file.table);
+            listed.extend((is_checked && destination.catalog.knows(file.table)?).then_some(file));
+        }
+        let mut whole = HashSet::new();
+        for (file, map) in destination.maps(listed) {
+            let knows_all = |map: FileMap| {
+                let mut lists = map.parts.into_iter().map(|(_, list)| list);
+                lists.try_fold(true, |so_far, list| Ok(so_far && destination.knows_all(&list?)?))
+            };
+            if unless_damaged(map.and_then(knows_all))? == Some(true) {
+                self.source.store().observer.advance(file.size);
+                whole.insert(&file.path);
+            }
+        }
+        Ok(revision.files().iter().filter(|file| !whole.contains(&file.path)).collect())
+    }
+
     fn tasks(&self, file: &FileEntry, map: FileMap) -> Result<Vec<Task>> {
         let (destination, mut tasks, mut table) = (&self.intake.reader, Vec::new(), Vec::new());
         for (segment, list) in map.parts {
             segment.write(&mut table);
             let (list, blob, element) = (list?, segment.blob, segment.element());
-            // Bytes that merely equal a list, stored as some file, have not been checked as one.
             let is_checked = match list.id {
                 Some(id) => destination.catalog.layouts(blob.id)?.contains(&id),
                 None => self.has_length(blob)?,
@@ -131,19 +144,38 @@ impl Transfer<'_> {
         Ok(own.is_some_and(|own| u64::from(own.header.len) == blob.len))
     }
 
-    /// The end of the source's chain to `id` that the destination does not have.
-    fn missing_links(&self, id: Id) -> Result<Vec<Entry>> {
+    /// The source's records that are read for `id`. A destination in a folder gives its own part.
+    fn route(&self, id: Id) -> Result<Vec<Entry>> {
+        let seen = self.source.catalog.view();
         let mut chain = self.source.route(id)?;
-        for at in (0..chain.len()).rev() {
-            if self.intake.reader.catalog.knows(chain[at].header.id)? {
-                return Ok(chain.split_off(at + 1));
-            }
+        // With hints that are out of date, every chunk would be fetched alone and coded anew.
+        if chain.is_empty() && self.source.catalog.look_again(&seen, false)? {
+            chain = self.source.route(id)?;
+        }
+        if !self.intake.store().backend().is_remote() {
+            chain.drain(..self.known_links(chain.iter())?);
         }
         Ok(chain)
     }
 
-    /// Bytes that both stores have, from the nearer one. Their hash vouches for them either way.
-    fn shared(&self, id: Id) -> Result<Vec<u8>> {
+    /// How many links of `chain` lead up to the last id that the destination knows.
+    fn known_links<'e>(
+        &self,
+        chain: impl DoubleEndedIterator<Item = &'e Entry> + ExactSizeIterator,
+    ) -> Result<usize> {
+        for (at, link) in chain.enumerate().rev() {
+            if self.intake.reader.catalog.knows(link.header.id)? {
+                return Ok(at + 1);
+            }
+        }
+        Ok(0)
+    }
+
+    /// The bytes of `id`, from `links` or the nearer store. Their hash vouches for them either way.
+    fn bytes_of(&self, id: Id, links: &[Stored]) -> Result<Vec<u8>> {
+        if links.first().is_some_and(|first| first.entry.header.base.is_none()) {
+            return self.source.finish(id, links);
+        }
         let destination = &self.intake.reader;
         if !destination.store().backend().is_remote()
             && destination.catalog.knows(id)?
@@ -165,7 +197,7 @@ impl Transfer<'_> {
         let mut arrived = match encoded {
             Some(arrived) => arrived,
             None => {
-                let bytes = self.shared(id)?;
+                let bytes = self.bytes_of(id, links)?;
                 let record =
                     (!catalog.knows(id)?).then(|| Record::of_chunk(id, &bytes, element, None));
                 Arrived { records: Vec::from_iter(record.transpose()?), bytes }
@@ -181,10 +213,11 @@ impl Transfer<'_> {
         Ok(arrived)
     }
 
-    /// The records as they are, if each decodes to its id.
-    fn still_encoded(&self, links: &[Stored]) -> Result<Option<Arrived>> {
+    /// The records that the destination lacks, as they are, if each decodes to its id.
+    fn still_encoded(&self, chain: &[Stored]) -> Result<Option<Arrived>> {
+        let (known, links) = chain.split_at(self.known_links(chain.iter().map(|it| &it.entry))?);
         let Some(first) = links.first() else { return Ok(None) };
-        let base = first.entry.header.base.map_or(Ok(Vec::new()), |base| self.shared(base.id));
+        let base = first.entry.header.base.map_or(Ok(Vec::new()), |it| self.bytes_of(it.id, known));
         let Some(base) = unless_damaged(base)? else { return Ok(None) };
         // Reading the base may have shown that the destination's copy is damaged.
         if let Some(link) = first.entry.header.base
