@@ -1,1 +1,9 @@
-//! `push`, `pull` and stores in a bucket.
+//! Push, pull, lock objects and stores in a bucket. `scripts/test-bucket` runs the ignored tests.
+
+mod bucket;
+mod faults;
+mod folders;
+mod locks;
+mod machine;
+mod proxy;
+mod traffic;

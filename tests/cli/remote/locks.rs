@@ -1,0 +1,116 @@
+//! Lock objects, in a folder that stands for a network filesystem and in a bucket.
+
+use std::io::{BufRead, BufReader};
+use std::process::Child;
+
+use serde_json::json;
+use shardstore_fixtures::{Model, read_tree, write_file};
+
+use super::machine::{Machine, start};
+use crate::sandbox::{Ran, Sandbox};
+
+/// Returns once the command says that it waits for `holder`.
+#[track_caller]
+fn assert_waits_for(child: &mut Child, holder: &str) {
+    let mut line = String::new();
+    BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert!(line.contains(holder) && line.contains("`shardstore unlock`"), "{line}");
+    assert!(child.try_wait().unwrap().is_none());
+}
+
+fn end_of(child: Child) -> Ran {
+    child.wait_with_output().unwrap().into()
+}
+
+fn network_store() -> Sandbox {
+    let (sandbox, id) = (Sandbox::new(), "0".repeat(32));
+    let checksum = blake3::hash(format!("{id} objects").as_bytes()).to_string();
+    let config =
+        json!({ "format": 1, "features": [], "id": id, "lock": "objects", "checksum": checksum });
+    write_file(&sandbox.path("store/config"), config.to_string());
+    sandbox.commit(&Model::new(1, 1, 16), "v1", "m");
+    sandbox
+}
+
+#[test]
+fn a_lock_object_never_expires_and_unlock_clears_it() {
+    let sandbox = network_store();
+    let holder =
+        json!({ "operation": "gc", "host": "far", "pid": 7, "since": "2001-01-01T00:00:00Z" });
+    write_file(&sandbox.path("store/locks/store.exclusive.1"), holder.to_string());
+    write_file(&sandbox.path("store/locks/.DS_Store"), "");
+    let mut commit = start(sandbox.command("commit v1 n"));
+    assert_waits_for(&mut commit, "gc (process 7 on far, since 2001");
+    sandbox.assert_checks_out("m", "v1");
+    assert_eq!(sandbox.json("unlock --dry-run")["locks"].as_array().unwrap().len(), 1);
+    assert!(commit.try_wait().unwrap().is_none());
+    sandbox.run("unlock").ends_with(0).says("Cleared 1 lock.");
+    end_of(commit).ends_with(0);
+    assert_eq!(Vec::from_iter(read_tree(&sandbox.path("store/locks")).keys()), [".DS_Store"]);
+    assert!(!sandbox.path("store/index").exists());
+}
+
+#[test]
+fn commits_and_gcs_that_crowd_a_network_store_all_end_well() {
+    let sandbox = network_store();
+    let mut crowd = Vec::new();
+    for seed in 2..6 {
+        Model::new(seed, 1, 64).save(&sandbox.path(&format!("v{seed}")), 2);
+        crowd.push(start(sandbox.command(&format!("commit v{seed} m --tag v{seed}"))));
+        crowd.push(start(sandbox.command("gc --thorough")));
+    }
+    crowd.into_iter().for_each(|child| _ = end_of(child).ends_with(0));
+    (2..6).for_each(|seed| sandbox.assert_checks_out(&format!("m@v{seed}"), &format!("v{seed}")));
+    assert_eq!(sandbox.json("unlock")["locks"], json!([]));
+}
+
+#[test]
+fn unlock_leaves_the_files_of_flock() {
+    let sandbox = Sandbox::new();
+    sandbox.commit(&Model::new(1, 1, 16), "v1", "m");
+    sandbox.run("unlock").ends_with(0).says("Cleared 0 locks.");
+    assert!(sandbox.path("store/locks/store").exists());
+}
+
+#[test]
+#[ignore = "needs the server of scripts/test-bucket"]
+fn gc_waits_for_a_commit_on_another_machine() {
+    let (one, model) = (Machine::new(), Model::new(1, 1, 64));
+    model.save(&one.sandbox.path("v1"), 2);
+    let commit = one.hold("commit v1 m", 0, |it| it.is("PUT", "/revisions/"));
+    let two = one.other();
+    let mut gc = start(two.command("gc --thorough"));
+    assert_waits_for(&mut gc, "commit (process");
+    commit.finish().ends_with(0);
+    end_of(gc).ends_with(0);
+    two.assert_checks_out("m", &model);
+}
+
+#[test]
+#[ignore = "needs the server of scripts/test-bucket"]
+fn a_killed_gc_stops_writers_until_unlock_and_no_reader() {
+    let (one, model) = (Machine::new(), Model::new(1, 1, 64));
+    one.commit(&model, "m");
+    one.hold("gc", 0, |it| it.is("LIST", "packs")).kill();
+    let mut commit = start(one.command("commit saved n"));
+    assert_waits_for(&mut commit, "gc (process");
+    let two = one.other();
+    two.assert_checks_out("m", &model);
+    two.run("unlock").ends_with(0).says("gc (process").says("Cleared 1 lock.");
+    end_of(commit).ends_with(0);
+}
+
+#[test]
+#[ignore = "needs the server of scripts/test-bucket"]
+fn a_commit_whose_lock_was_cleared_publishes_nothing() {
+    let (one, model) = (Machine::new(), Model::new(1, 1, 64));
+    model.save(&one.sandbox.path("v1"), 2);
+    let commit = one.hold("commit v1 m", 0, |it| it.is("PUT", "/hints/"));
+    let two = one.other();
+    two.ok("unlock");
+    assert_eq!(two.json("gc")["stored_bytes"], 0);
+    commit.finish().ends_with(2).says("lock on the store was removed");
+    two.run("resolve m").ends_with(2);
+    one.ok("commit v1 m");
+    two.assert_checks_out("m", &model);
+}
