@@ -13,6 +13,8 @@ use shardstore_fixtures::{Model, noise, read_tree, write_file};
 
 use crate::sandbox::{Ran, Sandbox};
 
+type Change = fn(&Path);
+
 /// A store that holds `v1` as `m`, and another model in `v2`.
 fn with_one_revision() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -45,7 +47,7 @@ fn stalled_commit(sandbox: &Sandbox) -> (Child, File) {
 
 #[test]
 fn what_is_no_plain_file_is_named() {
-    let oddities: [(&str, fn(&Path)); 4] = [
+    let oddities: [(&str, Change); 4] = [
         ("link", |folder| symlink("nowhere", folder.join("odd")).unwrap()),
         ("loop", |folder| symlink(".", folder.join("odd")).unwrap()),
         ("FIFO", |folder| {
@@ -156,7 +158,7 @@ fn ctrl_c_ends_a_commit_cleanly() {
 
 #[test]
 fn a_folder_that_changes_fails_the_commit() {
-    let changes: [fn(&Path); 4] = [
+    let changes: [Change; 4] = [
         |folder| write_file(&folder.join("late"), "x"),
         |folder| write_file(&folder.join("model-00001-of-00002.safetensors"), "cut"),
         |folder| fs::remove_file(folder.join("config.json")).unwrap(),

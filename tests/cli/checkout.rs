@@ -54,7 +54,8 @@ fn a_folder_that_is_right_is_not_written_to() {
 
 #[test]
 fn what_the_store_has_no_copy_of_stops_it_until_forced() {
-    let obstacles: [(&str, fn(&Sandbox)); 5] = [
+    type Obstruct = fn(&Sandbox);
+    let obstacles: [(&str, Obstruct); 5] = [
         ("config.json", |sandbox| write_file(&sandbox.path("out/config.json"), "{}")),
         // One bit of the weights, and a loader would prefer the file to the new shards.
         ("model.safetensors", |sandbox| {

@@ -240,6 +240,9 @@ impl Draft {
         let history = History::load(store, &self.model)?;
         let existing = self.twin_of(&history, &files, twin)?;
         let created = existing.is_none();
+        let dropped =
+            |file: &&FileEntry| existing.iter().any(|it| it.find_file(&file.path).is_none());
+        let left_out = files.iter().filter(dropped).map(|file| file.path.clone()).collect();
         let revision = existing.map_or_else(|| self.new_revision(&history, files, &check), Ok)?;
         for tag in &self.options.tags {
             if let Some(pinned) =
@@ -274,7 +277,7 @@ impl Draft {
             reused_tensors,
             base: revision.base().cloned(),
             tags: self.options.tags.clone(),
-            left_out: Vec::new(),
+            left_out,
             findings: check.findings,
             model: self.model.clone(),
         })
@@ -302,9 +305,11 @@ impl Draft {
                     && (message.is_empty() || message == latest.message())
                     && meta.iter().all(|(key, value)| latest.meta().get(key) == Some(value))
             })),
-            Twin::OfStep => {
-                history.newest(|it| it.meta().get("step") == meta.get("step") && has_files(it))
-            }
+            Twin::OfStep => history.newest(|it| {
+                // Files that `forget --files` dropped must not return as the model's latest.
+                let is_lighter = || it.replaces().is_some() && it.files().iter().all(is_among);
+                it.meta().get("step") == meta.get("step") && (has_files(it) || is_lighter())
+            }),
         }
     }
 

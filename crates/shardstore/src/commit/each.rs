@@ -50,12 +50,24 @@ impl Store {
             for (key, value) in found.into_iter().filter_map(|(key, value)| Some((key, value?))) {
                 options.meta.entry(key.into()).or_insert(value);
             }
-            let report = self.commit_listing(listing, model, &options, Twin::OfStep)?;
+            let folder = if listing.is_lone_file() { source.parent() } else { Some(&**source) };
+            let report = (self.commit_listing(listing, model, &options, Twin::OfStep))
+                .map_err(|error| located(error, folder.unwrap_or(source)))?;
             on_commit(source, &report);
             reports.push(report);
         }
         Ok(reports)
     }
+}
+
+/// Says which of the folders is the broken one.
+fn located(mut error: Error, folder: &Path) -> Error {
+    if let Error::BrokenModel { findings } = &mut error {
+        for finding in findings {
+            finding.path = folder.join(&finding.path).components().as_path().display().to_string();
+        }
+    }
+    error
 }
 
 /// The step that the Trainer recorded, or else the number in the source's name.

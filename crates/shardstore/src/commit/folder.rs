@@ -67,7 +67,8 @@ impl Store {
             return Err(Error::SourceChanged { path: listing.root.clone() });
         }
         let markers = markers.iter().map(|marker| marker.file.path.clone());
-        let left_out = listing.left_out.iter().cloned().chain(markers).collect();
-        Ok(CommitReport { left_out, ..draft.publish(check, twin)? })
+        let mut report = draft.publish(check, twin)?;
+        report.left_out.extend(listing.left_out.iter().cloned().chain(markers));
+        Ok(report)
     }
 }

@@ -101,8 +101,6 @@ impl Intake {
         self.lock.check()?;
         let (backend, key) =
             (self.store().backend(), keys::revision(revision.model(), revision.into()));
-        // Whoever made the store may have died before that was durable.
-        backend.settle(crate::format::config::KEY)?;
         backend.put(&key, revision.object.clone(), IfPresent::Replace)?;
         // A `gc` that came in through a removed lock could have taken the records by now.
         self.lock.check()
