@@ -1,0 +1,68 @@
+"""Keeps every revision of a model in few bytes, and gives back the exact files.
+
+    store = shardstore.Store("store")
+    store.commit("run/checkpoint-500", "my-model", tags=["v1"])
+    with store.open("my-model@v1", framework="pt") as model:
+        norm = model.get_tensor("model.norm.weight")
+
+The callback for the transformers Trainer is `shardstore.transformers.ShardstoreCallback`.
+"""
+
+import os as _os
+
+from . import _native
+from ._diff import Diff, FileChange, KeyChange, TensorChange, TensorForm
+from ._errors import (
+    BrokenModelError,
+    ConflictError,
+    DamagedError,
+    InvalidArgumentError,
+    NotFoundError,
+    ShardstoreError,
+    StorageError,
+)
+from ._reports import (
+    CheckoutReport,
+    CommitReport,
+    Damaged,
+    Finding,
+    LogEntry,
+    ModelSummary,
+    NotStored,
+    RevisionRef,
+    TagReport,
+    VerifyReport,
+)
+from ._snapshot import Snapshot, TensorSlice
+from ._store import Store
+
+__all__ = [
+    "BrokenModelError",
+    "CheckoutReport",
+    "CommitReport",
+    "ConflictError",
+    "Damaged",
+    "DamagedError",
+    "Diff",
+    "FileChange",
+    "Finding",
+    "InvalidArgumentError",
+    "KeyChange",
+    "LogEntry",
+    "ModelSummary",
+    "NotFoundError",
+    "NotStored",
+    "RevisionRef",
+    "ShardstoreError",
+    "Snapshot",
+    "StorageError",
+    "Store",
+    "TagReport",
+    "TensorChange",
+    "TensorForm",
+    "TensorSlice",
+    "VerifyReport",
+]
+__version__ = _native.VERSION
+
+_os.register_at_fork(before=_native.before_fork, after_in_child=_native.after_fork_in_child)

@@ -1,0 +1,161 @@
+"""What operations return. The fields are those of the command's `--json`."""
+
+import json
+from dataclasses import dataclass, is_dataclass
+from datetime import datetime
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class RevisionRef:
+    """One revision, for good. It can be passed wherever a revision is asked for."""
+
+    model: str
+    revision: str
+
+    def __str__(self) -> str:
+        return f"{self.model}@{self.revision}"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that the check of a folder found."""
+
+    severity: Literal["error", "warning", "note"]
+    code: str
+    path: str
+    tensor: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class CommitReport(RevisionRef):
+    """What a commit stored. `stored_bytes` is how much the store grew, its index aside."""
+
+    created: bool
+    files: int
+    bytes: int
+    stored_bytes: int
+    new_bytes: int
+    delta_bytes: int
+    reused_bytes: int
+    new_tensors: int
+    reused_tensors: int
+    base: RevisionRef | None
+    tags: list[str]
+    left_out: list[str]
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class CheckoutReport(RevisionRef):
+    """What a checkout wrote and removed."""
+
+    changed: bool
+    files: int
+    bytes: int
+    written_files: int
+    written_bytes: int
+    removed: list[str]
+
+
+@dataclass(frozen=True)
+class LogEntry(RevisionRef):
+    """A revision in a model's history. `replaces` is the one it was made from by dropping files."""
+
+    time: datetime
+    author: str
+    message: str
+    tags: list[str]
+    meta: dict[str, str]
+    bytes: int
+    replaces: str | None
+    changed_tensors: int | None
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    """A model. `time` and `bytes` are those of its latest revision."""
+
+    model: str
+    revisions: int
+    latest: str
+    time: datetime
+    bytes: int
+    tags: list[str]
+
+
+@dataclass(frozen=True)
+class TagReport:
+    """What a tag pins now, and what it pinned before."""
+
+    model: str
+    tag: str
+    revision: str | None
+    previous: str | None
+
+
+@dataclass(frozen=True)
+class Damaged:
+    """Something that cannot be given back."""
+
+    model: str
+    revision: str
+    path: str | None
+    tensor: str | None
+
+
+@dataclass(frozen=True)
+class NotStored:
+    """A file of a folder that the revision does not hold."""
+
+    path: str
+    reason: Literal["absent", "different", "damaged"]
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """What decoding found. It is true only if `ok` is."""
+
+    ok: bool
+    revisions: int
+    checked_bytes: int
+    damaged: list[Damaged]
+    damaged_objects: list[str]
+    not_stored: list[NotStored]
+    left_out: list[str]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def parse(kind: type[T], text: str) -> T:
+    return build(kind, json.loads(text))
+
+
+def build(kind: type[T], value: object) -> T:
+    built: T = _convert(kind, value)
+    return built
+
+
+_fields = cache(get_type_hints)
+
+
+def _convert(kind: Any, value: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(kind, UnionType):
+        return _convert(get_args(kind)[0], value)
+    if get_origin(kind) is list:
+        return [_convert(get_args(kind)[0], item) for item in value]
+    if kind is datetime:
+        return datetime.fromisoformat(value)
+    if isinstance(kind, type) and is_dataclass(kind):
+        # A trailing underscore keeps a field's name off a keyword.
+        fields = _fields(kind).items()
+        return kind(**{name: _convert(of, value.get(name.rstrip("_"))) for name, of in fields})
+    return value

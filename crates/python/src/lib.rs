@@ -1,0 +1,22 @@
+//! `shardstore._native`: the library, as the Python package in `python/` calls it.
+//!
+//! Reports cross over as the JSON that the command prints. Defaults, documentation and types are on
+//! the Python side.
+
+mod call;
+mod fork;
+mod snapshot;
+mod store;
+
+#[pyo3::pymodule(gil_used = true)]
+mod _native {
+    #[pymodule_export]
+    use crate::fork::{after_fork_in_child, before_fork};
+    #[pymodule_export]
+    use crate::snapshot::Snapshot;
+    #[pymodule_export]
+    use crate::store::Store;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
