@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
 from . import chart, machine
 from .process import BenchError, limit_open_files
 from .samples import Samples
@@ -68,6 +70,7 @@ def measure(args: argparse.Namespace, results: Path) -> list[str]:
     corpus = (args.corpus or args.work / "corpus").resolve()
     (results / "machine.md").write_text(machine.describe(binary, args.work))
     limit_open_files()
+    disable_progress_bars()
     failed = []
     for name in args.suites:
         print(f"{name}...", end=" ", file=sys.stderr, flush=True)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import shutil
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,11 +25,13 @@ class Session:
     scale: float
     samples: Samples = field(default_factory=Samples)
 
-    def workload(self, name: str) -> list[Path]:
+    def workload(self, name: str, build: Callable[[Path], None] | None = None) -> list[Path]:
         """The revisions of a workload, oldest first. It is built if it is not there."""
+        if build is not None:
+            corpus.WORKLOADS[name] = build
         with contextlib.redirect_stdout(io.StringIO()):
             corpus.main(self.corpus, [name])
-        return sorted((self.corpus / name).iterdir())
+        return sorted(path for path in (self.corpus / name).iterdir() if path.is_dir())
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..samples import Samples
 from ..session import Session
 from ..table import Table
-from . import bases, peers, revisions, scale, threads
+from . import bases, formats, peers, revisions, scale, threads, trainer
 
 
 class Suite(NamedTuple):
@@ -21,6 +21,8 @@ SUITES = {
     "threads": Suite("engine", threads.run, threads.tables),
     **{name: Suite("scale", scale.run, scale.tables) for name in scale.CASES},
     "many-revisions": Suite("scale", revisions.run, revisions.tables),
+    "trainer": Suite("training", trainer.run, trainer.tables),
+    "formats": Suite("training", formats.run, formats.tables),
 }
 GROUPS = {
     group: [name for name, suite in SUITES.items() if suite.group == group]
