@@ -14,7 +14,7 @@ pub fn sentences(diff: &Diff, options: &DiffOptions) -> Vec<String> {
         sentences.push(format!("These differ, and no tensors can be read from them: {paths}."));
     }
     let (state, model): (Vec<_>, Vec<_>) = diff.tensors.iter().partition(|it| it.training_state);
-    if !diff.identical && !(diff.tensors.is_empty() && diff.unchanged_tensors == 0) {
+    if !diff.identical && diff.tensors.len() + diff.unchanged_tensors > 0 {
         let mut counts = count_changes(model.iter().map(|tensor| tensor.change));
         if !state.is_empty() {
             counts.push(format!("{} of training state changed", grouped(state.len() as u64)));
@@ -24,7 +24,13 @@ pub fn sentences(diff: &Diff, options: &DiffOptions) -> Vec<String> {
             true => "Tensors".into(),
             false => format!("Tensors that match {}", options.tensors),
         };
-        sentences.push(format!("{subject}: {}.", counts.join(", ")));
+        let also_renamed =
+            model.iter().filter(|it| it.from.is_some() && it.change != Change::Renamed);
+        let also_renamed = match also_renamed.count() as u64 {
+            0 => String::new(),
+            number => format!("; {} of the changed also renamed", grouped(number)),
+        };
+        sentences.push(format!("{subject}: {}{also_renamed}.", counts.join(", ")));
     }
     let totals = Totals::of(model);
     if totals.changed > 0 {
@@ -104,6 +110,7 @@ pub fn file(file: &FileChange) -> String {
             if new.executable { "now executable" } else { "no longer executable" }.into()
         }
         _ if keys.as_ref().is_some_and(Vec::is_empty) => "same keys and values".into(),
+        _ if keys.is_some() => count(keys.iter().flatten().count(), "key"),
         (Some(old), Some(new)) if size(old.size) != size(new.size) => {
             format!("{} -> {}", size(old.size), size(new.size))
         }

@@ -9,7 +9,8 @@ use crate::page::Align::{Left, Right};
 use crate::page::{self, Page, escape};
 use crate::units::{count, figure, grouped, share};
 
-const MOST_FILE_LINES: usize = 8;
+const MOST_FILE_LINES: usize = 9;
+const FEWEST_KEY_LINES: usize = 3;
 const MOST_PATTERN_LINES: usize = 24;
 /// Beside the heat map and the largest movers.
 const MOST_MEASURED_PATTERN_LINES: usize = 12;
@@ -76,22 +77,26 @@ impl View<'_> {
                 lines.push(format!("shards and shard indexes: {}", counts.join(", ")));
             }
         }
-        // The model's own config says most, and must not be what is cut off.
+        // Keys get the lines that files leave, and the model's own config gets them first.
         others.sort_by_key(|file| file.path != "config.json");
+        let most = self.limit(MOST_FILE_LINES);
+        let mut spare = most.saturating_sub(lines.len() + others.len()).max(FEWEST_KEY_LINES);
+        let mut hidden = 0;
         for file in others {
+            let keys = file.keys.as_deref().unwrap_or_default();
+            let shown = &keys[..keys.len().min(spare)];
+            spare -= shown.len();
+            hidden += keys.len() - shown.len();
             lines.push(summary::file(file));
-            let keys = file.keys.iter().flatten();
-            lines.extend(
-                keys.map(|key| format!("  {}", summary::key(key, self.limit(WIDEST_VALUE)))),
-            );
+            let width = self.limit(WIDEST_VALUE);
+            lines.extend(shown.iter().map(|key| format!("  {}", summary::key(key, width))));
         }
         if !lines.is_empty() {
             page.blank();
             page.line(format!("{} changed:", count(self.diff.files.len(), "file")));
         }
-        let most = self.limit(MOST_FILE_LINES);
         lines.iter().take(most).for_each(|line| page.line(format!("  {line}")));
-        say_left_out(page, lines.len().saturating_sub(most), "more line");
+        say_left_out(page, hidden + lines.len().saturating_sub(most), "more change");
     }
 
     fn tensors(&self, page: &mut Page) {
@@ -156,7 +161,7 @@ impl View<'_> {
         let changed = match (totals.compared, totals.changed) {
             _ if !self.measured => return Default::default(),
             (0, _) => "-".into(),
-            (compared, changed) if changed < compared / 10_000 => grouped(changed),
+            (compared, changed) if changed <= compared / 10_000 => grouped(changed),
             (compared, changed) => share(changed, compared),
         };
         [changed, figure(totals.relative_l2()), figure(totals.max_abs)]
