@@ -75,7 +75,7 @@ impl Args {
             };
             page.line(format!("{verb} {}; {} kept.", count(report.forgotten.len(), "revision"), report.kept));
             if !self.dry_run && !report.forgotten.is_empty() {
-                page.line("`shardstore gc` frees the room. Until then, `shardstore forget --undo` brings them back.");
+                page.line("`shardstore gc` frees the room. Until then, `shardstore forget --undo` reverses this.");
             }
         })
     }

@@ -248,3 +248,18 @@ fn what_verify_calls_safe_to_delete_is_durable() {
     }
     assert!(vouched > 0);
 }
+
+/// The second commit makes the lock files, which must not outlast the config of the first.
+#[test]
+fn two_deaths_and_a_power_cut_leave_room_for_a_store() {
+    let files = files_of(&series(1)[0]);
+    for (first, second) in (0..16).flat_map(|first| [(first, 1), (first, 2), (first, 4)]) {
+        let world = World::new();
+        for number in [first, second] {
+            world.disk.cue(Some((number, Fault::Death)));
+            assert!(commit_as_v1(&world, &files).is_err());
+        }
+        world.disk.cut_power(Loss::SomeEntries(first as u64 + second as u64));
+        commit_as_v1(&world, &files).unwrap();
+    }
+}

@@ -94,6 +94,21 @@ fn forgetting_can_be_undone_until_gc() {
 }
 
 #[test]
+fn undoing_the_drop_of_files_leaves_only_the_original() {
+    let (world, names) = (World::new(), ["a", "b", "c"]);
+    let saved = [world.commit("m", &names.map(|name| (name.into(), name.into())).into())];
+    for name in &names[..2] {
+        let options = ForgetOptions { files: Globs::new([*name]).unwrap(), dry_run: false };
+        world.store().forget(&["m~0"], &options).unwrap();
+    }
+    for restored in [1, 0] {
+        assert_eq!(world.store().unforget("m", false).unwrap().len(), restored);
+        assert_eq!(left(&world), [0]);
+        world.assert_holds(&saved);
+    }
+}
+
+#[test]
 fn dropping_files_leaves_no_part_of_a_weight_set() {
     let world = World::new();
     let folder = world.folder_of(&files_of(&Model::new(1, 1, 16)));

@@ -42,6 +42,9 @@ fn rot(share: u64) {
         let parts: Vec<&str> = key.split('/').collect();
         kinds.entry(parts[if parts[0] == "models" { 2 } else { 0 }].into()).or_default().push(key);
     }
+    // Packs have random names, so their order would not follow the seed.
+    let size = |key: &String| fs::metadata(template.object(key)).unwrap().len();
+    kinds.values_mut().for_each(|keys| keys.sort_by_key(size));
     let common = ["packs"; 10].into_iter().chain(["index"; 4]);
     let odds: Vec<&str> = kinds.keys().map(String::as_str).chain(common).collect();
     let mut felt = 0;

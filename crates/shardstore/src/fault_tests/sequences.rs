@@ -20,6 +20,8 @@ struct Run {
     /// Oldest first, each with whether it is forgotten.
     revisions: Vec<(Saved, bool)>,
     tags: BTreeMap<(String, String), Id>,
+    /// What `forget --files` has made of a revision.
+    lighter: BTreeMap<Id, Id>,
     /// Every set of weights so far.
     weights: Vec<Model>,
     other: World,
@@ -86,6 +88,7 @@ impl Run {
         self.set_forgotten(saved.id, true);
         if only_extra {
             lighter.id = report.forgotten[0].replaced_by.unwrap();
+            self.lighter.insert(saved.id, lighter.id);
             self.revisions.retain(|it| it.0.id != lighter.id);
             let at = self.revisions.iter().position(|it| it.0.id == saved.id).unwrap();
             // The two have one time, so their ids decide the order.
@@ -106,6 +109,10 @@ impl Run {
         if let Some(saved) = self.rng.choice(forgotten).map(|it| it.0.clone()) {
             assert_eq!(self.world.store().unforget(&saved.name(), false).unwrap().len(), 1);
             self.set_forgotten(saved.id, false);
+            for (other, is_forgotten) in &mut self.revisions {
+                let is_lighter = self.lighter.get(&saved.id) == Some(&other.id);
+                *is_forgotten |= is_lighter && !self.tags.values().any(|id| *id == other.id);
+            }
         }
     }
 
@@ -132,7 +139,9 @@ impl Run {
     }
 
     fn damage_and_heal(&mut self) {
-        let records = self.world.records();
+        // Packs have random names, so their order would not follow the seed.
+        let mut records = self.world.records();
+        records.sort_by_key(|it| it.header.id);
         let Some(&record) = self.rng.choice(&records) else { return };
         let path = self.world.object(&record.pack.key());
         match self.rng.u8(..4) {
@@ -153,7 +162,9 @@ impl Run {
                 .unwrap()
                 .ok
             {
-                let healer = self.world.commit("good", &saved.files);
+                let message = self.rng.u64(..).to_string();
+                let options = CommitOptions { message, ..Default::default() };
+                let healer = self.world.try_commit("good", &saved.files, &options).unwrap();
                 self.world.forget(std::slice::from_ref(&healer));
                 self.revisions.push((healer, true));
             }
@@ -198,9 +209,17 @@ impl Run {
 fn a_store_agrees_with_its_model() {
     for seed in seeds(4) {
         let (world, other, weights) = (World::new(), World::new(), vec![Model::new(seed, 1, 32)]);
-        let (revisions, tags, pushed) = Default::default();
-        let mut run =
-            Run { rng: Rng::with_seed(seed), world, revisions, tags, weights, other, pushed };
+        let (revisions, tags, lighter, pushed) = Default::default();
+        let mut run = Run {
+            rng: Rng::with_seed(seed),
+            world,
+            revisions,
+            tags,
+            lighter,
+            weights,
+            other,
+            pushed,
+        };
         let mut case = Case(format!("seed {seed}"));
         for _ in 0..50 {
             case.0 = format!("{}, {}", case.0, run.step());

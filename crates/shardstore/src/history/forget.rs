@@ -126,6 +126,8 @@ impl Store {
     }
 
     /// Undoes the forgetting of `model@id`, or of every revision of `model`, if `gc` has not run.
+    ///
+    /// A revision that was made from one of them by dropping files is forgotten, unless it is tagged.
     pub fn unforget(&self, selector: &str, dry_run: bool) -> Result<Vec<RevisionRef>> {
         let lock = (!dry_run).then(|| Lock::on_store(self, Mode::Shared, "forget --undo"));
         let lock = lock.transpose()?;
@@ -134,12 +136,18 @@ impl Store {
             true => history.slots.clone(),
             false => vec![history.select(selector)?],
         };
-        slots.retain(|slot| history.marked.contains(&slot.id));
+        let lighter = replacements(&history, &slots)?;
+        slots.retain(|slot| history.marked.contains(&slot.id) && !lighter.contains(&slot.id));
+        let mut needless = replacements(&history, &slots)?;
+        history.tags()?.iter().flat_map(|(_, id)| id).for_each(|id| _ = needless.remove(id));
         if let Some(lock) = lock {
             self.settle_marks(&history)?;
             for slot in &slots {
                 lock.check()?;
                 self.backend().delete(&keys::forgotten(&history.model, slot.id))?;
+            }
+            for id in needless {
+                self.backend().put(&keys::forgotten(&history.model, id), "", IfPresent::Replace)?;
             }
         }
         Ok(slots
@@ -241,6 +249,21 @@ impl Retention {
         }
         Ok(kept.into_iter().chain([latest]).map(|slot| slot.id).collect())
     }
+}
+
+/// The revisions that were made from `originals`, or from one another, by dropping files.
+fn replacements(history: &History, originals: &[Slot]) -> Result<HashSet<Id>> {
+    let (mut found, mut pending) = (HashSet::new(), originals.to_vec());
+    while let Some(original) = pending.pop() {
+        // A replacement keeps the time of what it replaces.
+        let others = history.slots.iter().filter(|it| it.time == original.time && **it != original);
+        for revision in history.readable(&Vec::from_iter(others.copied()))? {
+            if revision.replaces() == Some(original.id) && found.insert(revision.id()) {
+                pending.push(Slot::from(&revision));
+            }
+        }
+    }
+    Ok(found)
 }
 
 /// `revision` without the files that match, at the same place in its model's order. `None` if it
