@@ -30,6 +30,7 @@ def draw(samples: Samples, path: Path) -> None:
         ("Checkout", EVERY_TOOL, peers.checkout_seconds, table.seconds),
     ]
     compared = Samples(s for name in peers.WORKLOADS for s in peers.compared(samples, name))
+    labels = [it if it.startswith("finetune") else f"{it}\n(simulated)" for it in peers.WORKLOADS]
     figure = Figure(figsize=(11, 5.5), layout="constrained")
     for column, (title, tools, measure, written) in enumerate(panels, 1):
         axes = figure.add_subplot(1, len(panels), column)
@@ -39,7 +40,7 @@ def draw(samples: Samples, path: Path) -> None:
             bars = axes.barh(rows, values, 1 / 6, color=COLOURS[tool], label=tool)
             axes.bar_label(bars, [written(value) for value in values], padding=2, fontsize=8)
         axes.set_title(title, fontsize=10, loc="left")
-        axes.set_yticks(range(len(peers.WORKLOADS)), peers.WORKLOADS)
+        axes.set_yticks(range(len(labels)), labels)
         axes.tick_params(left=False, labelleft=column == 1)
         axes.set_ylim(len(peers.WORKLOADS) - 0.5, -0.5)
         axes.set_xticks([])
