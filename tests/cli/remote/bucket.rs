@@ -1,9 +1,11 @@
 //! The commands on a store in a bucket, from one machine and from several.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::json;
 use shardstore_fixtures::Model;
 
-use super::machine::{Machine, dense_model};
+use super::machine::{Machine, dense_model, start};
 use super::proxy::Fault;
 use crate::sandbox::Ran;
 
@@ -24,6 +26,8 @@ fn every_command_says_of_a_bucket_what_it_says_of_a_folder() {
         "resolve Org/m+1~2",
         "cat Org/m+1@Step+0 config.json",
         "verify Org/m+1 --against saved",
+        "diff Org/m+1~2 Org/m+1 --values --json",
+        "diff Org/m+1~1 ./saved",
         "tag Org/m+1~1 best",
         "tag Org/m+1 best --force",
         "untag Org/m+1 Step+0",
@@ -39,6 +43,28 @@ fn every_command_says_of_a_bucket_what_it_says_of_a_folder() {
     machine.other().ok("verify");
     machine.other().assert_checks_out("Org/m+1@best", &model);
     assert_eq!(machine.json("unlock")["locks"], json!([]));
+}
+
+#[test]
+#[ignore = "needs the server of scripts/test-bucket"]
+fn a_bucket_is_exported_served_and_imported_into() {
+    let (machine, model) = (Machine::new(), Model::new(1, 2, 64));
+    machine.commit(&model, "org/m");
+    machine.ok("export org/m exported");
+    assert_eq!(machine.json("diff org/m ./exported")["same_weights"], true);
+
+    let reader = machine.other().with_read_only_keys();
+    let mut server = start(reader.command("serve --listen 127.0.0.1:0"));
+    let mut line = String::new();
+    BufReader::new(server.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    let importer = Machine::new();
+    assert!(line.contains(" at http://127.0.0.1:"), "{line}");
+    let mut import = importer.command("import org/m");
+    let imported = Ran::of(import.env("HF_ENDPOINT", line.trim().rsplit(' ').next().unwrap()));
+    server.kill().unwrap();
+    server.wait().unwrap();
+    imported.ends_with(0);
+    importer.assert_checks_out("org/m", &model);
 }
 
 #[test]
