@@ -8,6 +8,9 @@ use crate::context::Context;
 use crate::failure::{Failure, Outcome, Status};
 use crate::page::Page;
 
+/// Memory grows with each thread, and a server stays up beside other work.
+const MAX_DEFAULT_THREADS: usize = 8;
+
 /// Serve the store as a read-only Hugging Face Hub
 ///
 /// Point a client's HF_ENDPOINT at it. Its revisions are tags, ids, and `main` for the latest.
@@ -35,7 +38,12 @@ impl Args {
             None => std::env::var_os("SHARDSTORE_SERVE_TOKEN")
                 .map(|token| Token::new(&token.to_string_lossy())),
         };
-        let store = context.store()?;
+        let mut settings = context.settings.clone();
+        if settings.threads == 0 {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            settings.threads = cores.min(MAX_DEFAULT_THREADS);
+        }
+        let store = Context { settings, progress: context.progress.clone(), ..*context }.store()?;
         let server = Server::bind(&store, &self.listen, &options).map_err(explain)?;
         let url = format!("http://{}", server.address());
         context.print(&json!({ "url": url, "store": store.location() }), |page| {

@@ -29,7 +29,7 @@ use crate::wire::REPO_COMMIT;
 /// The first window is short, because the status line waits for it.
 const FIRST_WINDOW: u64 = 1 << 20;
 /// The chunk at each edge is decoded twice, which a longer window makes rarer.
-const WINDOW: u64 = 8 << 20;
+const WINDOW: u64 = 4 << 20;
 
 type Window = Result<Vec<Bytes>, Refusal>;
 

@@ -21,6 +21,8 @@ use socket2::{SockRef, TcpKeepalive};
 use self::site::Site;
 use crate::{Error, Result, Token};
 
+/// They only copy decoded bytes to sockets.
+const SOCKET_THREADS: usize = 4;
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 /// How long answers that are under way may go on once the server is told to stop.
 const GRACE: Duration = Duration::from_secs(3);
@@ -71,16 +73,22 @@ impl Server {
 
     /// Answers requests until `observer` cancels. `on_failure` hears of each request that the store
     /// could not answer, as when it meets damage.
+    ///
+    /// On Linux this turns off transparent huge pages for the process. Every thread would hold
+    /// several that are mostly empty, which doubles or triples a server's memory.
     pub fn run(
         self,
         observer: Arc<dyn Observer>,
         on_failure: impl Fn(&shardstore::Error) + Send + Sync + 'static,
     ) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
         let Self { store, listener, address, token } = self;
         let secret = token.as_ref().map(Token::secret).transpose()?;
         let site = Arc::new(Site::new(&store, secret, Box::new(on_failure)));
         let cannot_listen = |cause| Error::Listen { address: address.to_string(), cause };
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let runtime = runtime.worker_threads(SOCKET_THREADS).enable_all().build();
         let runtime = runtime.map_err(cannot_listen)?;
         let outcome = runtime.block_on(serve(listener, site, observer));
         runtime.shutdown_timeout(GRACE);

@@ -20,7 +20,7 @@ use super::{api, file};
 /// Opening a snapshot lists the packs and opens the index, so a few are kept.
 const OPEN_SNAPSHOTS: usize = 8;
 /// Windows that are decoded at once. More would only take memory, as they share the same cores.
-const READS_AT_ONCE: usize = 16;
+const READS_AT_ONCE: usize = 8;
 
 type OnFailure = Box<dyn Fn(&Error) + Send + Sync>;
 
