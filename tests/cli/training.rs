@@ -164,7 +164,6 @@ fn each_does_not_bring_back_files_that_were_dropped() {
 }
 
 #[test]
-#[ignore = "undo leaves the replacement live"]
 fn forget_files_can_be_undone_until_gc() {
     let sandbox = Sandbox::new();
     archive(&sandbox, &[5, 10]);
