@@ -22,6 +22,7 @@ use crate::{Error, Notice, Observer, Result, Settings, files, parallel};
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
+    backend: Arc<dyn Backend>,
     pub(crate) observer: Arc<dyn Observer>,
 }
 
@@ -29,7 +30,6 @@ struct Shared {
     location: String,
     /// The folder of a local store, free of links.
     root: Option<PathBuf>,
-    backend: Arc<dyn Backend>,
     pool: ThreadPool,
     settings: Settings,
     config: Mutex<Option<Config>>,
@@ -70,13 +70,18 @@ impl Store {
     ) -> Result<Self> {
         let pool = parallel::pool(settings.threads)?;
         let (settings, config) = (settings.clone(), Mutex::default());
-        let shared = Arc::new(Shared { location, root, backend, pool, settings, config });
-        Ok(Self { shared, observer: Arc::new(Unobserved) })
+        let shared = Arc::new(Shared { location, root, pool, settings, config });
+        Ok(Self { shared, backend, observer: Arc::new(Unobserved) })
     }
 
     /// The same store, with its operations reporting to `observer`.
     pub fn with_observer(&self, observer: Arc<dyn Observer>) -> Self {
-        Self { shared: self.shared.clone(), observer }
+        Self { observer, ..self.clone() }
+    }
+
+    /// The same store, reached through `backend`.
+    pub(crate) fn through(&self, backend: Arc<dyn Backend>) -> Self {
+        Self { backend, ..self.clone() }
     }
 
     /// The store's absolute path or its address.
@@ -89,7 +94,7 @@ impl Store {
     }
 
     pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
-        &self.shared.backend
+        &self.backend
     }
 
     pub(crate) fn settings(&self) -> &Settings {

@@ -67,6 +67,8 @@ fn a_new_machine_touches_only_the_packs_of_its_revision() {
         let requests = machine.other().requests_of(line);
         assert_eq!(packs_touched(&requests, "GET"), own, "{line}");
         assert!(!requests.iter().any(|it| it.is("LIST", "packs")), "{line}");
+        // One for the pack of tables and lists, and two for that of chunks.
+        assert_eq!(requests.iter().filter(|it| it.is("GET", "/packs/")).count(), 3, "{line}");
     }
 }
 

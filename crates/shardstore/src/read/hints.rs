@@ -1,20 +1,28 @@
 //! For a revision in a bucket, the packs that it needs, so that a new machine reads only their
 //! tables. A hint that is missing or out of date costs time and nothing else.
 
+use std::sync::Arc;
+
 use super::Reader;
+use super::small_packs::SmallPacks;
 use crate::backend::IfPresent;
+use crate::catalog::Catalog;
 use crate::catalog::packs::Packs;
 use crate::format::notes;
 use crate::history::keys;
 use crate::{Result, Revision, Store};
 
-pub(super) fn read(store: &Store, revision: &Revision) -> Result<Option<Packs>> {
+pub(super) fn catalog(store: &Store, revision: &Revision) -> Result<Catalog> {
     if !store.backend().is_remote() {
-        return Ok(None);
+        return Catalog::open(store);
     }
-    let key = keys::hint(revision.model(), revision.id());
-    let hint = store.backend().read(&key, None)?;
-    Ok(hint.and_then(|bytes| notes::parse(&key, &bytes)).map(Packs::from_iter))
+    let small_packs = Arc::new(SmallPacks::over(store.backend().clone()));
+    Catalog::hinted(&store.through(small_packs.clone()), || {
+        let key = keys::hint(revision.model(), revision.id());
+        let hint = store.backend().read(&key, None)?;
+        let packs = hint.and_then(|bytes| notes::parse(&key, &bytes)).map(Packs::from_iter);
+        Ok(packs.inspect(|packs| small_packs.choose_from(packs)))
+    })
 }
 
 pub(crate) fn write(reader: &Reader, revision: &Revision) -> Result<()> {

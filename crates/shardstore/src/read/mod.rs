@@ -4,6 +4,7 @@ pub(crate) mod fetch;
 pub(crate) mod hints;
 pub(crate) mod maps;
 mod seekable;
+mod small_packs;
 mod snapshot;
 
 use self::fetch::{Stored, fetch, fetch_each, fetch_route};
@@ -25,7 +26,7 @@ impl Reader {
 
     /// A reader that, on a bucket, begins with only the packs that `revision` needs.
     pub fn for_revision(store: &Store, revision: &Revision) -> Result<Self> {
-        Ok(Self { catalog: Catalog::hinted(store, || hints::read(store, revision))? })
+        Ok(Self { catalog: hints::catalog(store, revision)? })
     }
 
     pub fn store(&self) -> &Store {
