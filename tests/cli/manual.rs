@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use shardstore_fixtures::Model;
+use shardstore_fixtures::{Model, write_file};
 
 use crate::sandbox::{Ran, Sandbox};
 
@@ -33,7 +33,9 @@ fn the_examples_run() {
         }
         let (sandbox, mut model) = (Sandbox::new(), Model::new(1, 2, 64));
         for step in [100, 200, 300] {
-            model.save(&sandbox.path(&format!("run/checkpoint-{step}")), 2);
+            let folder = sandbox.path(&format!("run/checkpoint-{step}"));
+            model.save(&folder, 2);
+            write_file(&folder.join("trainer_state.json"), format!(r#"{{"global_step": {step}}}"#));
             model = model.stepped(1.0, step);
         }
         let binary = Path::new(env!("CARGO_BIN_EXE_shardstore"));

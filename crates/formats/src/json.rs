@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 /// Runs `parse` on the standard JSON that `bytes` stand for.
 ///
-/// They may be UTF-8, with or without a byte order mark, or UTF-16 with one. Python's `NaN` and
-/// `Infinity` are read as empty arrays.
+/// They may be UTF-8, with or without a byte order mark, or UTF-16 with one. Python's `NaN`,
+/// `Infinity` and `-Infinity` are read as `[]`, `["Inf"]` and `["-Inf"]`, which pass for no number
+/// and no name.
 pub fn parse_json<T>(
     bytes: &[u8],
     parse: impl Fn(&[u8]) -> serde_json::Result<T>,
@@ -19,15 +20,19 @@ pub fn parse_json<T>(
 
 /// Keeps every length, so that an error still names the right column.
 fn without_non_finite(mut json: Vec<u8>) -> Vec<u8> {
+    const STAND_INS: [(&str, &str); 3] =
+        [("NaN", "[] "), ("Infinity", r#"["Inf"] "#), ("-Infinity", r#"["-Inf"] "#)];
     let (mut at, mut in_string) = (0, false);
     while at < json.len() {
-        let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
+        let mut words = STAND_INS.into_iter();
         if json[at] == b'"' {
             in_string = !in_string;
         } else if in_string {
             at += usize::from(json[at] == b'\\');
-        } else if let Some(word) = words.find(|word| json[at..].starts_with(word.as_bytes())) {
-            json[at..at + word.len()].copy_from_slice(&b"[]       "[..word.len()]);
+        } else if let Some((word, stand_in)) =
+            words.find(|it| json[at..].starts_with(it.0.as_bytes()))
+        {
+            json[at..at + word.len()].copy_from_slice(stand_in.as_bytes());
         }
         at += 1;
     }

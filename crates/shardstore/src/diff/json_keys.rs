@@ -33,3 +33,16 @@ fn walk(prefix: &str, old: &Object, new: &Object, changes: &mut Vec<KeyChange>) 
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_that_are_not_finite_are_told_apart() {
+        let old = br#"{"a": NaN, "b": Infinity, "c": -Infinity, "d": NaN}"#;
+        let new = br#"{"a": Infinity, "b": -Infinity, "c": -Infinity, "d": NaN}"#;
+        let keys: Vec<_> = compare(old, new).unwrap().into_iter().map(|it| it.key).collect();
+        assert_eq!(keys, ["a", "b"]);
+    }
+}
