@@ -1,5 +1,6 @@
 """One thread against two, and the share of the work that no thread can take over."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -11,6 +12,7 @@ from ..table import Table
 from ..tools import Shardstore
 
 MEMORY = Path("/dev/shm")
+PINNED = "disk, one core per thread"
 STEPS = [
     ("First commit", "commit", "00-base"),
     ("Commit of the fine-tune", "commit", "01-tuned"),
@@ -23,8 +25,11 @@ def run(session: Session) -> None:
     places = {"disk": session.scratch}
     if MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 1 << 30:
         places["tmpfs"] = MEMORY
+    places[PINNED] = session.scratch
+    cores = os.sched_getaffinity(0)
     for place, parent in places.items():
         for threads in [1, 2] * session.repeats:
+            os.sched_setaffinity(0, sorted(cores)[:threads] if place == PINNED else cores)
             with tempfile.TemporaryDirectory(dir=parent) as home:
                 tool = Shardstore(Path(home), session.binary, threads)
                 tool.name = f"{place}, {threads}"
@@ -32,6 +37,7 @@ def run(session: Session) -> None:
                     folders.warm(source)
                     session.commit(tool, source, source.name)
                 session.checkout(tool, folders.read(tuned), tuned.name)
+    os.sched_setaffinity(0, cores)
 
 
 def tables(samples: Samples) -> list[Table]:
@@ -39,9 +45,10 @@ def tables(samples: Samples) -> list[Table]:
         "Threads",
         ["", "Written to", "One thread", "Two", "Speed-up", "Serial share", "Cores busy with one"],
         "On `finetune-bf16`; the target is a speed-up of 1.8. The serial share is Amdahl's, "
-        "2 / speed-up - 1. On disk it includes the wait for the disk.",
+        "2 / speed-up - 1. On disk it includes the wait for the disk. Packs are written in the "
+        "background, so one thread also uses a second core unless it is held to one.",
     )
-    for place in ("disk", "tmpfs"):
+    for place in ("disk", "tmpfs", PINNED):
         for title, action, item in STEPS:
             runs = samples.where(suite="threads", action=action, item=item)
             one, two = (runs.where(tool=f"{place}, {threads}") for threads in (1, 2))

@@ -27,17 +27,23 @@ pub(super) fn check(
     let listed: HashMap<&str, usize> =
         index.weight_map.iter().map(|(name, shard)| (name.as_str(), *shard)).collect();
 
+    // Lookups in so large a map miss the cache, so the usual case goes without.
+    let has_repeats = listed.len() < index.weight_map.len();
     let mut expected: HashMap<&str, Vec<&str>> = HashMap::new();
     for (name, position) in &index.weight_map {
-        if let Some(shard) = shards[*position].filter(|_| listed[name.as_str()] == *position) {
+        if let Some(shard) =
+            shards[*position].filter(|_| !has_repeats || listed[name.as_str()] == *position)
+        {
             expected.entry(&shard.path).or_default().push(name);
         }
     }
     for (path, shard) in &parsed {
-        report_absent(index_path, shard, &expected.remove(path).unwrap_or_default(), findings);
+        let expected = expected.remove(path).unwrap_or_default();
+        report_absent(index_path, shard, &expected, findings);
+        let expected: HashSet<&str> = expected.into_iter().collect();
         for span in &shard.layout.tensors {
             if !span.name.ends_with(STORAGE_SUFFIX)
-                && !all_names(span).any(|name| listed.contains_key(name))
+                && !all_names(span).any(|name| expected.contains(name) || listed.contains_key(name))
             {
                 let message = format!(
                     "tensor {} is not in {}, so some loaders will skip it; add it there if the model needs it",

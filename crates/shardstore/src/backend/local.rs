@@ -73,7 +73,10 @@ impl Backend for Local {
         for entry in self.entries(folder)? {
             let key = format!("{folder}/{}", entry.file_name().to_string_lossy());
             let path = entry.path();
-            match unless_absent(&path, fs::metadata(&path)).at("read", &path)? {
+            // Asking the open folder saves walking the path again, but follows no link.
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            let found = if is_link { fs::metadata(&path) } else { entry.metadata() };
+            match unless_absent(&path, found).at("read", &path)? {
                 Some(found) if found.is_dir() => objects.extend(self.list(&key)?),
                 Some(found) => objects.push(Object { key, size: found.len() }),
                 None => {}

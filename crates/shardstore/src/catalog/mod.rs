@@ -98,6 +98,14 @@ impl Catalog {
         self.adopt(packs::list(&self.store)?, Coverage::All, true)
     }
 
+    /// Takes in packs that this operation wrote, without listing the store again.
+    pub fn include(&self, written: Packs) -> Result<()> {
+        let _renewing = self.renewing.lock();
+        let mut packs = self.view().packs.clone();
+        packs.extend(written);
+        self.adopt(packs, Coverage::Some, false)
+    }
+
     /// Looks again after `seen` let a reader down, and says whether another try is worth it.
     pub fn look_again(&self, seen: &Arc<View>, pack_has_gone: bool) -> Result<bool> {
         let _renewing = self.renewing.lock();

@@ -79,11 +79,12 @@ impl Store {
             self.go_on()?;
             pairs.extend(pairing::pair(old_set, new_set));
         }
+        let selected = count_selected(&pairs, &options.tensors)?;
+        pairs.retain(|pair| pair.change().is_some());
         pairs.sort_by_cached_key(|pair| (&pair.tensor().set, natural_key(pair.name)));
 
         // The verdicts come before the filter, which must not hide a change from them.
-        let changed_weights =
-            || pairs.iter().filter(|pair| pair.change().is_some() && !pair.tensor().training_state);
+        let changed_weights = || pairs.iter().filter(|pair| !pair.tensor().training_state);
         let same_weights = changed_weights().next().is_none()
             && unread_weights.is_empty()
             && (files.is_empty() || files::has_weights(&new));
@@ -93,9 +94,7 @@ impl Store {
             tensors.map(|pair| pair.name.to_owned()).chain(unread_weights.clone()).collect()
         });
 
-        select(&mut pairs, &options.tensors)?;
-        let selected = pairs.len();
-        pairs.retain(|pair| pair.change().is_some());
+        pairs.retain(|pair| is_selected(pair, &options.tensors));
         let mut tensors: Vec<TensorChange> = Vec::with_capacity(pairs.len());
         tensors.extend(pairs.iter().filter_map(TensorChange::of));
         if options.values {
@@ -117,17 +116,17 @@ impl Store {
     }
 }
 
-/// A pattern that matches nothing is an error, since "no changes" would be the wrong answer.
-fn select(pairs: &mut Vec<Pair>, globs: &Globs) -> Result<()> {
-    if globs.is_empty() {
-        return Ok(());
-    }
-    let is_selected = |pair: &Pair| pair.names().any(|name| globs.matches(name));
-    if !pairs.iter().any(is_selected) {
+fn is_selected(pair: &Pair, globs: &Globs) -> bool {
+    globs.is_empty() || pair.names().any(|name| globs.matches(name))
+}
+
+/// Patterns that match nothing are an error, since a gate must not pass on a typing mistake.
+fn count_selected(pairs: &[Pair], globs: &Globs) -> Result<usize> {
+    let selected = pairs.iter().filter(|pair| is_selected(pair, globs)).count();
+    if selected == 0 && !globs.is_empty() {
         let name = globs.to_string();
         let near = names::nearest(&name, pairs.iter().map(|pair| pair.name));
         return Err(Error::UnknownTensor { name, near });
     }
-    pairs.retain(is_selected);
-    Ok(())
+    Ok(selected)
 }

@@ -57,6 +57,19 @@ impl TensorChange {
 
 /// Every tensor of two weight sets, changed or not.
 pub(super) fn pair<'a>(old: &'a [Tensor], new: &'a [Tensor]) -> Vec<Pair<'a>> {
+    let in_step = |(old, new): (&Tensor, &Tensor)| {
+        old.name == new.name && old.aliases.is_empty() && new.aliases.is_empty()
+    };
+    // Both are sorted by name, and mostly have the same names, which then need no lookup.
+    if old.len() == new.len() && old.iter().zip(new).all(in_step) {
+        let pair = |(old, new): (_, &'a Tensor)| Pair {
+            name: &new.name,
+            from: None,
+            old: Some(old),
+            new: Some(new),
+        };
+        return old.iter().zip(new).map(pair).collect();
+    }
     let (mut pairs, mut open) = pair_by_name(old, new);
     pair_renamed(&mut open);
     let renamed = open.pairs.into_iter().map(|(old, new)| Pair {

@@ -64,7 +64,7 @@ impl Intake {
     pub fn settle(&self, packs: &mut PackWriter) -> Result<()> {
         if !self.claimed.lock().is_empty() {
             packs.flush()?;
-            self.reader.catalog.refresh()?;
+            self.reader.catalog.include(packs.take_closed())?;
             *self.claimed.lock() = HashSet::new();
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::thread::JoinHandle;
 
 use crate::backend::IfPresent;
+use crate::catalog::packs::Packs;
 use crate::format::pack::PackBuilder;
 use crate::format::record::{Kind, Record};
 use crate::{Error, Result, Store};
@@ -17,17 +18,30 @@ pub(crate) struct PackWriter {
     metadata: PackBuilder,
     uploads: VecDeque<JoinHandle<Result<bool>>>,
     written_bytes: u64,
+    closed: Packs,
 }
 
 impl PackWriter {
     pub fn new(store: &Store) -> Self {
         let (chunks, metadata) = (PackBuilder::new(), PackBuilder::new());
-        Self { store: store.clone(), chunks, metadata, uploads: VecDeque::new(), written_bytes: 0 }
+        Self {
+            store: store.clone(),
+            chunks,
+            metadata,
+            uploads: VecDeque::new(),
+            written_bytes: 0,
+            closed: Packs::new(),
+        }
     }
 
     /// The size of the packs that have been closed.
     pub fn written_bytes(&self) -> u64 {
         self.written_bytes
+    }
+
+    /// The packs that were closed since the last call. After a flush they are durable.
+    pub fn take_closed(&mut self) -> Packs {
+        std::mem::take(&mut self.closed)
     }
 
     pub fn push(&mut self, record: Record) -> Result<()> {
@@ -64,8 +78,10 @@ impl PackWriter {
         let least = if backend.is_remote() { 3 } else { 2 };
         self.wait_until_left((self.store.pool().current_num_threads() / 4).clamp(least, 16) - 1)?;
         let pack = std::mem::replace(lane(self), PackBuilder::new());
-        let (key, parts) = (pack.id.key(), pack.finish());
-        self.written_bytes += parts.iter().map(|part| part.len() as u64).sum::<u64>();
+        let (id, key, parts) = (pack.id, pack.id.key(), pack.finish());
+        let size = parts.iter().map(|part| part.len() as u64).sum();
+        self.written_bytes += size;
+        self.closed.insert(id, size);
         let upload = std::thread::Builder::new()
             .spawn(move || backend.write(&key, &parts, IfPresent::Replace));
         self.uploads.push_back(
