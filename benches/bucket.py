@@ -17,7 +17,6 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -89,8 +88,8 @@ class Proxy:
 
 
 class Bench:
-    def __init__(self, binary: Path, folder: Path, lock: Path | None) -> None:
-        self.binary, self.folder, self.lock = binary, folder, lock
+    def __init__(self, binary: Path, folder: Path) -> None:
+        self.binary, self.folder = binary, folder
         self.proxy = Proxy(urlsplit(os.environ["SHARDSTORE_TEST_S3"]).port or 80)
         self.bucket = f"s3://test/{uuid.uuid4().hex}"
 
@@ -115,12 +114,6 @@ class Bench:
     def remove(self, *names: str) -> None:
         for name in names:
             shutil.rmtree(self.folder / name, ignore_errors=True)
-
-    @contextlib.contextmanager
-    def locked(self, mode: int) -> Iterator[None]:
-        with (self.lock or self.folder / "lock").open("a") as file:
-            fcntl.flock(file, mode)
-            yield
 
     def transfers(self, steps: list[Path]) -> None:
         """Each step is pushed from one machine and pulled on another, and both keep their cache."""
@@ -169,23 +162,20 @@ def main() -> None:
     parser.add_argument("binary", type=Path)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--rounds", type=int, default=5, help="timed pairs per checkout")
-    parser.add_argument("--lock", type=Path, help="a file to lock while timing")
     args = parser.parse_args()
     corpus = args.corpus.resolve()
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(args.binary.resolve(), Path(folder), args.lock)
+        bench = Bench(args.binary.resolve(), Path(folder))
         tuned = f"{bench.bucket}-tuned"
-        with bench.locked(fcntl.LOCK_SH):
-            bench.transfers(sorted((corpus / "sparse-steps").iterdir()))
-            for version in sorted((corpus / "finetune-bf16").iterdir()):
-                bench.run("trainer", tuned, "commit", version, "tuned")
+        bench.transfers(sorted((corpus / "sparse-steps").iterdir()))
+        for version in sorted((corpus / "finetune-bf16").iterdir()):
+            bench.run("trainer", tuned, "commit", version, "tuned")
         revisions = {
             "root": (tuned, "tuned~1"),
             "fine-tune": (tuned, "tuned"),
             "last sparse step": (bench.bucket, "sparse"),
         }
-        with bench.locked(fcntl.LOCK_EX):
-            bench.checkouts(revisions, args.rounds)
+        bench.checkouts(revisions, args.rounds)
 
 
 if __name__ == "__main__":

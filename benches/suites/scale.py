@@ -53,12 +53,13 @@ CASES = {
 def audit(session: Session, tool: Shardstore, shapes: Shapes, shards: int, item: str) -> None:
     source = tool.home / "changed"
     folders.write(source, synthetic.model(shapes, shards, changed_shards=1))
-    session.record(tool, "check", item, tool.run("check", source))
     session.commit(tool, source, item, action="commit with one shard changed")
-    diff = tool.run("diff", f"{tool.model}~1", tool.model, "--json")
-    if len(json.loads(diff.output)["tensors"]) != len(shapes) // shards:
-        raise BenchError("diff does not list the tensors of the one shard that changed")
-    session.record(tool, "diff", item, diff)
+    for _ in range(session.repeats):
+        session.record(tool, "check", item, tool.run("check", source))
+        diff = tool.run("diff", f"{tool.model}~1", tool.model, "--json")
+        if len(json.loads(diff.output)["tensors"]) != len(shapes) // shards:
+            raise BenchError("diff does not list the tensors of the one shard that changed")
+        session.record(tool, "diff", item, diff)
 
 
 def run(session: Session) -> None:
@@ -79,8 +80,8 @@ def run(session: Session) -> None:
 def tables(samples: Samples) -> list[Table]:
     costs = Table(
         "Scale",
-        ["", "Command", "A tenth", "The whole", "Ratio", "Target", "Peak memory", "Target"],
-        "Simulated BF16 weights, one run each, under `ulimit -n 1024`.",
+        ["", "Command", "A tenth", "All", "Ratio", "Target", "CPU ratio", "Memory", "Target"],
+        "Simulated BF16 weights, under `ulimit -n 1024`. Commits and checkouts run once.",
     )
     for name, case in CASES.items():
         runs = samples.where(suite=name)
@@ -94,6 +95,7 @@ def tables(samples: Samples) -> list[Table]:
                 table.seconds(whole.seconds),
                 f"{ratio:.1f}",
                 table.at_most(ratio, SLOWDOWN_LIMIT),
+                f"{whole.cpu_seconds / tenth.cpu_seconds:.1f}",
                 table.memory(whole.peak_bytes),
                 table.at_most(whole.peak_bytes / 2**20, case.memory_limit_mib, " MiB"),
             )
