@@ -7,6 +7,7 @@ use crate::findings::{Finding, Findings};
 
 /// Files that are loaded together, and within which a tensor's name means one tensor.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct WeightSet {
     /// Unique in the folder and stable across re-sharding, such as `unet/diffusion_pytorch_model.fp16`.
     pub name: String,

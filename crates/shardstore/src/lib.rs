@@ -57,7 +57,10 @@ mod upkeep;
 mod weights;
 mod write;
 
-pub use shardstore_folder::{CheckOptions, CheckReport, Finding, Severity};
+pub use shardstore_folder::{
+    CheckOptions, CheckReport, Finding, FolderError, FolderErrorKind, Severity,
+    WeightSet as CheckedSet,
+};
 
 pub use self::check::check;
 pub use self::checkout::{CheckoutOptions, CheckoutReport};
