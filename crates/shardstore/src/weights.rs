@@ -62,15 +62,20 @@ pub(crate) fn gather<'a>(
     for set in sets {
         set.files.iter().for_each(|path| sets_of.entry(path).or_default().push(set));
     }
+    // Of two with one name, loaders take the later.
+    let order =
+        |a: &Tensor, b: &Tensor| (&a.set, &a.name, &b.file).cmp(&(&b.set, &b.name, &a.file));
     let mut tensors = Vec::new();
     for file in files {
         let (path, segments) = file?;
+        let start = tensors.len();
         for set in sets_of.get(path).into_iter().flatten() {
             tensors.extend(segments.iter().filter_map(|segment| tensor_of(set, path, segment)));
         }
+        // Sorted while they are in the processor's cache, which leaves only runs to merge.
+        tensors[start..].sort_unstable_by(order);
     }
-    // Of two with one name, loaders take the later.
-    tensors.sort_unstable_by(|a, b| (&a.set, &a.name, &b.file).cmp(&(&b.set, &b.name, &a.file)));
+    tensors.sort_by(order);
     tensors.dedup_by(|a, b| a.set == b.set && a.name == b.name);
     Ok(tensors)
 }
