@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .. import folders, synthetic, table
+from .. import folders, process, synthetic, table
 from ..process import BenchError
 from ..samples import Samples
 from ..session import Session
@@ -15,6 +15,7 @@ from ..tools import Shardstore
 
 PARTS = {"tenth": 0.1, "whole": 1.0}
 SLOWDOWN_LIMIT = 13
+FLOOR = "dd of as many bytes"
 
 
 def many_tensors(part: float) -> tuple[Shapes, int]:
@@ -62,6 +63,14 @@ def audit(session: Session, tool: Shardstore, shapes: Shapes, shards: int, item:
         session.record(tool, "diff", item, diff)
 
 
+def write_zeros(session: Session, tool: Shardstore, size: int, item: str) -> None:
+    """Shows how the machine itself scales: a large write outruns the page cache."""
+    zeros = tool.home / "zeros"
+    command = ["dd", "if=/dev/zero", f"of={zeros}", "bs=4M", "iflag=count_bytes", f"count={size}"]
+    session.record(tool, FLOOR, item, process.run(command), size)
+    zeros.unlink()
+
+
 def run(session: Session) -> None:
     case = CASES[session.suite]
     for item, part in PARTS.items():
@@ -69,11 +78,13 @@ def run(session: Session) -> None:
         tool = session.shardstore()
         source = tool.home / "source"
         folders.write(source, synthetic.model(shapes, shards))
+        size = folders.size(source)
         session.commit(tool, source, item)
         shutil.rmtree(source)
         session.checkout(tool, synthetic.model(shapes, shards), item)
         if case.audited:
             audit(session, tool, shapes, shards, item)
+        write_zeros(session, tool, size, item)
         shutil.rmtree(tool.home)
 
 
@@ -94,7 +105,7 @@ def tables(samples: Samples) -> list[Table]:
                 table.seconds(tenth.seconds),
                 table.seconds(whole.seconds),
                 f"{ratio:.1f}",
-                table.at_most(ratio, SLOWDOWN_LIMIT),
+                table.at_most(ratio, None if action == FLOOR else SLOWDOWN_LIMIT),
                 f"{whole.cpu_seconds / tenth.cpu_seconds:.1f}",
                 table.memory(whole.peak_bytes),
                 table.at_most(whole.peak_bytes / 2**20, case.memory_limit_mib, " MiB"),
