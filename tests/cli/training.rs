@@ -90,7 +90,8 @@ fn each_warns_of_a_checkpoint_that_is_still_being_written() {
     let folder = checkpoint(&sandbox, 5);
     fs::remove_file(sandbox.path(&folder).join("trainer_state.json")).unwrap();
     let ran = sandbox.run(&format!("commit --each {folder} m")).ends_with(0);
-    assert!(ran.stderr.contains("warning") && ran.stderr.contains("trainer_state.json"));
+    let (_, under_folder) = ran.stderr.split_once(&format!("{folder}: m@")).unwrap();
+    assert!(under_folder.contains("warning") && under_folder.contains("trainer_state.json"));
     assert_eq!(column(&archive(&sandbox, &[5]), "/created"), "true");
     sandbox.assert_checks_out("m@step=5", &folder);
 }

@@ -101,7 +101,6 @@ impl Args {
         let reports =
             context.store()?.commit_each(sources, &model, &options, |source, report| {
                 context.remark(|page| {
-                    remarks(page, report);
                     let outcome = if report.created {
                         format!("stored in {}", size(report.stored_bytes))
                     } else {
@@ -113,6 +112,7 @@ impl Args {
                         report.model,
                         report.revision.short()
                     ));
+                    remarks(page, report);
                 });
             })?;
         context.print(&reports, |page| {
