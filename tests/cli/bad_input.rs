@@ -6,12 +6,12 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::Child;
 
 use rustix::process::{Pid, Signal, kill_process};
 use shardstore_fixtures::{Model, noise, read_tree, write_file};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{Ran, Sandbox, end_of, start};
 
 type Change = fn(&Path);
 
@@ -33,12 +33,7 @@ fn assert_untouched(sandbox: &Sandbox) {
 fn stalled_commit(sandbox: &Sandbox) -> (Child, File) {
     let lock = File::open(sandbox.path("store/locks/store")).unwrap();
     lock.lock().unwrap();
-    let mut child = sandbox
-        .command("commit v2 m")
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
+    let mut child = start(sandbox.command("commit v2 m"));
     let mut line = String::new();
     BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
     assert!(line.contains("waiting for"), "{line}");
@@ -148,10 +143,7 @@ fn ctrl_c_ends_a_commit_cleanly() {
     let sandbox = with_one_revision();
     let (child, lock) = stalled_commit(&sandbox);
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
-    Ran::from(child.wait_with_output().unwrap())
-        .ends_with(2)
-        .says("interrupted")
-        .says("run the same command again");
+    end_of(child).ends_with(2).says("interrupted").says("run the same command again");
     lock.unlock().unwrap();
     assert_untouched(&sandbox);
 }
@@ -174,9 +166,7 @@ fn a_folder_that_changes_fails_the_commit() {
         let (child, lock) = stalled_commit(&sandbox);
         change(&sandbox.path("v2"));
         lock.unlock().unwrap();
-        Ran::from(child.wait_with_output().unwrap())
-            .ends_with(2)
-            .says("changed while it was being read");
+        end_of(child).ends_with(2).says("changed while it was being read");
         assert_untouched(&sandbox);
     }
 }

@@ -1,7 +1,8 @@
 //! A scratch folder with its own home and store, in which the binary runs.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::Value;
 use shardstore_fixtures::{Model, assert_same_tree, read_tree, write_file};
@@ -11,6 +12,8 @@ const BINARY: &str = env!("CARGO_BIN_EXE_shardstore");
 
 pub struct Sandbox {
     folder: TempDir,
+    /// Settings on top of the usual ones.
+    pub variables: BTreeMap<&'static str, String>,
 }
 
 /// How a run ended.
@@ -22,7 +25,7 @@ pub struct Ran {
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap() }
+        Self { folder: TempDir::new().unwrap(), variables: BTreeMap::new() }
     }
 
     /// The store is at `store`.
@@ -31,10 +34,12 @@ impl Sandbox {
     }
 
     /// The binary, in this folder and with none of the machine's settings. `line` is split at
-    /// spaces; add an argument that holds one with `arg`.
+    /// spaces; add an argument that holds one with `arg`. If `variables` name a store, `BUCKET`
+    /// stands for its address.
     pub fn command(&self, line: &str) -> Command {
+        let address = self.variables.get("SHARDSTORE_STORE").map_or("BUCKET", String::as_str);
         let mut command = self.surround(Command::new(BINARY));
-        command.args(line.split_whitespace());
+        command.args(line.replace("BUCKET", address).split_whitespace());
         command
     }
 
@@ -42,7 +47,7 @@ impl Sandbox {
     pub fn surround(&self, mut command: Command) -> Command {
         command.current_dir(self.folder.path()).env_clear();
         command.env("HOME", self.path("home")).env("SHARDSTORE_STORE", self.path("store"));
-        command.env("TZ", "UTC").env("USER", "tester");
+        command.env("TZ", "UTC").env("USER", "tester").envs(&self.variables);
         command
     }
 
@@ -108,6 +113,14 @@ impl Sandbox {
         Ran::of(self.command(&format!("checkout {revision}")).arg(&copy)).ends_with(0);
         assert_same_tree(&self.path(folder), &copy);
     }
+}
+
+pub fn start(mut command: Command) -> Child {
+    command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+pub fn end_of(child: Child) -> Ran {
+    child.wait_with_output().unwrap().into()
 }
 
 impl Ran {

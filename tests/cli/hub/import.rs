@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use shardstore_fixtures::{read_tree, tree_size, write_file};
 
 use super::mock::{COMMIT, MockHub, Reply, SHARD, assert_no_revision, sandbox_with_repo};
-use crate::sandbox::Ran;
+use crate::sandbox::{Ran, end_of};
 
 const DOWNLOADS: &str = "home/.cache/shardstore/downloads";
 
@@ -134,7 +134,7 @@ fn a_stopped_or_killed_import_leaves_no_revision_and_no_downloads() {
         let child = hub.command(&sandbox, "org/tiny").stderr(Stdio::piped()).spawn().unwrap();
         arrival.recv_timeout(Duration::from_secs(60)).unwrap();
         kill_process(Pid::from_child(&child), signal).unwrap();
-        let ran = Ran::from(child.wait_with_output().unwrap());
+        let ran = end_of(child);
         if signal == Signal::INT {
             ran.ends_with(2).says("interrupted");
         }

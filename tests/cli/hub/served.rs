@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, Stdio};
+use std::process::Child;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{Ran, Sandbox, end_of, start};
 
 pub struct Served {
     child: Option<Child>,
@@ -24,8 +24,8 @@ pub struct Answer {
 
 impl Served {
     pub fn start(sandbox: &Sandbox, flags: &str) -> Self {
-        let mut command = sandbox.command(&format!("serve --listen 127.0.0.1:0 --json {flags}"));
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child =
+            start(sandbox.command(&format!("serve --listen 127.0.0.1:0 --json {flags}")));
         let mut line = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let report: Value = serde_json::from_str(&line).unwrap();
@@ -66,7 +66,7 @@ impl Served {
     pub fn stop(mut self) -> Ran {
         let child = self.child.take().unwrap();
         kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
-        Ran::from(child.wait_with_output().unwrap()).ends_with(0)
+        end_of(child).ends_with(0)
     }
 }
 

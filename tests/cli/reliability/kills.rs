@@ -3,7 +3,6 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,7 @@ use shardstore::{Settings, Store};
 use shardstore_fixtures::{Model, Tree, read_tree, write_file};
 
 use super::{scaled, seed};
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{Ran, Sandbox, start};
 
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
@@ -39,8 +38,7 @@ impl<'a> Killer<'a> {
         mut after_kill: impl FnMut(),
     ) {
         loop {
-            let mut command = self.sandbox.command(line);
-            let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+            let mut child = start(self.sandbox.command(line));
             // The first part of a run only loads the program.
             let (began, life) = (Instant::now(), self.patience.mul_f64(0.4 + 0.7 * self.rng.f64()));
             while began.elapsed() < life && !is_ripe() && child.try_wait().unwrap().is_none() {

@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader};
 use serde_json::json;
 use shardstore_fixtures::Model;
 
-use super::machine::{Machine, dense_model, start};
+use super::machine::{Machine, dense_model};
 use super::proxy::Fault;
-use crate::sandbox::Ran;
+use crate::sandbox::{Ran, start};
 
 #[test]
 #[ignore = "needs the server of scripts/test-bucket"]
@@ -89,9 +89,9 @@ fn two_machines_commit_at_once_and_both_land() {
     let one = Machine::new();
     let (two, first) = (one.other(), Model::new(1, 2, 64));
     let second = first.stepped(0.1, 2);
-    first.save(&one.sandbox.path("v1"), 2);
+    first.save(&one.path("v1"), 2);
     let creating = one.hold("commit v1 m --tag one", 0, |it| it.is("PUT", "/config"));
-    second.save(&two.sandbox.path("v2"), 2);
+    second.save(&two.path("v2"), 2);
     let publishing = two.hold("commit v2 m --tag two", 0, |it| it.is("PUT", "/revisions/"));
     creating.finish().ends_with(0);
     publishing.finish().ends_with(0);
@@ -126,7 +126,7 @@ fn a_checkout_outlives_a_gc_that_moves_its_packs() {
     two.ok("forget m~1");
     two.ok("gc --thorough");
     checkout.finish().ends_with(0);
-    shardstore_fixtures::assert_same_tree(&one.sandbox.path("saved"), &one.sandbox.path("out"));
+    shardstore_fixtures::assert_same_tree(&one.path("saved"), &one.path("out"));
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::process::Child;
 use serde_json::json;
 use shardstore_fixtures::{Model, read_tree, write_file};
 
-use super::machine::{Machine, start};
-use crate::sandbox::{Ran, Sandbox};
+use super::machine::Machine;
+use crate::sandbox::{Sandbox, end_of, start};
 
 /// Returns once the command says that it waits for `holder`.
 #[track_caller]
@@ -16,10 +16,6 @@ fn assert_waits_for(child: &mut Child, holder: &str) {
     BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
     assert!(line.contains(holder) && line.contains("`shardstore unlock`"), "{line}");
     assert!(child.try_wait().unwrap().is_none());
-}
-
-fn end_of(child: Child) -> Ran {
-    child.wait_with_output().unwrap().into()
 }
 
 fn network_store() -> Sandbox {
@@ -76,7 +72,7 @@ fn unlock_leaves_the_files_of_flock() {
 #[ignore = "needs the server of scripts/test-bucket"]
 fn gc_waits_for_a_commit_on_another_machine() {
     let (one, model) = (Machine::new(), Model::new(1, 1, 64));
-    model.save(&one.sandbox.path("v1"), 2);
+    model.save(&one.path("v1"), 2);
     let commit = one.hold("commit v1 m", 0, |it| it.is("PUT", "/revisions/"));
     let two = one.other();
     let mut gc = start(two.command("gc --thorough"));
@@ -104,7 +100,7 @@ fn a_killed_gc_stops_writers_until_unlock_and_no_reader() {
 #[ignore = "needs the server of scripts/test-bucket"]
 fn a_commit_whose_lock_was_cleared_publishes_nothing() {
     let (one, model) = (Machine::new(), Model::new(1, 1, 64));
-    model.save(&one.sandbox.path("v1"), 2);
+    model.save(&one.path("v1"), 2);
     let commit = one.hold("commit v1 m", 0, |it| it.is("PUT", "/hints/"));
     let two = one.other();
     two.ok("unlock");

@@ -1,6 +1,7 @@
 //! A machine whose store is in the test bucket.
 
-use std::process::{Child, Command, Stdio};
+use std::ops::Deref;
+use std::process::Child;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier, mpsc};
 use std::time::Duration;
@@ -9,15 +10,13 @@ use serde_json::Value;
 use shardstore_fixtures::{Model, Tensor, assert_same_tree, noise};
 
 use super::proxy::{Proxy, Request};
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{Ran, Sandbox, end_of, start};
 
-/// It has its own cache folder and its own line to the server. In a command, `BUCKET` stands for
-/// the store's address.
+/// It has its own cache folder and its own line to the server.
 pub struct Machine {
-    pub sandbox: Sandbox,
+    sandbox: Sandbox,
     pub proxy: Proxy,
     pub address: String,
-    role: &'static str,
 }
 
 /// A command that is stopped at one of its requests.
@@ -28,43 +27,29 @@ pub struct Held {
 
 impl Machine {
     pub fn new() -> Self {
-        let (sandbox, proxy) = (Sandbox::new(), Proxy::new());
-        let address = format!("s3://test/{:032x}/team", fastrand::u128(..));
-        Self { sandbox, proxy, address, role: "writer" }
+        Self::at(format!("s3://test/{:032x}/team", fastrand::u128(..)))
+    }
+
+    fn at(address: String) -> Self {
+        let (mut sandbox, proxy) = (Sandbox::new(), Proxy::new());
+        sandbox.variables.insert("SHARDSTORE_STORE", address.clone());
+        sandbox.variables.insert("AWS_ENDPOINT_URL", proxy.endpoint.clone());
+        Self { sandbox, proxy, address }.with_keys_of("writer")
     }
 
     /// A new machine with the same store.
     pub fn other(&self) -> Self {
-        Self { address: self.address.clone(), ..Self::new() }
+        Self::at(self.address.clone())
     }
 
     pub fn with_read_only_keys(self) -> Self {
-        Self { role: "reader", ..self }
+        self.with_keys_of("reader")
     }
 
-    pub fn command(&self, line: &str) -> Command {
-        let mut command = self.sandbox.command(&line.replace("BUCKET", &self.address));
-        command.envs([
-            ("SHARDSTORE_STORE", &self.address),
-            ("AWS_ENDPOINT_URL", &self.proxy.endpoint),
-            ("AWS_ACCESS_KEY_ID", &format!("{}-key", self.role)),
-            ("AWS_SECRET_ACCESS_KEY", &format!("{}-secret", self.role)),
-        ]);
-        command
-    }
-
-    pub fn run(&self, line: &str) -> Ran {
-        Ran::of(&mut self.command(line))
-    }
-
-    #[track_caller]
-    pub fn ok(&self, line: &str) -> String {
-        self.run(line).ends_with(0).stdout
-    }
-
-    #[track_caller]
-    pub fn json(&self, line: &str) -> Value {
-        self.run(&format!("{line} --json")).ends_with(0).json()
+    fn with_keys_of(mut self, role: &str) -> Self {
+        self.sandbox.variables.insert("AWS_ACCESS_KEY_ID", format!("{role}-key"));
+        self.sandbox.variables.insert("AWS_SECRET_ACCESS_KEY", format!("{role}-secret"));
+        self
     }
 
     /// The requests of a command that must succeed.
@@ -77,8 +62,7 @@ impl Machine {
 
     #[track_caller]
     pub fn commit(&self, model: &Model, rest: &str) -> Value {
-        model.save(&self.sandbox.path("saved"), 2);
-        self.json(&format!("commit saved {rest}"))
+        self.sandbox.commit(model, "saved", rest)
     }
 
     /// `revision` may be followed by options.
@@ -111,10 +95,18 @@ impl Machine {
     }
 }
 
+impl Deref for Machine {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
 impl Held {
     pub fn finish(self) -> Ran {
         self.release.wait();
-        self.child.wait_with_output().unwrap().into()
+        end_of(self.child)
     }
 
     /// The request that was held never reaches the server.
@@ -122,10 +114,6 @@ impl Held {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
     }
-}
-
-pub fn start(mut command: Command) -> Child {
-    command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
 /// A model of this many MiB that is quick to make and does not compress.

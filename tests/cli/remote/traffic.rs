@@ -49,7 +49,7 @@ fn a_cold_checkout_makes_one_request_per_4_mib_and_a_few_more() {
 #[ignore = "needs the server of scripts/test-bucket"]
 fn many_unchanged_shards_cost_no_request_each() {
     let (machine, model) = (Machine::new(), Model::new(1, 12, 16));
-    model.save(&machine.sandbox.path("saved"), 40);
+    model.save(&machine.path("saved"), 40);
     machine.ok("--store own commit saved m");
     machine.ok("--store own push m BUCKET");
     let requests = machine.requests_of("--store own push m BUCKET");
@@ -60,7 +60,7 @@ fn many_unchanged_shards_cost_no_request_each() {
 #[ignore = "needs the server of scripts/test-bucket"]
 fn a_new_machine_touches_only_the_packs_of_its_revision() {
     let machine = Machine::new();
-    dense_model(1, 1).save(&machine.sandbox.path("wanted"), 2);
+    dense_model(1, 1).save(&machine.path("wanted"), 2);
     let own = packs_touched(&machine.requests_of("commit wanted m"), "PUT");
     (2..5).for_each(|seed| _ = machine.commit(&Model::new(seed, 1, 16), &format!("other{seed}")));
     for line in ["checkout m out", "--store own pull BUCKET m"] {
