@@ -1,6 +1,6 @@
 """Measures a store in a bucket: bytes on the wire, requests, and the cost of latency.
 
-    scripts/with-s3 python3 benches/bucket.py target/release/shardstore CORPUS
+    scripts/with-s3 python3 -m benches.bucket target/release/shardstore CORPUS
 
 CORPUS holds the `sparse-steps` and `finetune-bf16` workloads. Linux only.
 """
@@ -20,6 +20,8 @@ import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from . import folders
 
 MIB = 1 << 20
 DELAY = 0.030
@@ -122,7 +124,7 @@ class Bench:
             self.run("trainer", "trained", "commit", step, "sparse")
             push = self.run("trainer", "trained", "push", "sparse", self.bucket)
             pull = self.run("server", "served", "pull", self.bucket, "sparse")
-            size = size_of(step)
+            size = folders.size(step)
             cells = [
                 f"{(sum(it.sent) + sum(it.received)) / size:.2%} | {len(it.requests)}"
                 for it in (push, pull)
@@ -130,7 +132,7 @@ class Bench:
             print(f"| {step.name} | {' | '.join(cells)} |", flush=True)
         self.remove("cold")
         self.run("cold", self.bucket, "verify", "--metadata-only")
-        print(f"\nThe bucket's index: {size_of(self.folder / 'cold')} bytes")
+        print(f"\nThe bucket's index: {folders.size(self.folder / 'cold')} bytes")
 
     def cold_checkout(self, store: str, revision: str, delay: float) -> Traffic:
         self.remove("cold", "out")
@@ -151,10 +153,6 @@ class Bench:
                 f"| {near:.2f} | {far:.2f} | {far / near:.2f} |",
                 flush=True,
             )
-
-
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def main() -> None:
