@@ -71,6 +71,10 @@ _NEXT_STEPS = {
 }
 
 
+def invalid(message: str, suggestions: Sequence[str] = ()) -> InvalidArgumentError:
+    return InvalidArgumentError(message, "invalid_argument", suggestions)
+
+
 def from_json(text: str) -> ShardstoreError:
     """Called by the native module."""
     report = json.loads(text)

@@ -2,14 +2,14 @@
 
 import difflib
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from types import EllipsisType
 from typing import Any, Generic, Self, SupportsIndex, TypeVar
 
 from . import _native
 from ._arrays import Layout, as_numpy, as_torch
-from ._errors import InvalidArgumentError, NotFoundError
+from ._errors import NotFoundError, invalid
 from ._reports import RevisionRef
 
 T = TypeVar("T")
@@ -33,9 +33,9 @@ class Snapshot(Generic[T]):
         weight_set: str | None,
     ) -> None:
         if framework not in _FRAMEWORKS:
-            raise _invalid(f'framework must be "np" or "pt", not {framework!r}')
+            raise invalid(f'framework must be "np" or "pt", not {framework!r}')
         if device != "cpu" and _FRAMEWORKS[framework] is as_numpy:
-            raise _invalid(f'numpy has no device {device!r}; pass framework="pt"')
+            raise invalid(f'numpy has no device {device!r}; pass framework="pt"')
         self._opener, self._convert, self._device = opener, _FRAMEWORKS[framework], device
         self._opened: _native.Snapshot | None = opener(revision)
         self._is_closed = False
@@ -99,7 +99,7 @@ class Snapshot(Generic[T]):
     @property
     def _handle(self) -> _native.Snapshot:
         if self._is_closed:
-            raise _invalid(f"{self.revision} has been closed; read inside the `with` block")
+            raise invalid(f"{self.revision} has been closed; read inside the `with` block")
         opened = self._opened
         if opened is None or opened.is_inherited():
             opened = self._opened = self._opener(str(self.revision))
@@ -118,7 +118,7 @@ class Snapshot(Generic[T]):
             return candidates[0]
         if "model" in candidates:
             return "model"
-        raise _invalid("there are several weight sets, so pass weight_set=", candidates)
+        raise invalid("there are several weight sets, so pass weight_set=", candidates)
 
 
 class TensorSlice(Generic[T]):
@@ -164,7 +164,3 @@ def _rows_spanned(index: SupportsIndex | slice, count: int) -> tuple[range, int 
     if not -count <= row < count:
         raise IndexError(f"row {row} is out of range for a tensor of {count} rows")
     return range(row % count, row % count + 1), 0
-
-
-def _invalid(message: str, suggestions: Iterable[str] = ()) -> InvalidArgumentError:
-    return InvalidArgumentError(message, "invalid_argument", list(suggestions))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from . import _native
 from ._diff import Diff
-from ._errors import InvalidArgumentError
+from ._errors import invalid
 from ._reports import (
     CheckoutReport,
     CommitReport,
@@ -54,8 +54,7 @@ class Store:
 
     def __init__(self, location: StrPath | None = None, *, threads: int | None = None) -> None:
         if threads is not None and threads < 1:
-            message = "threads must be at least 1, or None for one per core"
-            raise InvalidArgumentError(message, "invalid_argument")
+            raise invalid("threads must be at least 1, or None for one per core")
         self._threads = threads or 0
         named = None if location is None else os.fspath(location)
         self._opened: _native.Store | None = _native.Store(named, self._threads)
@@ -190,7 +189,7 @@ class Store:
             named = None if revision is None else str(revision)
             return parse(VerifyReport, self._handle.verify(named))
         if revision is None:
-            raise InvalidArgumentError("against= needs a revision", "invalid_argument")
+            raise invalid("against= needs a revision")
         return parse(VerifyReport, self._handle.verify_against(str(revision), against))
 
     def __repr__(self) -> str:
