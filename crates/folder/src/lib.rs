@@ -36,7 +36,7 @@ pub use names::{
     CHECKOUT_MARKER, STAGING_DIR, is_any_weight_file, is_shard_index, is_training_state,
     is_weight_file,
 };
-pub use report::{CheckReport, WeightSet};
+pub use report::{CheckReport, Unread, WeightSet};
 pub use scan::{Listing, SourceFile, Stamp, scan};
 pub use shadow::would_shadow;
 pub use shardstore_formats::Severity;

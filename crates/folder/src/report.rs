@@ -1,7 +1,9 @@
 //! The result of a check.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
-use shardstore_formats::Severity;
+use shardstore_formats::{PiecedTensor, Severity};
 
 use crate::findings::{Finding, Findings};
 
@@ -21,6 +23,24 @@ pub struct WeightSet {
     pub tensors: usize,
     /// The bytes of those tensors.
     pub bytes: u64,
+    /// Its tensors, unless they are simply the spans of its files. Pieces refer to `files`.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub pieced: Option<Arc<Vec<PiecedTensor>>>,
+    /// What a wrapper put before the name of every weight, such as `model.`, and was taken off.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub prefix: String,
+}
+
+/// A file or folder that may hold weights, and that was not read whole.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Unread {
+    /// Relative to the top. It may name a file that is missing.
+    pub path: String,
+    /// What could not be looked at, as a clause.
+    pub reason: String,
 }
 
 /// Whether a folder is a whole, consistent model, and if not, why.
@@ -39,6 +59,8 @@ pub struct CheckReport {
     pub findings: Vec<Finding>,
     /// Whether the tensors' data was read, not just the headers.
     pub contents_read: bool,
+    /// Where the model's weights may have bytes that no tensor accounts for, sorted by path.
+    pub unread: Vec<Unread>,
 }
 
 impl CheckReport {
@@ -51,6 +73,7 @@ impl CheckReport {
             weight_sets,
             findings,
             contents_read: false,
+            unread: Vec::new(),
         }
     }
 }

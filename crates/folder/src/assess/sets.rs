@@ -40,6 +40,8 @@ pub(super) fn name_and_count(
             training_state: names::is_training_state(&group.name.unsharded()),
             tensors,
             bytes,
+            pieced: None,
+            prefix: String::new(),
         });
     }
     mark_deepspeed_copies(&mut sets);
