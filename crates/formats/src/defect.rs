@@ -40,6 +40,11 @@ impl Defect {
         self
     }
 
+    /// Whether the file may hold weights that its spans do not describe.
+    pub(crate) fn hides_bytes(&self) -> bool {
+        !matches!(self.code, "unknown-dtype" | "wrong-extension")
+    }
+
     /// An error that only a good copy of the file cures.
     pub(crate) fn damage(code: &'static str, cause: &str) -> Self {
         Self::new(Severity::Error, code, format!("{cause}; download or save the file again"))

@@ -7,11 +7,20 @@ pub const STORAGE_SUFFIX: &str = "#storage";
 
 /// The container that a file was read as.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Format {
     /// A JSON header, then the data.
     Safetensors,
-    /// The zip that `torch.save` writes.
+    /// What `torch.save` writes: a zip, or the bare pickles of versions before 1.6.
     Torch,
+    /// One rank's file of a `torch.distributed.checkpoint` save: torch zips back to back.
+    Distcp,
+    /// The `.metadata` of such a save. It has no tensors, and says where the pieces belong.
+    DcpMetadata,
+    /// One numpy array, or a zip of them.
+    Numpy,
+    /// An ONNX graph.
+    Onnx,
     /// GGUF version 2 or 3.
     Gguf,
     /// Anything else, damaged files included.
@@ -47,12 +56,33 @@ pub struct Layout {
     pub views: Vec<String>,
     /// What is wrong or unusual. A file with an error has no tensors.
     pub defects: Vec<Defect>,
+    /// Its place among the files of a GGUF model that was split.
+    pub split: Option<Split>,
+}
+
+/// What one file of a split GGUF model says of the whole.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Split {
+    /// `split.no`, which counts from 0.
+    pub number: u64,
+    /// `split.count`, the number of files. It is above `number`.
+    pub count: u64,
+    /// `split.tensors.count`, the number of tensors in all the files.
+    pub tensors: Option<u64>,
 }
 
 impl Layout {
     /// The layout of a file that has no tensors and nothing to remark on.
     pub fn opaque() -> Self {
-        Self { format: Format::Opaque, tensors: Vec::new(), views: Vec::new(), defects: Vec::new() }
+        let (tensors, views, defects) = Default::default();
+        Self { format: Format::Opaque, tensors, views, defects, split: None }
+    }
+
+    /// Why the file does not count as read whole: it is damaged, or may hold weights that no span
+    /// describes. A file that never promised tensors, and has none, has no such defect.
+    pub fn unaccounted(&self) -> Option<&Defect> {
+        self.defects.iter().filter(|defect| defect.hides_bytes()).min_by_key(|it| it.severity)
     }
 
     /// Sorts the spans, and refuses those that overlap or leave a file of `len` bytes.

@@ -22,6 +22,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+pub mod checkpoints;
 mod defect;
 mod dtype;
 mod gguf;
@@ -38,7 +39,7 @@ mod values;
 pub use defect::{Defect, Severity, quoted};
 pub use dtype::dtype_bits;
 pub use json::parse_json;
-pub use layout::{Format, Layout, STORAGE_SUFFIX, TensorSpan};
+pub use layout::{Format, Layout, STORAGE_SUFFIX, Split, TensorSpan};
 pub use pieces::{Axis, Piece, PiecedTensor, Run, element_len};
 pub use recognise::{format_by_name, read_layout};
 pub use shard_index::{ShardIndex, ShardIndexError};

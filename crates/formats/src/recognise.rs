@@ -42,7 +42,7 @@ pub fn read_layout(file_name: &str, file: &mut (impl Read + Seek), len: u64) -> 
         Format::Safetensors => safetensors::read(file, len),
         Format::Torch => torch::read(file, len),
         Format::Gguf => gguf::read(file, len),
-        Format::Opaque => {
+        _ => {
             return Ok(opaque_with(explain_unrecognised(file_name, promised, &opening)));
         }
     };
@@ -152,6 +152,9 @@ fn describe(format: Format) -> &'static str {
     match format {
         Format::Safetensors => "safetensors",
         Format::Torch => "torch.save",
+        Format::Distcp | Format::DcpMetadata => "torch.distributed.checkpoint",
+        Format::Numpy => "numpy",
+        Format::Onnx => "ONNX",
         Format::Gguf => "GGUF",
         Format::Opaque => "unknown",
     }

@@ -29,6 +29,22 @@ impl<F: Read + Seek> Header<F> {
         self.array().map(u64::from_le_bytes)
     }
 
+    /// A value of any integer type. `None` if it is negative, or no integer.
+    pub fn natural(&mut self, kind: u32) -> Result<Option<u64>, Stop> {
+        let number: i128 = match kind {
+            0 => u8::from_le_bytes(self.array()?).into(),
+            1 => i8::from_le_bytes(self.array()?).into(),
+            2 => u16::from_le_bytes(self.array()?).into(),
+            3 => i16::from_le_bytes(self.array()?).into(),
+            U32 => self.u32()?.into(),
+            5 => i32::from_le_bytes(self.array()?).into(),
+            10 => self.u64()?.into(),
+            11 => i64::from_le_bytes(self.array()?).into(),
+            _ => return self.skip_values(kind, 1, 0).map(|()| None),
+        };
+        Ok(number.try_into().ok())
+    }
+
     /// A key or a tensor's name.
     pub fn name(&mut self) -> Result<String, Stop> {
         let length = self.u64()?;

@@ -10,7 +10,7 @@ use self::header::{Header, over};
 use self::types::block_type;
 use crate::defect::{Defect, Stop, quoted};
 use crate::dtype::element_count;
-use crate::layout::{Format, Layout, TensorSpan, beyond_any_file};
+use crate::layout::{Format, Layout, Split, TensorSpan, beyond_any_file};
 use crate::limits;
 
 const DEFAULT_ALIGNMENT: u64 = 32;
@@ -34,7 +34,7 @@ pub(crate) fn read(file: &mut (impl Read + Seek), len: u64) -> Result<Layout, St
     if tensors > limits::TENSORS as u64 {
         return Err(over(limits::TENSORS, "tensors"));
     }
-    let alignment = read_alignment(&mut header, keys)?;
+    let (alignment, split) = read_metadata(&mut header, keys)?;
     let mut spans =
         (0..tensors).map(|_| read_record(&mut header)).collect::<Result<Vec<_>, _>>()?;
     refuse_repeated_names(&spans)?;
@@ -46,8 +46,14 @@ pub(crate) fn read(file: &mut (impl Read + Seek), len: u64) -> Result<Layout, St
     }
     cut_unknown_types(&mut spans, len);
     let mut layout = Layout::of_spans(Format::Gguf, spans, len)?;
+    layout.split = split;
     layout.note_unknown_dtypes(has_unknown_type);
-    let end = layout.tensors.last().map_or(data_start, |span| span.offset + span.len);
+    let (mut end, mut between) = (data_start, 0);
+    for span in layout.tensors.iter().filter(|span| span.len > 0) {
+        between += span.offset.saturating_sub(end.next_multiple_of(alignment));
+        end = span.offset + span.len;
+    }
+    layout.defects.extend(Defect::unclaimed("gap", between, "between the tensors"));
     let trailing = len.saturating_sub(end.next_multiple_of(alignment));
     layout.defects.extend(Defect::unclaimed("trailing-bytes", trailing, "after the last tensor"));
     Ok(layout)
@@ -62,20 +68,33 @@ fn check_version(version: u32) -> Result<(), Defect> {
     }
 }
 
-/// Passes over the metadata, of which only the alignment bears on the layout.
-fn read_alignment(header: &mut Header<impl Read + Seek>, keys: u64) -> Result<u64, Stop> {
+/// Passes over the metadata, and returns the alignment and what it says of a split.
+fn read_metadata(
+    header: &mut Header<impl Read + Seek>,
+    keys: u64,
+) -> Result<(u64, Option<Split>), Stop> {
     let mut alignment = DEFAULT_ALIGNMENT;
+    let (mut number, mut count, mut tensors) = (None, None, None);
     for _ in 0..keys {
         match (header.name()?.as_str(), header.u32()?) {
             ("general.alignment", header::U32) => alignment = header.u32()?.into(),
             ("general.alignment", _) => alignment = 0,
+            ("split.no", kind) => number = header.natural(kind)?,
+            ("split.count", kind) => count = header.natural(kind)?,
+            ("split.tensors.count", kind) => tensors = header.natural(kind)?,
             (_, kind) => header.skip_values(kind, 1, 0)?,
         }
     }
     if alignment == 0 {
         return Err(Defect::malformed("general.alignment is not a positive 32-bit number").into());
     }
-    Ok(alignment)
+    // Merging with llama.cpp leaves the keys in place, with a count of 0.
+    let Some(count) = count.filter(|&count| count > 0) else {
+        return Ok((alignment, None));
+    };
+    let number = number.or((count == 1).then_some(0)).filter(|&number| number < count);
+    let number = number.ok_or_else(|| Defect::malformed("split.no is not below split.count"))?;
+    Ok((alignment, Some(Split { number, count, tensors })))
 }
 
 /// The offset counts from the start of the data. The length of an unknown type is left at zero.
