@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use shardstore::{CheckOptions, Severity};
+use shardstore::{CheckOptions, CheckReport, Severity};
 
 use crate::context::Context;
 use crate::failure::Outcome;
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long)]
     deep: bool,
 
-    /// Fail on warnings
+    /// Fail on warnings, and on weights that could not be read
     #[arg(long)]
     strict: bool,
 }
@@ -36,20 +36,32 @@ impl Args {
                 page.line(format!("{}: {shards}, {tensors}, {}", set.name, size(set.bytes)));
             }
             findings::list(page, &report.findings);
-            let total = |severity, noun| {
-                count(report.findings.iter().filter(|it| it.severity == severity).count(), noun)
-            };
-            let (errors, warnings) =
-                (total(Severity::Error, "error"), total(Severity::Warning, "warning"));
-            let unread = if report.contents_read {
-                ""
-            } else {
-                " Contents were not read; --deep reads them."
-            };
-            page.line(format!(
-                "{}: {errors}, {warnings}.{unread}",
-                if report.ok { "OK" } else { "FAILED" }
-            ));
+            for place in &report.unread {
+                page.line(format!("not read: {}: {}", place.path, place.reason));
+            }
+            page.line(verdict(&report));
         })
     }
+}
+
+/// Says OK only if all of the weights were looked at.
+fn verdict(report: &CheckReport) -> String {
+    let total = |severity, noun| {
+        count(report.findings.iter().filter(|it| it.severity == severity).count(), noun)
+    };
+    let (errors, warnings) = (total(Severity::Error, "error"), total(Severity::Warning, "warning"));
+    let word = match (report.ok, report.unread.is_empty()) {
+        (false, _) => "FAILED",
+        (true, false) => "PARTLY CHECKED",
+        (true, true) => "OK",
+    };
+    let unread = match report.unread.len() {
+        0 => String::new(),
+        places => format!(" Weights in {} could not be read.", count(places, "place")),
+    };
+    let depth = match report.contents_read {
+        true => "",
+        false => " Contents were not read; --deep reads them.",
+    };
+    format!("{word}: {errors}, {warnings}.{unread}{depth}")
 }

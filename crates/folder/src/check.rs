@@ -19,7 +19,7 @@ use crate::scan::{Listing, scan_past_problems};
 pub struct CheckOptions {
     /// Read the data too: compare the Hub's hashes, and look for NaN, Inf and long runs of zeros.
     pub deep: bool,
-    /// Fail on warnings.
+    /// Fail on warnings, and on weights that were not read.
     pub strict: bool,
 }
 
@@ -30,7 +30,8 @@ pub fn survey(listing: &Listing) -> Result<(Vec<Inspection>, CheckReport), Folde
     let inspections = inspections.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut findings = Findings::default();
     let sets = judge(listing, &inspections, &HubDownload::find(listing), &mut findings)?;
-    Ok((inspections, CheckReport::new(sets, findings)))
+    let report = CheckReport::new(&inspections, sets, findings);
+    Ok((inspections, report))
 }
 
 /// Says whether `path` is a whole, consistent model, on the current rayon pool.
@@ -66,10 +67,11 @@ pub fn check(
         disk::read_contents(&listing, &inspections, &hub, progress, &mut findings)
             .ok_or_else(cancelled)?;
     }
-    let mut report = CheckReport::new(sets, findings);
+    let mut report = CheckReport::new(&inspections, sets, findings);
     report.contents_read = options.deep;
     if options.strict {
-        report.ok = report.findings.iter().all(|finding| finding.severity == Severity::Note);
+        report.ok = report.unread.is_empty()
+            && report.findings.iter().all(|finding| finding.severity == Severity::Note);
     }
     Ok(report)
 }

@@ -1,6 +1,6 @@
 //! One problem, and the collection that keeps masses of them short.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use shardstore_formats::Severity;
@@ -57,6 +57,8 @@ struct Kind {
     folded: usize,
     /// The path of all folded findings, if they share one.
     folded_path: String,
+    /// Every path concerned, whether or not its finding was kept.
+    paths: BTreeSet<String>,
 }
 
 impl Findings {
@@ -74,6 +76,9 @@ impl Findings {
 
     pub fn push(&mut self, finding: Finding) {
         let kind = self.kinds.entry((finding.severity, finding.code.clone())).or_default();
+        if !kind.paths.contains(&finding.path) {
+            kind.paths.insert(finding.path.clone());
+        }
         let room = if finding.tensor.is_some() { TENSORS_PER_CODE } else { FILES_PER_CODE };
         let in_file = kind.kept_by_path.get(&finding.path).copied().unwrap_or(0);
         if kind.kept.len() < room && in_file < TENSORS_PER_FILE {
@@ -87,6 +92,17 @@ impl Findings {
             kind.folded_path.clear();
         }
         kind.folded += 1;
+    }
+
+    /// Records further paths that an error, which has been reported once, is about.
+    pub fn extend_error(&mut self, code: &str, paths: impl Iterator<Item = String>) {
+        self.kinds.entry((Severity::Error, code.to_owned())).or_default().paths.extend(paths);
+    }
+
+    /// The code and path of every error, folded or not.
+    pub fn errors(&self) -> impl Iterator<Item = (&str, &str)> {
+        let kinds = self.kinds.iter().filter(|((severity, _), _)| *severity == Severity::Error);
+        kinds.flat_map(|((_, code), kind)| kind.paths.iter().map(move |path| (&**code, &**path)))
     }
 
     /// The worst first, then by code, then in the order found.

@@ -26,6 +26,7 @@ mod names;
 mod report;
 mod scan;
 mod shadow;
+mod unread;
 
 pub use assess::assess;
 pub use check::{CheckOptions, check, survey};

@@ -53,11 +53,19 @@ pub fn is_shard_index(path: &str) -> bool {
 
 /// Weights in any format, read or not.
 pub fn is_any_weight_file(path: &str) -> bool {
-    split(path).1.rsplit_once('.').is_some_and(|(_, extension)| is_weight_extension(extension))
+    let name = split(path).1;
+    !is_apple_double(path)
+        && name.rsplit_once('.').is_some_and(|(_, extension)| is_weight_extension(extension))
+}
+
+/// Whether this is the file of attributes that macOS writes beside another on foreign disks.
+pub(crate) fn is_apple_double(path: &str) -> bool {
+    split(path).1.starts_with("._")
 }
 
 fn is_weight_extension(extension: &str) -> bool {
-    is_weight_file(&format!(".{extension}")) || FOREIGN_EXTENSIONS.contains(&extension)
+    is_weight_file(&format!(".{extension}"))
+        || FOREIGN_EXTENSIONS.iter().any(|known| known.eq_ignore_ascii_case(extension))
 }
 
 /// Whether the file is a vocabulary, not just a tokenizer's settings.

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use shardstore_formats::{PiecedTensor, Severity};
 
 use crate::findings::{Finding, Findings};
+use crate::inspect::Inspection;
+use crate::unread;
 
 /// Files that are loaded together, and within which a tensor's name means one tensor.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +49,7 @@ pub struct Unread {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct CheckReport {
-    /// No errors, and in a strict check no warnings either.
+    /// No errors, and in a strict check no warnings and nothing unread either.
     pub ok: bool,
     /// Files in all weight sets.
     pub shards: usize,
@@ -64,7 +66,12 @@ pub struct CheckReport {
 }
 
 impl CheckReport {
-    pub(crate) fn new(weight_sets: Vec<WeightSet>, findings: Findings) -> Self {
+    pub(crate) fn new(
+        files: &[Inspection],
+        weight_sets: Vec<WeightSet>,
+        findings: Findings,
+    ) -> Self {
+        let unread = unread::list(files, &weight_sets, &findings);
         let findings = findings.into_sorted();
         Self {
             ok: findings.iter().all(|finding| finding.severity != Severity::Error),
@@ -73,7 +80,7 @@ impl CheckReport {
             weight_sets,
             findings,
             contents_read: false,
-            unread: Vec::new(),
+            unread,
         }
     }
 }

@@ -35,7 +35,7 @@ pub(crate) enum Scope {
 pub fn assess(files: &[Inspection], same_bytes: &mut SameBytes) -> CheckReport {
     let mut findings = Findings::default();
     let sets = find_sets(files, Scope::Folder, same_bytes, &mut findings);
-    CheckReport::new(sets, findings)
+    CheckReport::new(files, sets, findings)
 }
 
 pub(crate) fn find_sets(

@@ -100,6 +100,8 @@ fn check_series(group: &Group, has_unusable_index: bool, findings: &mut Findings
             .filter(|position| !present.contains(position))
             .map(|position| pattern.sibling(position))
             .peekable();
+        let paths = absent.clone().map(|name| names::join(group.name.folder, &name));
+        findings.extend_error("shard-gap", paths.take(4096));
         let path = names::join(group.name.folder, absent.peek().map_or("", String::as_str));
         let message = format!(
             "the file names promise {}, there is no usable shard index, and {missing} cannot be found: {}; \

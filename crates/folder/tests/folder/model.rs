@@ -91,7 +91,8 @@ impl Model {
         assert_eq!(summary(&report), expected, "{:#?}", report.findings);
         assert_eq!(report.ok, !expected.iter().any(|line| line.starts_with("error")));
         let strict = check_with(&self.root, |options| options.strict = true);
-        assert_eq!(strict.ok, expected.iter().all(|line| line.starts_with("note")));
+        let harmless = expected.iter().all(|line| line.starts_with("note"));
+        assert_eq!(strict.ok, harmless && report.unread.is_empty());
         report.findings
     }
 
