@@ -2,6 +2,7 @@
 
 Times are wall-clock and end when `sync` returns. Sources are read once beforehand, so they come
 from the page cache where they fit. Every checkout is compared with its source, byte for byte.
+A suite whose model cannot be downloaded is skipped.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from pathlib import Path
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from . import chart, machine
+from .corpus import UnavailableError
 from .process import BenchError, limit_open_files
 from .samples import Samples
 from .session import Session
@@ -81,6 +83,9 @@ def measure(args: argparse.Namespace, results: Path) -> list[str]:
             try:
                 SUITES[name].run(session)
                 session.samples.save(saved)
+            except UnavailableError as error:
+                print(f"skipped: {error}", file=sys.stderr)
+                continue
             except BenchError as error:
                 print(f"FAILED: {error}", file=sys.stderr)
                 failed.append(name)
@@ -91,7 +96,8 @@ def measure(args: argparse.Namespace, results: Path) -> list[str]:
 def report(names: list[str], results: Path) -> None:
     names = [name for name in names if (results / f"{name}.json").exists()]
     if not names:
-        sys.exit(f"{results} holds no results of these suites")
+        print(f"{results} holds no results of these suites", file=sys.stderr)
+        return
     samples = Samples.load(results / f"{name}.json" for name in names)
     renderers = dict.fromkeys(SUITES[name].tables for name in names)
     tables = [str(table) for render in renderers for table in render(samples)]

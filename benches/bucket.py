@@ -162,6 +162,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="timed pairs per checkout")
     args = parser.parse_args()
     corpus = args.corpus.resolve()
+    if absent := [it for it in ("sparse-steps", "finetune-bf16") if not (corpus / it).is_dir()]:
+        print(f"Skipped: {corpus} lacks {' and '.join(absent)}, which benches/corpus.py makes")
+        return
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args.binary.resolve(), Path(folder))
         tuned = f"{bench.bucket}-tuned"

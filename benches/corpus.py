@@ -4,6 +4,7 @@
 Each workload is OUT/<workload>/<NN-label>/, one model folder per revision, oldest first.
 The two finetune workloads are published models, untouched. The others are derived from
 SmolLM2-135M with a fixed seed: real weights, simulated changes. All five take about 10 GB.
+A workload whose model cannot be downloaded is skipped.
 
 Needs: pip install numpy ml_dtypes huggingface_hub
 """
@@ -24,8 +25,20 @@ DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 BASE, INSTRUCT = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+class UnavailableError(Exception):
+    """The Hub refuses a model, or cannot be reached."""
+
+
 def download(repo: str) -> Path:
-    return Path(snapshot_download(repo, allow_patterns=["model.safetensors", "*.json", "*.txt"]))
+    try:
+        folder = snapshot_download(repo, allow_patterns=["model.safetensors", "*.json", "*.txt"])
+    except Exception as error:  # The client lets through the errors of its HTTP library and of Xet.
+        cause = str(error).strip().partition("\n")[0]
+        raise UnavailableError(f"cannot download {repo}: {cause}") from error
+    # Without the Hub, the client gives whatever part of the model its cache has.
+    if not Path(folder, "model.safetensors").exists():
+        raise UnavailableError(f"cannot download the weights of {repo}")
+    return Path(folder)
 
 
 def read(repo: str) -> Tensors:
@@ -115,14 +128,22 @@ WORKLOADS: dict[str, Callable[[Path], None]] = {
 }
 
 
+def build(out: Path, name: str, write: Callable[[Path], None] | None = None) -> Path:
+    """The workload's folder, which is written if it is not there."""
+    if not (out / name).exists():
+        partial = out / f"{name}.partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        (write or WORKLOADS[name])(partial)
+        partial.rename(out / name)
+    return out / name
+
+
 def main(out: Path, names: list[str]) -> None:
     for name in names or WORKLOADS:
-        if not (out / name).exists():
-            partial = out / f"{name}.partial"
-            shutil.rmtree(partial, ignore_errors=True)
-            WORKLOADS[name](partial)
-            partial.rename(out / name)
-        print(out / name)
+        try:
+            print(build(out, name))
+        except UnavailableError as error:
+            print(f"Skipped {name}: {error}", file=sys.stderr)
 
 
 if __name__ == "__main__":

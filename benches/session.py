@@ -1,7 +1,5 @@
 """What a suite works with: fresh stores, and commits and checkouts that leave a sample."""
 
-import contextlib
-import io
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -27,11 +25,8 @@ class Session:
 
     def workload(self, name: str, build: Callable[[Path], None] | None = None) -> list[Path]:
         """The revisions of a workload, oldest first. It is built if it is not there."""
-        if build is not None:
-            corpus.WORKLOADS[name] = build
-        with contextlib.redirect_stdout(io.StringIO()):
-            corpus.main(self.corpus, [name])
-        return sorted(path for path in (self.corpus / name).iterdir() if path.is_dir())
+        folder = corpus.build(self.corpus, name, build)
+        return sorted(path for path in folder.iterdir() if path.is_dir())
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
