@@ -12,6 +12,7 @@ use crate::findings::Findings;
 use crate::inspect::{Inspection, inspect};
 use crate::report::{CheckReport, WeightSet};
 use crate::scan::{Listing, scan_past_problems};
+use crate::tree::Tree;
 
 /// How hard [`check`] looks and judges.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -29,8 +30,9 @@ pub fn survey(listing: &Listing) -> Result<(Vec<Inspection>, CheckReport), Folde
     let inspections: Vec<_> = listing.files.par_iter().map(inspect).collect();
     let inspections = inspections.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut findings = Findings::default();
-    let sets = judge(listing, &inspections, &HubDownload::find(listing), &mut findings)?;
-    let report = CheckReport::new(&inspections, sets, findings);
+    let tree = Tree::new(&inspections);
+    let sets = judge(listing, &tree, &HubDownload::find(listing), &mut findings)?;
+    let report = CheckReport::new(&tree, sets, findings);
     Ok((inspections, report))
 }
 
@@ -62,12 +64,13 @@ pub fn check(
     }
 
     let hub = HubDownload::find(&listing);
-    let sets = judge(&listing, &inspections, &hub, &mut findings)?;
+    let tree = Tree::new(&inspections);
+    let sets = judge(&listing, &tree, &hub, &mut findings)?;
     if options.deep {
-        disk::read_contents(&listing, &inspections, &hub, progress, &mut findings)
+        disk::read_contents(&listing, &inspections, &sets, &hub, progress, &mut findings)
             .ok_or_else(cancelled)?;
     }
-    let mut report = CheckReport::new(&inspections, sets, findings);
+    let mut report = CheckReport::new(&tree, sets, findings);
     report.contents_read = options.deep;
     if options.strict {
         report.ok = report.unread.is_empty()
@@ -78,17 +81,16 @@ pub fn check(
 
 fn judge(
     listing: &Listing,
-    inspections: &[Inspection],
+    tree: &Tree,
     hub: &HubDownload,
     findings: &mut Findings,
 ) -> Result<Vec<WeightSet>, FolderError> {
     let scope = if listing.is_lone_file() { Scope::LoneFile } else { Scope::Folder };
     let mut comparer = disk::Comparer::new(listing);
-    let sets =
-        assess::find_sets(inspections, scope, &mut |a, b| comparer.same_bytes(a, b), findings);
+    let sets = assess::find_sets(tree, scope, &mut |a, b| comparer.same_bytes(a, b), findings);
     comparer.finish()?;
 
-    disk::find_holes(listing, inspections, findings);
+    disk::find_holes(listing, &Vec::from_iter(tree.files()), findings);
     hub.check(listing, findings);
     if scope == Scope::Folder
         && let Ok(root) = listing.root.canonicalize()

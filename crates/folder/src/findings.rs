@@ -8,6 +8,8 @@ use shardstore_formats::Severity;
 const TENSORS_PER_FILE: usize = 5;
 const TENSORS_PER_CODE: usize = 25;
 const FILES_PER_CODE: usize = 200;
+/// A name may promise any number of files, so those that are missing are named only up to here.
+const PATHS_PER_FINDING: usize = 4096;
 
 /// Something wrong with a folder, or worth knowing about it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,15 +96,22 @@ impl Findings {
         kind.folded += 1;
     }
 
-    /// Records further paths that an error, which has been reported once, is about.
+    /// Records the further paths that an error is about, which has been reported once for all.
     pub fn extend_error(&mut self, code: &str, paths: impl Iterator<Item = String>) {
-        self.kinds.entry((Severity::Error, code.to_owned())).or_default().paths.extend(paths);
+        let kind = self.kinds.entry((Severity::Error, code.to_owned())).or_default();
+        kind.paths.extend(paths.take(PATHS_PER_FINDING));
     }
 
-    /// The code and path of every error, folded or not.
-    pub fn errors(&self) -> impl Iterator<Item = (&str, &str)> {
-        let kinds = self.kinds.iter().filter(|((severity, _), _)| *severity == Severity::Error);
-        kinds.flat_map(|((_, code), kind)| kind.paths.iter().map(move |path| (&**code, &**path)))
+    pub fn has_error(&self, code: &str, path: &str) -> bool {
+        let kind = self.kinds.get(&(Severity::Error, code.to_owned()));
+        kind.is_some_and(|kind| kind.paths.contains(path))
+    }
+
+    /// The severity, code and path of every finding, folded or not.
+    pub fn all(&self) -> impl Iterator<Item = (Severity, &str, &str)> {
+        self.kinds.iter().flat_map(|((severity, code), kind)| {
+            kind.paths.iter().map(move |path| (*severity, &**code, &**path))
+        })
     }
 
     /// The worst first, then by code, then in the order found.

@@ -3,15 +3,18 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
+use shardstore_formats::checkpoints::FileView;
 use shardstore_formats::{
     Layout, Severity, ShardIndex, ShardIndexError, limits, parse_json, read_layout,
 };
 
 use crate::error::FolderError;
-use crate::names;
+use crate::names::{self, BytePart};
 use crate::scan::SourceFile;
+use crate::seams;
+use crate::settings::{self, ModelConfig, PipelinePart};
 
 /// JSON files without which a model does not load or a run does not resume.
 const SETTINGS_FILES: &[&str] = &[
@@ -19,6 +22,7 @@ const SETTINGS_FILES: &[&str] = &[
     "config.json",
     "generation_config.json",
     "model_index.json",
+    "modules.json",
     "preprocessor_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
@@ -26,6 +30,8 @@ const SETTINGS_FILES: &[&str] = &[
     "vocab.json",
 ];
 const SETTINGS_BYTES: u64 = 64 << 20;
+/// A larger config is only checked to be JSON, since its values would take many times its size.
+const CONFIG_BYTES: usize = 4 << 20;
 
 /// All that [`assess`](crate::assess) needs of one file, so that the file may be gone by then.
 #[derive(Debug, Clone)]
@@ -47,8 +53,15 @@ pub(crate) enum Content {
     /// With what the parser said.
     InvalidJson(String),
     WebPage,
-    /// The `config.json` of a model that takes no text.
-    TextlessConfig,
+    ModelConfig(Box<ModelConfig>),
+    AdapterRanks(Vec<u64>),
+    Pipeline(Vec<PipelinePart>),
+    /// A part of a file that was cut into plain bytes. The first may say how large the whole is.
+    BytePart {
+        whole_size: Option<u64>,
+    },
+    /// A weight file with another one appended to it.
+    Joined,
     /// The file is there but could not be read, which has been reported.
     Unreadable,
     Other,
@@ -57,6 +70,24 @@ pub(crate) enum Content {
 impl Inspection {
     pub(crate) fn unreadable(path: String) -> Self {
         Self { path, size: 0, layout: Layout::opaque(), content: Content::Unreadable }
+    }
+
+    pub(crate) fn view(&self) -> FileView<'_> {
+        FileView { path: &self.path, size: self.size, layout: &self.layout }
+    }
+
+    /// Whether it has tensors, or its name says that it holds weights or some of their bytes.
+    pub(crate) fn promises_weights(&self) -> bool {
+        let path = names::download_target(&self.path).unwrap_or(&self.path);
+        !self.layout.tensors.is_empty()
+            || matches!(self.content, Content::BytePart { .. })
+            || names::is_any_weight_file(path)
+            || (!names::is_companion(path)
+                && (names::split(path).1.contains(".onnx") || names::original_path(path).is_some()))
+    }
+
+    pub(crate) fn is_lfs_pointer(&self) -> bool {
+        self.layout.defects.iter().any(|defect| defect.code == "lfs-pointer")
     }
 
     /// Whether an error has been reported for the file, so that its lack of tensors is no news.
@@ -79,7 +110,14 @@ pub fn inspect_reader(
     size: u64,
     reader: &mut (impl Read + Seek),
 ) -> io::Result<Inspection> {
-    let layout = read_layout(path, reader, size)?;
+    let mut layout = read_layout(path, reader, size)?;
+    if BytePart::of(path).is_some() && layout.tensors.is_empty() {
+        // A part is not cut off for ending before the whole does.
+        layout.defects.retain(|defect| defect.code == "lfs-pointer");
+        let content = Content::BytePart { whole_size: seams::promised_size(reader)? };
+        return Ok(Inspection { path: path.to_owned(), size, layout, content });
+    }
+    let is_joined = seams::has_another_file_appended(&layout, reader)?;
     let mut read_whole = || {
         let mut bytes = vec![0; size as usize];
         reader.rewind()?;
@@ -94,6 +132,8 @@ pub fn inspect_reader(
         })
     } else if SETTINGS_FILES.contains(&name) && size <= SETTINGS_BYTES {
         classify_settings(name, &read_whole()?)
+    } else if is_joined {
+        Content::Joined
     } else {
         Content::Other
     };
@@ -106,32 +146,18 @@ fn classify_settings(name: &str, bytes: &[u8]) -> Content {
     }
     let classified = parse_json(bytes, |json| {
         serde_json::from_slice::<IgnoredAny>(json)?;
-        let textless =
-            name == "config.json" && serde_json::from_slice(json).is_ok_and(Config::takes_no_text);
-        Ok(if textless { Content::TextlessConfig } else { Content::Other })
+        let describe: fn(&Value) -> Content = match name {
+            _ if json.len() > CONFIG_BYTES => return Ok(Content::Other),
+            "config.json" => |json| Content::ModelConfig(Box::new(ModelConfig::new(json))),
+            "adapter_config.json" => |json| Content::AdapterRanks(settings::adapter_ranks(json)),
+            "model_index.json" => |json| Content::Pipeline(settings::diffusers_parts(json)),
+            "modules.json" => |json| Content::Pipeline(settings::sentence_parts(json)),
+            _ => return Ok(Content::Other),
+        };
+        Ok(serde_json::from_slice(json).map_or(Content::Other, |json| describe(&json)))
     });
     classified.unwrap_or_else(|error| match error.is_eof() {
         true => Content::CutOffJson,
         false => Content::InvalidJson(error.to_string()),
     })
-}
-
-#[derive(Deserialize)]
-struct Config {
-    vocab_size: Option<IgnoredAny>,
-    text_config: Option<IgnoredAny>,
-    image_size: Option<IgnoredAny>,
-    num_channels: Option<IgnoredAny>,
-    #[serde(rename = "_class_name")]
-    diffusers_class: Option<IgnoredAny>,
-    #[serde(rename = "pretrained_cfg")]
-    timm_settings: Option<IgnoredAny>,
-}
-
-impl Config {
-    fn takes_no_text(self) -> bool {
-        let other_input =
-            self.image_size.or(self.num_channels).or(self.diffusers_class).or(self.timm_settings);
-        other_input.is_some() && self.vocab_size.or(self.text_config).is_none()
-    }
 }

@@ -25,7 +25,10 @@ mod inspect;
 mod names;
 mod report;
 mod scan;
+mod seams;
+mod settings;
 mod shadow;
+mod tree;
 mod unread;
 
 pub use assess::assess;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use shardstore_formats::{PiecedTensor, Severity};
+use shardstore_formats::{Defect, PiecedTensor, Severity};
 
 use crate::findings::{Finding, Findings};
-use crate::inspect::Inspection;
+use crate::tree::Tree;
 use crate::unread;
 
 /// Files that are loaded together, and within which a tensor's name means one tensor.
@@ -33,6 +33,12 @@ pub struct WeightSet {
     #[doc(hidden)]
     #[serde(skip)]
     pub prefix: String,
+    /// Whether it is a checkpoint of which some ranks, pieces or bytes were not read.
+    #[serde(skip)]
+    pub(crate) is_partial: bool,
+    /// What is wrong with that checkpoint, by path, until it has been reported.
+    #[serde(skip)]
+    pub(crate) defects: Vec<(String, Defect)>,
 }
 
 /// A file or folder that may hold weights, and that was not read whole.
@@ -43,6 +49,13 @@ pub struct Unread {
     pub path: String,
     /// What could not be looked at, as a clause.
     pub reason: String,
+    /// Whether weights are absent, and not merely unparsed, so that equal files prove nothing.
+    #[serde(default)]
+    pub missing: bool,
+    /// Whether no weight set depends on it, and a whole model was read beside or above it, as with
+    /// a `tf_model.h5` beside `model.safetensors`.
+    #[serde(default)]
+    pub alternative: bool,
 }
 
 /// Whether a folder is a whole, consistent model, and if not, why.
@@ -66,12 +79,8 @@ pub struct CheckReport {
 }
 
 impl CheckReport {
-    pub(crate) fn new(
-        files: &[Inspection],
-        weight_sets: Vec<WeightSet>,
-        findings: Findings,
-    ) -> Self {
-        let unread = unread::list(files, &weight_sets, &findings);
+    pub(crate) fn new(tree: &Tree, weight_sets: Vec<WeightSet>, findings: Findings) -> Self {
+        let unread = unread::list(tree, &weight_sets, &findings);
         let findings = findings.into_sorted();
         Self {
             ok: findings.iter().all(|finding| finding.severity != Severity::Error),

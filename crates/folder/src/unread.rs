@@ -12,140 +12,201 @@ use crate::findings::Findings;
 use crate::inspect::{Content, Inspection};
 use crate::names;
 use crate::report::{Unread, WeightSet};
+use crate::tree::Tree;
 
-/// The errors that mean that some weights are absent or in doubt, and the reason to give for each.
-const LACKING: &[(&str, &str)] = &[
+/// The errors that mean that weights are missing, with the reason to give for each.
+const ERRORS: &[(&str, &str)] = &[
     ("bad-index", "the shard index cannot be read, so shards may be missing"),
     ("conflicting-tensor", "it and another shard hold different tensors under one name"),
+    ("copied-shard", "it is a copy of another shard, so its own tensors are missing"),
+    ("empty-weights", "its tensors are empty or flat, so the weights are elsewhere"),
     ("hub-missing", "the weights that the Hub lists are missing"),
-    ("hub-size", "its size is not what the Hub listed"),
     ("index-escapes", "it lists a shard outside the folder"),
-    ("missing-shard", "the shard is missing"),
-    ("missing-tensor", "it lacks a tensor that the shard index puts in it"),
-    ("shard-gap", "the shard is missing"),
+    ("missing-component", "the weights of this part of the pipeline are missing"),
+    ("missing-part", "some of its parts are missing"),
+    ("missing-tensor", "it lacks a tensor that belongs in it"),
+    ("split-mismatch", "the files of this split model do not belong together"),
+    ("split-name", "it is one file of a split model, and the others cannot be found by its name"),
     ("stale-index", "the shards that it lists are missing"),
     ("unfinished-checkout", "a checkout into this folder did not finish"),
 ];
 
-/// The endings of files that go with a model and never hold its weights.
-const COMPANION_ENDINGS: &[&str] = &[
-    ".gitattributes",
-    ".gitignore",
-    ".jinja",
-    ".jpg",
-    ".json",
-    ".md",
-    ".png",
-    ".py",
-    ".txt",
-    ".yaml",
-    ".yml",
+/// The lesser findings that still leave the model in doubt.
+const DOUBTS: &[(&str, &str)] = &[
+    ("lone-shard", "the other files of this model were not looked at"),
+    ("unlisted-weights", "it has tensors that the shard index does not list"),
 ];
 
-/// Parts of the names of training state that is too small to hold a model.
-const BOOKKEEPING_PHRASES: &[&str] = &[
-    "dataloader",
-    "dl_state_dict",
-    "extra_state",
-    "random_states",
-    "rng",
-    "sampler",
-    "scaler",
-    "scheduler",
-    "trainer_state",
-    "training_args",
-];
-
-pub(crate) fn list(files: &[Inspection], sets: &[WeightSet], findings: &Findings) -> Vec<Unread> {
-    let known = Known::new(files, sets);
-    let mut reasons: BTreeMap<&str, &str> = BTreeMap::new();
-    for (code, path) in findings.errors() {
-        if let Some((_, reason)) = LACKING.iter().find(|(lacking, _)| *lacking == code)
-            && !known.is_only_training_state(path)
-        {
-            reasons.entry(path).or_insert(reason);
-        }
-    }
-    for file in files.iter().filter(|file| !names::is_apple_double(&file.path)) {
+pub(crate) fn list(tree: &Tree, sets: &[WeightSet], findings: &Findings) -> Vec<Unread> {
+    let known = Known::new(tree, sets, findings);
+    let mut places: BTreeMap<&str, Unread> = BTreeMap::new();
+    for file in tree.files() {
         if let Some(reason) = known.why_unread(file) {
-            reasons.insert(&file.path, reason);
+            let missing = known.is_lacking(file);
+            let alternative = known.is_alternative(file);
+            let (path, reason) = (file.path.clone(), reason.to_owned());
+            places.insert(
+                &file.path,
+                Unread { path, reason, missing: missing && !alternative, alternative },
+            );
         }
     }
-    let entry = |(path, reason): (&str, &str)| Unread { path: path.into(), reason: reason.into() };
-    reasons.into_iter().map(entry).collect()
+    for (path, reason) in lacks(tree, findings) {
+        if !known.is_only_training_state(path) {
+            let place = Unread {
+                path: path.into(),
+                reason: reason.into(),
+                missing: true,
+                alternative: false,
+            };
+            places.insert(path, place);
+        }
+    }
+    places.into_values().collect()
+}
+
+/// The sets of weights that were read whole, and beside which nothing is known to be missing.
+pub(crate) fn whole_models<'a>(
+    tree: &Tree,
+    sets: &'a [WeightSet],
+    findings: &Findings,
+) -> Vec<&'a WeightSet> {
+    let lacks = lacks(tree, findings).filter(|(path, _)| !names::is_training_state(path));
+    let lacking: HashSet<&str> = lacks.map(|(path, _)| names::split(path).0).collect();
+    let is_whole = |set: &&WeightSet| {
+        let is_read = |file: &Inspection| {
+            (file.layout.format != Format::Opaque || set.pieced.is_some())
+                && file.layout.unaccounted().is_none()
+        };
+        !set.is_partial
+            && !lacking.contains(names::split(&set.files[0]).0)
+            && set.files.iter().all(|path| tree.get(path).is_some_and(is_read))
+    };
+    sets.iter().filter(|set| is_model(set)).filter(is_whole).collect()
+}
+
+/// One array on its own is as likely to be a table of statistics as a model.
+fn is_model(set: &WeightSet) -> bool {
+    !set.training_state && set.bytes > 0 && !set.files[0].ends_with(".npy")
+}
+
+/// The places where the findings say that weights are missing, each with its reason.
+fn lacks<'a>(
+    tree: &'a Tree,
+    findings: &'a Findings,
+) -> impl Iterator<Item = (&'a str, &'static str)> {
+    findings.all().filter_map(|(severity, code, path)| {
+        let is_error = severity == Severity::Error;
+        let reasons = if is_error { ERRORS } else { DOUBTS };
+        let reason = reasons.iter().find(|(listed, _)| *listed == code).map(|(_, reason)| *reason);
+        // The Hub client keeps its unfinished downloads in a folder that is not listed.
+        let is_absent = is_error && tree.get(path).is_none() && code != "unfinished-download";
+        Some((path, reason.or(is_absent.then_some("it is missing"))?))
+    })
 }
 
 /// What the weight sets have made of the folder.
 struct Known<'a> {
+    tree: &'a Tree<'a>,
     set_of: HashMap<&'a str, &'a WeightSet>,
-    /// The folders that hold a model whose weights are really there.
-    models: HashSet<&'a str>,
+    /// The folders that have a whole model, and whether it is in a format that can be exported.
+    whole: HashMap<&'a str, bool>,
+    /// The folders that have some of a model's tensors, in themselves or further down.
+    with_tensors: HashSet<&'a str>,
 }
 
 impl<'a> Known<'a> {
-    fn new(files: &'a [Inspection], sets: &'a [WeightSet]) -> Self {
-        let set_of: HashMap<_, _> =
-            sets.iter().flat_map(|set| set.files.iter().map(move |path| (&**path, set))).collect();
-        let is_model = |file: &&Inspection| {
-            set_of.get(&*file.path).is_some_and(|set| !set.training_state) && !is_hollow(file)
-        };
-        let models = files.iter().filter(is_model).map(|file| names::split(&file.path).0).collect();
-        Self { set_of, models }
+    fn new(tree: &'a Tree<'a>, sets: &'a [WeightSet], findings: &Findings) -> Self {
+        let files = |set: &'a WeightSet| set.files.iter().map(move |path| (&**path, set));
+        let mut whole = HashMap::new();
+        for set in whole_models(tree, sets, findings) {
+            let is_main = tree.get(&set.files[0]).is_some_and(|file| !is_for_another_runtime(file));
+            *whole.entry(names::split(&set.name).0).or_default() |= is_main;
+        }
+        let models = sets.iter().filter(|set| is_model(set));
+        let with_tensors = models.flat_map(|set| names::ancestors(&set.files[0])).collect();
+        Self { tree, set_of: sets.iter().flat_map(files).collect(), whole, with_tensors }
     }
 
     fn why_unread(&self, file: &Inspection) -> Option<&'static str> {
-        let path = &*file.path;
-        if self.is_only_training_state(path) {
+        let (path, layout) = (&*file.path, &file.layout);
+        let set = self.set_of.get(path);
+        if self.is_only_training_state(path) || (set.is_none() && names::is_companion(path)) {
             return None;
         }
-        let is_parsed = file.layout.format != Format::Opaque;
-        if names::is_training_state(path) {
-            let mut tensors = file.layout.tensors.iter();
-            let is_optimiser = is_parsed && tensors.all(|span| span.name.starts_with("state."));
-            return (!is_optimiser && !is_companion(path))
-                .then_some("it is named like training state, but may hold the only weights");
-        }
-        let is_named_so = names::is_any_weight_file(path) || path.contains(".onnx");
-        if is_companion(path) && !is_parsed {
-            None
-        } else if matches!(file.content, Content::Unreadable) {
+        let is_suspect = set.is_some()
+            || file.promises_weights()
+            || layout.format != Format::Opaque
+            || (file.size > 0 && self.has_no_other_place_for_weights(path));
+        if matches!(file.content, Content::Unreadable) {
             Some("it cannot be opened")
+        } else if !is_suspect {
+            None
         } else if file.is_damaged() {
-            (is_named_so || self.models.is_empty()).then_some("it is damaged")
-        } else if is_parsed && is_hollow(file) {
-            Some("its tensors are empty, so the weights are elsewhere")
-        } else if is_parsed {
-            let codes = ["opaque", "gap", "trailing-bytes", "repeated-name"];
-            let mut defects = file.layout.defects.iter();
-            defects
-                .any(|defect| defect.severity == Severity::Error || codes.contains(&defect.code))
-                .then_some("some of its bytes belong to no tensor")
-        } else if is_named_so {
+            Some("it is damaged")
+        } else if layout.format != Format::Opaque && layout.unaccounted().is_some() {
+            Some("some of its bytes belong to no tensor")
+        } else if set.is_some_and(|set| set.is_partial) {
+            Some("the checkpoint that it is a part of could not be put together")
+        } else if set.is_some_and(|set| set.training_state) || names::is_training_state(path) {
+            (!is_plain_optimiser(file) && set.is_none_or(|set| set.training_state))
+                .then_some("it is named like training state, but may hold the only weights")
+        } else if layout.format != Format::Opaque || set.is_some_and(|set| set.pieced.is_some()) {
+            None
+        } else if matches!(file.content, Content::BytePart { .. }) {
+            Some("it is a part of a file that has not been joined")
+        } else if file.promises_weights() {
             Some("its format is not one that is read")
         } else {
-            (self.models.is_empty() && file.size > 0)
-                .then_some("no weights were found elsewhere, so they may be in this file")
+            Some("no weights were found elsewhere, so they may be in this file")
         }
     }
 
-    /// A name is believed only if the model's weights are seen to be in another file.
+    /// Whether there are no tensors at all, or none for the config beside this file.
+    fn has_no_other_place_for_weights(&self, path: &str) -> bool {
+        let folder = names::split(path).0;
+        self.with_tensors.is_empty()
+            || (self.tree.config(folder).is_some() && !self.with_tensors.contains(folder))
+    }
+
+    /// A name is believed if such files never hold a model, or if the model is whole beside it.
     fn is_only_training_state(&self, path: &str) -> bool {
-        let in_training_set = self.set_of.get(path).is_some_and(|set| set.training_state);
-        if !in_training_set && !names::is_training_state(path) {
-            return false;
+        let set = self.set_of.get(path);
+        if set.is_some_and(|set| set.training_state && set.pieced.is_some() && !set.is_partial) {
+            return !names::may_hold_master_weights(path) || self.has_model_beside(path);
         }
-        let name = names::split(path).1.to_ascii_lowercase();
-        BOOKKEEPING_PHRASES.iter().any(|phrase| name.contains(phrase))
-            || names::ancestors(path).take(2).any(|folder| self.models.contains(folder))
+        set.map_or_else(|| names::is_training_state(path), |set| set.training_state)
+            && (names::is_bookkeeping(path) || self.has_model_beside(path))
+    }
+
+    fn has_model_beside(&self, path: &str) -> bool {
+        names::ancestors(path).take(2).any(|folder| self.whole.contains_key(folder))
+    }
+
+    /// Whether some of the weights that belong in the file, or with it, are not here at all.
+    fn is_lacking(&self, file: &Inspection) -> bool {
+        file.is_damaged() || names::download_target(&file.path).is_some()
+    }
+
+    fn is_alternative(&self, file: &Inspection) -> bool {
+        let is_loaded_alone = is_for_another_runtime(file)
+            || (file.layout.format == Format::Opaque
+                && self.set_of.get(&*file.path).is_none_or(|set| set.tensors == 0));
+        let has_model = |folder: &str| self.whole.get(folder) == Some(&true);
+        let is_sound = !file.is_damaged()
+            || (file.is_lfs_pointer() && names::is_passed_over(&file.path, has_model));
+        is_loaded_alone
+            && is_sound
+            && names::download_target(&file.path).is_none()
+            && names::ancestors(&file.path).any(has_model)
     }
 }
 
-fn is_companion(path: &str) -> bool {
-    COMPANION_ENDINGS.iter().any(|ending| path.ends_with(ending))
+fn is_for_another_runtime(file: &Inspection) -> bool {
+    matches!(file.layout.format, Format::Onnx | Format::Numpy)
 }
 
-/// Whether the file has the empty stand-ins that ZeRO-3 leaves for its partitioned parameters.
-fn is_hollow(file: &Inspection) -> bool {
-    let tensors = &file.layout.tensors;
-    2 * tensors.iter().filter(|span| span.shape == [0]).count() >= tensors.len().max(1)
+/// Whether the file was read, and is not of a kind that keeps a flat copy of the weights.
+fn is_plain_optimiser(file: &Inspection) -> bool {
+    file.layout.format != Format::Opaque && !names::may_hold_master_weights(&file.path)
 }

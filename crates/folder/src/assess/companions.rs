@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use super::Tree;
 use crate::findings::Findings;
 use crate::inspect::{Content, Inspection};
-use crate::names::{self, WeightName};
+use crate::names::{self, RankName, WeightName};
 use crate::report::WeightSet;
 
 pub(super) fn check(tree: &Tree, sets: &[WeightSet], findings: &mut Findings) {
     let hints_at_weights = |file: &Inspection| {
-        (names::is_any_weight_file(&file.path) || names::is_shard_index(&file.path))
-            && !names::is_training_state(&file.path)
+        (file.promises_weights() || names::is_shard_index(&file.path))
+            && (!names::is_training_state(&file.path) || names::may_hold_master_weights(&file.path))
     };
-    if sets.is_empty() && !tree.files().any(hints_at_weights) {
+    if sets.iter().all(|set| set.training_state) && !tree.files().any(hints_at_weights) {
         let message = "there are no weight files here; check the path, and that the download or save finished";
         findings.warning("no-weights", "", message);
     }
@@ -21,7 +21,7 @@ pub(super) fn check(tree: &Tree, sets: &[WeightSet], findings: &mut Findings) {
     let models: BTreeSet<&str> =
         sets.iter().filter(|set| is_full_model(set)).map(|set| names::split(&set.name).0).collect();
     for config in models.into_iter().filter_map(|folder| tree.named(folder, "config.json")) {
-        if !matches!(config.content, Content::TextlessConfig)
+        if !matches!(&config.content, Content::ModelConfig(config) if config.takes_no_text)
             && !has_input_processor(tree, &config.path)
         {
             let message = "this model has no tokenizer, so it cannot be served as it is; \
@@ -78,7 +78,11 @@ pub(crate) fn check_trainer_checkpoint(
 }
 
 pub(super) fn note_unchecked(file: &Inspection, findings: &mut Findings) {
-    if names::is_shard_index(&file.path) || WeightName::of_file(&file.path).number.is_some() {
+    let is_one_of_many = WeightName::of_file(&file.path).number.is_some_and(|it| it.count > 1)
+        || file.layout.split.is_some_and(|split| split.count > 1)
+        || RankName::of(&file.path)
+            .is_some_and(|name| name.count > Some(1) || (name.is_certain && name.ranks != [0]));
+    if names::is_shard_index(&file.path) || is_one_of_many {
         let message = "this is one file of a sharded model, and the others were not looked at; \
                        name the folder to cover them all";
         findings.note("lone-shard", &file.path, message);

@@ -1,19 +1,31 @@
-//! What is wrong with one file, whatever lies beside it.
+//! What is wrong with each file in itself.
+
+use std::collections::HashSet;
 
 use shardstore_formats::Severity;
 
+use super::Tree;
 use crate::findings::{Finding, Findings};
 use crate::inspect::{Content, Inspection};
 use crate::names::{self, CHECKOUT_MARKER};
+use crate::report::WeightSet;
 
-/// What download tools append to a file that is not whole yet.
-const DOWNLOAD_SUFFIXES: &[&str] = &[".incomplete", ".part", ".partial", ".crdownload", ".aria2"];
+/// `models` are the sets of weights that are whole.
+pub(super) fn check(tree: &Tree, models: &[&WeightSet], findings: &mut Findings) {
+    let is_preferred = |set: &&&WeightSet| names::is_preferred(&set.files[0]);
+    let served: HashSet<&str> =
+        models.iter().filter(is_preferred).map(|set| names::split(&set.name).0).collect();
+    for file in tree.files() {
+        let is_passed_over = names::is_passed_over(&file.path, |folder| served.contains(folder));
+        check_file(file, is_loaded(&file.path) && !is_passed_over, findings);
+    }
+}
 
-pub(super) fn check(file: &Inspection, findings: &mut Findings) {
+fn check_file(file: &Inspection, is_loaded: bool, findings: &mut Findings) {
     let path = &file.path;
     for defect in &file.layout.defects {
-        // A picture in the model card that was never pulled does not stop the model from loading.
-        let harmless = defect.code == "lfs-pointer" && !is_loaded(path);
+        // A picture or a second format that was never pulled does not stop the model from loading.
+        let harmless = defect.code == "lfs-pointer" && !is_loaded;
         let severity = if harmless { Severity::Warning } else { defect.severity };
         let finding = Finding::new(severity, defect.code, path, &defect.message);
         findings.push(Finding { tensor: defect.tensor.clone(), ..finding });
@@ -21,6 +33,12 @@ pub(super) fn check(file: &Inspection, findings: &mut Findings) {
 
     if !file.is_damaged() {
         check_json(file, findings);
+    }
+
+    if matches!(file.content, Content::Joined) {
+        let message = "another weight file follows the last tensor, as if shards were joined with `cat`, \
+                       and no loader reads it; download the shards again and keep them apart";
+        findings.error("joined-files", path, message);
     }
 
     let name = names::split(path).1;
@@ -31,7 +49,7 @@ pub(super) fn check(file: &Inspection, findings: &mut Findings) {
         let message =
             "the Trainer marked this checkpoint as unfinished; wait for it, or use an earlier one";
         findings.error("unfinished-checkpoint", path, message);
-    } else if DOWNLOAD_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) {
+    } else if names::download_target(path).is_some() {
         let message =
             "a download did not finish; run it again, or delete this file if it is a leftover";
         findings.error("unfinished-download", path, message);
@@ -66,5 +84,8 @@ fn check_json(file: &Inspection, findings: &mut Findings) {
 }
 
 fn is_loaded(path: &str) -> bool {
-    names::is_any_weight_file(path) || names::is_tokenizer(path) || path.ends_with(".json")
+    names::is_any_weight_file(path)
+        || names::BytePart::of(path).is_some()
+        || names::is_tokenizer(path)
+        || path.ends_with(".json")
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use shardstore_formats::{Format, Severity, ShardIndex, format_by_name, quoted};
+use shardstore_formats::{Format, ShardIndex, format_by_name, quoted};
 
 use super::sets::Group;
-use super::{Tree, index_tensors};
-use crate::findings::{Finding, Findings, counted, first_few};
+use super::{Tree, index_tensors, leftovers};
+use crate::findings::{Findings, counted};
 use crate::inspect::{Content, Inspection};
-use crate::names::{self, WeightName};
+use crate::names::WeightName;
 
 /// One group for each shard index that has a shard. A shard that two list goes to the first.
 pub(super) fn group<'a>(tree: &Tree<'a>, findings: &mut Findings) -> Vec<Group<'a>> {
@@ -23,21 +23,21 @@ pub(super) fn group<'a>(tree: &Tree<'a>, findings: &mut Findings) -> Vec<Group<'
         let mut files = Listed::new(file, index, &name, findings).check(tree, findings);
         files.retain(|shard| claimed.insert(&shard.path));
         if !files.is_empty() {
-            groups.push(Group { name, files, shard_index: Some(file), apart: false });
+            groups.push(Group { shard_index: Some(file), ..Group::new(name, files) });
         }
     }
     groups
 }
 
 /// The shards that one index lists.
-struct Listed<'a> {
-    index_path: &'a str,
-    index: &'a ShardIndex,
-    name: &'a WeightName<'a>,
+pub(super) struct Listed<'a> {
+    pub index_path: &'a str,
+    pub index: &'a ShardIndex,
+    pub name: &'a WeightName<'a>,
     /// The path of each of the index's shards, unless it leads out of the folder.
     resolved: Vec<Option<String>>,
     /// The number of tensors listed for each path.
-    paths: BTreeMap<String, u64>,
+    pub paths: BTreeMap<String, u64>,
 }
 
 impl<'a> Listed<'a> {
@@ -76,13 +76,14 @@ impl<'a> Listed<'a> {
             findings.error("bad-index", self.index_path, message);
         }
         let present: Vec<_> = self.paths.keys().filter_map(|path| tree.get(path)).collect();
-        if self.paths.is_empty() || (present.is_empty() && self.report_if_stale(tree, findings)) {
+        let is_stale = |findings: &mut _| leftovers::report_if_stale(self, tree, findings);
+        if self.paths.is_empty() || (present.is_empty() && is_stale(findings)) {
             return present;
         }
         for (path, &tensors) in &self.paths {
             self.check_shard(path, tensors, tree.get(path), findings);
         }
-        self.check_unsharded_leftover(tree, findings);
+        leftovers::check_unsharded(self, tree, findings);
         if present.len() == self.paths.len() {
             self.explain_odd_names(findings);
         }
@@ -120,61 +121,6 @@ impl<'a> Listed<'a> {
                 findings.error("malformed", path, message);
             }
             Some(_) => {}
-        }
-    }
-
-    /// With none of its shards there, the index is stale if other weights are.
-    fn report_if_stale(&self, tree: &Tree, findings: &mut Findings) -> bool {
-        let others: Vec<&str> = (tree.in_folder(self.name.folder).map(|file| file.path.as_str()))
-            .filter(|path| names::is_weight_file(path) && !names::is_training_state(path))
-            .collect();
-        if others.is_empty() {
-            return false;
-        }
-        // Downloading `*.json` with one format or variant brings the indexes of the others too.
-        let loaded_by_default =
-            self.name.extension == "safetensors" && self.name.variant().is_empty();
-        let replaced = others
-            .iter()
-            .any(|path| WeightName::of_file(path).unsharded() == self.name.unsharded());
-        let severity =
-            if loaded_by_default || replaced { Severity::Error } else { Severity::Warning };
-        let message = format!(
-            "the shard index is stale: nothing that it lists is here ({}), but other weights are ({}); \
-             delete it, or replace it by the one that belongs to them",
-            first_few(self.paths.keys(), self.paths.len() as u64),
-            first_few(others.iter(), others.len() as u64),
-        );
-        findings.push(Finding::new(severity, "stale-index", self.index_path, message));
-        true
-    }
-
-    fn check_unsharded_leftover(&self, tree: &Tree, findings: &mut Findings) {
-        let path = self.name.unsharded();
-        if tree.get(&path).is_none() || self.paths.len() == 1 && self.paths.contains_key(&path) {
-            return;
-        }
-        let index = quoted(self.index_path);
-        // transformers takes the one file over the index, and diffusers the other way round.
-        if !matches!(self.name.stem(), "model" | "pytorch_model") {
-            if !self.paths.contains_key(&path) {
-                let message = format!(
-                    "{index} lists other files for these weights; delete whichever is left over"
-                );
-                findings.warning("unlisted-shard", &path, message);
-            }
-        } else if self.paths.contains_key(&path) {
-            let message = format!(
-                "transformers would load only this file, without the other shards of {index}; \
-                 rename it there and here if they are needed"
-            );
-            findings.warning("shadowed-index", &path, message);
-        } else {
-            let message = format!(
-                "transformers would load this file instead of the shards of {index}; \
-                 delete whichever is left over from an earlier save"
-            );
-            findings.error("shadowed-index", &path, message);
         }
     }
 

@@ -1,13 +1,22 @@
 //! Judges a folder from its files' headers. Nothing here touches a disk.
 
+mod assembled;
 mod companions;
+mod config;
 mod each_file;
 mod index_tensors;
 mod indexed;
+mod leftovers;
+mod parts;
+mod pipeline;
+mod ranks;
+mod rivals;
+mod roles;
 mod sets;
 mod unindexed;
+mod weights;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashSet;
 
 use shardstore_formats::TensorSpan;
 
@@ -15,8 +24,9 @@ pub(crate) use companions::check_trainer_checkpoint;
 
 use crate::findings::Findings;
 use crate::inspect::Inspection;
-use crate::names;
 use crate::report::{CheckReport, WeightSet};
+use crate::tree::Tree;
+use crate::unread;
 
 /// A tensor and the file that holds it.
 pub(crate) type Placed<'a> = (&'a Inspection, &'a TensorSpan);
@@ -31,65 +41,50 @@ pub(crate) enum Scope {
 
 /// Finds the weight sets among all the files of a folder, and every problem that their headers show.
 ///
-/// `same_bytes` is asked only about a tensor name that occurs twice in a set.
+/// `same_bytes` is asked only about tensors of one name and size, in two files.
 pub fn assess(files: &[Inspection], same_bytes: &mut SameBytes) -> CheckReport {
     let mut findings = Findings::default();
-    let sets = find_sets(files, Scope::Folder, same_bytes, &mut findings);
-    CheckReport::new(files, sets, findings)
+    let tree = Tree::new(files);
+    let sets = find_sets(&tree, Scope::Folder, same_bytes, &mut findings);
+    CheckReport::new(&tree, sets, findings)
 }
 
 pub(crate) fn find_sets(
-    files: &[Inspection],
+    tree: &Tree,
     scope: Scope,
     same_bytes: &mut SameBytes,
     findings: &mut Findings,
 ) -> Vec<WeightSet> {
-    let tree = Tree::new(files);
-    for file in tree.files() {
-        each_file::check(file, findings);
+    let is_folder = scope == Scope::Folder;
+    let mut groups = if is_folder { indexed::group(tree, findings) } else { Vec::new() };
+    groups.extend(assembled::group(tree, &paths_in(&groups)));
+    let claimed = paths_in(&groups);
+    groups.extend(unindexed::group(tree, &groups, scope, same_bytes, findings));
+    let mut sets = sets::name_and_count(groups, same_bytes, findings);
+
+    parts::check_byte_parts(tree, findings);
+    if is_folder {
+        parts::check_split_names(tree, findings);
+        ranks::check(tree, &claimed, findings);
+        pipeline::check(tree, findings);
+        rivals::check_renamed(tree, findings);
     }
-    let mut groups = Vec::new();
-    if scope == Scope::Folder {
-        groups = indexed::group(&tree, findings);
-    }
-    groups.extend(unindexed::group(&tree, &groups, scope, findings));
-    let sets = sets::name_and_count(groups, same_bytes, findings);
-    match scope {
-        Scope::Folder => companions::check(&tree, &sets, findings),
-        Scope::LoneFile => files.iter().for_each(|file| companions::note_unchecked(file, findings)),
+    roles::assign(tree, &mut sets, findings);
+    assembled::report_defects(&mut sets, findings);
+    weights::check_empty_files(tree, findings);
+
+    let models = unread::whole_models(tree, &sets, findings);
+    each_file::check(tree, &models, findings);
+    if is_folder {
+        models.iter().for_each(|set| config::check(tree, set, findings));
+        rivals::check_preferred(tree, &models, same_bytes, findings);
+        companions::check(tree, &sets, findings);
+    } else {
+        tree.files().for_each(|file| companions::note_unchecked(file, findings));
     }
     sets
 }
 
-/// The files by path and by folder.
-struct Tree<'a> {
-    by_path: BTreeMap<&'a str, &'a Inspection>,
-    by_folder: HashMap<&'a str, Vec<&'a Inspection>>,
-}
-
-impl<'a> Tree<'a> {
-    fn new(files: &'a [Inspection]) -> Self {
-        let by_path: BTreeMap<_, _> = files.iter().map(|file| (file.path.as_str(), file)).collect();
-        let mut by_folder: HashMap<_, Vec<_>> = HashMap::new();
-        for (path, &file) in &by_path {
-            by_folder.entry(names::split(path).0).or_default().push(file);
-        }
-        Self { by_path, by_folder }
-    }
-
-    fn files(&self) -> impl Iterator<Item = &'a Inspection> {
-        self.by_path.values().copied()
-    }
-
-    fn get(&self, path: &str) -> Option<&'a Inspection> {
-        self.by_path.get(path).copied()
-    }
-
-    fn named(&self, folder: &str, name: &str) -> Option<&'a Inspection> {
-        self.get(&names::join(folder, name))
-    }
-
-    fn in_folder(&self, folder: &str) -> impl Iterator<Item = &'a Inspection> {
-        self.by_folder.get(folder).into_iter().flatten().copied()
-    }
+fn paths_in<'a>(groups: &[sets::Group<'a>]) -> HashSet<&'a str> {
+    groups.iter().flat_map(|group| &group.files).map(|file| &*file.path).collect()
 }

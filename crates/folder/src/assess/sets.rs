@@ -1,7 +1,9 @@
 //! Turns groups of files into weight sets, each with a name of its own.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
+use shardstore_formats::checkpoints::Checkpoint;
 use shardstore_formats::{Severity, quoted};
 
 use super::{Placed, SameBytes};
@@ -18,6 +20,18 @@ pub(super) struct Group<'a> {
     pub shard_index: Option<&'a Inspection>,
     /// A numbered file that is not loaded with the rest of its series, and is named by its number.
     pub apart: bool,
+    /// Its tensors, where they are not simply the spans of its files.
+    pub checkpoint: Option<Checkpoint>,
+}
+
+impl<'a> Group<'a> {
+    pub fn new(name: WeightName<'a>, files: Vec<&'a Inspection>) -> Self {
+        Self { name, files, shard_index: None, apart: false, checkpoint: None }
+    }
+
+    pub fn apart(file: &'a Inspection) -> Self {
+        Self { apart: true, ..Self::new(WeightName::of_file(&file.path), vec![file]) }
+    }
 }
 
 pub(super) fn name_and_count(
@@ -27,49 +41,57 @@ pub(super) fn name_and_count(
 ) -> Vec<WeightSet> {
     // The main weights choose first, so that a second format or a leftover does not rename them.
     groups.sort_by_key(|group| {
-        (group.apart, group.name.extension != "safetensors", group.shard_index.is_none())
+        let is_other_format = group.name.extension != "safetensors";
+        let is_new_format = !names::is_weight_file(&group.files[0].path);
+        let is_of_ranks = group.checkpoint.as_ref().is_some_and(|it| !it.name.is_empty());
+        (is_of_ranks, group.apart, is_other_format, is_new_format, group.shard_index.is_none())
     });
     let mut taken = HashSet::new();
     let mut sets = Vec::new();
-    for group in &groups {
-        let (tensors, bytes) = count_distinct(&group.files, same_bytes, findings);
-        sets.push(WeightSet {
-            name: choose_name(group, &mut taken),
+    for group in groups {
+        let mut set = WeightSet {
+            name: choose_name(&group, &mut taken),
             files: group.files.iter().map(|file| file.path.clone()).collect(),
             shard_index: group.shard_index.map(|index| index.path.clone()),
-            training_state: names::is_training_state(&group.name.unsharded()),
-            tensors,
-            bytes,
+            training_state: false,
+            tensors: 0,
+            bytes: 0,
             pieced: None,
             prefix: String::new(),
-        });
+            is_partial: false,
+            defects: Vec::new(),
+        };
+        match group.checkpoint {
+            Some(checkpoint) => {
+                (set.prefix, set.defects) = (checkpoint.prefix, checkpoint.defects);
+                set.is_partial = !checkpoint.is_whole;
+                set.pieced = Some(Arc::new(checkpoint.tensors));
+            }
+            None => (set.tensors, set.bytes) = count_distinct(&group.files, same_bytes, findings),
+        }
+        if let Some(tensors) = &set.pieced {
+            set.tensors = tensors.len();
+            set.bytes =
+                tensors.iter().fold(0, |bytes, tensor| tensor.bytes().saturating_add(bytes));
+        }
+        sets.push(set);
     }
-    mark_deepspeed_copies(&mut sets);
     sets.sort_by(|a, b| a.name.cmp(&b.name));
     sets
-}
-
-/// DeepSpeed's `model_states` are the model, unless it was also saved in the folder above them.
-fn mark_deepspeed_copies(sets: &mut [WeightSet]) {
-    let models: HashSet<String> = (sets.iter().filter(|set| !set.training_state))
-        .map(|set| names::split(&set.name).0.to_owned())
-        .collect();
-    for set in sets.iter_mut().filter(|set| names::is_deepspeed_state(&set.name)) {
-        set.training_state |=
-            names::ancestors(&set.name).nth(1).is_some_and(|above| models.contains(above));
-    }
 }
 
 fn choose_name(group: &Group, taken: &mut HashSet<String>) -> String {
     let path = &group.files[0].path;
     let numbered =
         path.strip_suffix(&format!(".{}", group.name.extension)).unwrap_or(path).to_owned();
-    let candidates = match group.apart {
-        true => vec![numbered, path.clone()],
-        false => vec![group.name.set_name(), group.name.unsharded(), path.clone()],
+    let (candidates, repeated) = match &group.checkpoint {
+        // The paths of such files change with the step, and the name must not.
+        Some(Checkpoint { name, .. }) if !name.is_empty() => (vec![name.clone()], name),
+        _ if group.apart => (vec![numbered, path.clone()], path),
+        _ => (vec![group.name.set_name(), group.name.unsharded(), path.clone()], path),
     };
     let mut candidates =
-        candidates.into_iter().chain((2u64..).map(|copy| format!("{path}#{copy}")));
+        candidates.into_iter().chain((2u64..).map(|copy| format!("{repeated}#{copy}")));
     candidates.find(|name| taken.insert(name.clone())).expect("the candidates never end")
 }
 

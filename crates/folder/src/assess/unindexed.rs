@@ -5,56 +5,47 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use shardstore_formats::quoted;
 
 use super::sets::Group;
-use super::{Scope, Tree};
+use super::{SameBytes, Scope, Tree, leftovers, parts, ranks};
 use crate::findings::{Findings, counted, first_few};
 use crate::inspect::Inspection;
 use crate::names::{self, WeightName};
 
+/// Groups the files that are in none of the `earlier` groups.
 pub(super) fn group<'a>(
     tree: &Tree<'a>,
-    indexed: &[Group<'a>],
+    earlier: &[Group<'a>],
     scope: Scope,
+    same_bytes: &mut SameBytes,
     findings: &mut Findings,
 ) -> Vec<Group<'a>> {
-    let mut claimed = HashSet::new();
-    // The index that a shard of each name would be expected in.
-    let mut index_of: HashMap<String, &Inspection> = HashMap::new();
-    for group in indexed {
-        claimed.extend(group.files.iter().map(|file| &file.path));
+    let claimed = super::paths_in(earlier);
+    // The index that a shard of each name would be expected in, and the shards that it has.
+    let mut index_of: HashMap<String, (&str, &Group)> = HashMap::new();
+    for (index, group) in earlier.iter().filter_map(|it| Some((&*it.shard_index?.path, it))) {
         let names = group.files.iter().map(|file| WeightName::of_file(&file.path).unsharded());
-        index_of.extend(
-            names
-                .chain([group.name.unsharded()])
-                .filter_map(|name| Some((name, group.shard_index?))),
-        );
+        index_of.extend(names.chain([group.name.unsharded()]).map(|name| (name, (index, group))));
     }
+    let mut tensors_of = HashMap::new();
 
     let mut groups = Vec::new();
     let mut series: BTreeMap<(String, u64), Group> = BTreeMap::new();
-    for file in tree.files().filter(|file| !claimed.contains(&file.path)) {
-        if file.layout.tensors.is_empty() && !names::is_weight_file(&file.path) {
+    for file in tree.files().filter(|file| !claimed.contains(&*file.path)) {
+        if file.layout.tensors.is_empty() && !names::is_any_weight_file(&file.path) {
             continue;
         }
         let name = WeightName::of_file(&file.path);
         let unsharded = name.unsharded();
-        let mut alone = Group { name, files: vec![file], shard_index: None, apart: false };
-        match (alone.name.number, index_of.get(&unsharded)) {
-            (None, _) => groups.push(alone),
-            (Some(_), Some(index)) => {
-                let message = format!(
-                    "{} does not list this shard, so loaders that follow it skip the file and others \
-                     mix it in; delete it if it is left over from an earlier save",
-                    quoted(&index.path)
-                );
-                findings.warning("unlisted-shard", &file.path, message);
-                alone.apart = true;
-                groups.push(alone);
+        match (name.number, index_of.get(&unsharded)) {
+            (None, _) => groups.push(Group::new(name, vec![file])),
+            (Some(_), Some(&(index, listed))) => {
+                let known =
+                    tensors_of.entry(index).or_insert_with(|| leftovers::tensors_of(listed));
+                leftovers::report_unlisted(file, index, known, findings);
+                groups.push(Group::apart(file));
             }
             (Some(number), None) => {
-                series
-                    .entry((unsharded, number.count))
-                    .and_modify(|group| group.files.push(file))
-                    .or_insert(alone);
+                let group = series.entry((unsharded, number.count));
+                group.or_insert_with(|| Group::new(name, Vec::new())).files.push(file);
             }
         }
     }
@@ -64,30 +55,57 @@ pub(super) fn group<'a>(
         .filter_map(|file| Some(WeightName::of_index(&file.path)?.unsharded()))
         .collect();
     for ((unsharded, _), group) in series {
+        // Each rank saves its own part of an optimiser, under the same tensor names.
+        let is_optimiser = names::is_training_state(&unsharded) && group.name.extension != "gguf";
+        let is_of_ranks = is_optimiser || are_ranks(&group.files, same_bytes, findings);
         if scope == Scope::Folder {
-            check_series(&group, has_index.contains(&unsharded), findings);
+            check_series(&group, !is_of_ranks && !has_index.contains(&unsharded), findings);
         }
-        if names::is_training_state(&unsharded) {
-            // Each rank saves its own part of an optimiser, under the same tensor names.
-            groups.extend(group.files.iter().map(|&file| Group {
-                name: group.name.clone(),
-                files: vec![file],
-                shard_index: None,
-                apart: true,
-            }));
-        } else {
-            groups.push(group);
+        match is_of_ranks {
+            true => groups.extend(group.files.iter().map(|file| Group::apart(file))),
+            false => groups.push(group),
         }
     }
     groups.retain(|group| group.files.iter().any(|file| !file.layout.tensors.is_empty()));
     groups
 }
 
+/// Whether all files have the same tensors with other values, as tensor-parallel ranks do.
+/// Reports a file that has nothing but the very tensors of the one before it.
+fn are_ranks(files: &[&Inspection], same_bytes: &mut SameBytes, findings: &mut Findings) -> bool {
+    let position = |file: &Inspection| WeightName::of_file(&file.path).number?.position;
+    let mut are_ranks = files.len() > 1;
+    for (&a, &b) in files.iter().zip(&files[1..]) {
+        let pairs = || a.layout.tensors.iter().zip(&b.layout.tensors);
+        let is_alike = position(a) != position(b)
+            && !a.layout.tensors.is_empty()
+            && a.layout.tensors.len() == b.layout.tensors.len()
+            && pairs().all(|(x, y)| (&x.name, &x.dtype) == (&y.name, &y.dtype));
+        let is_copy =
+            is_alike && pairs().all(|(x, y)| x.len == y.len && same_bytes((a, x), (b, y)));
+        if is_copy {
+            let message = format!(
+                "this shard has the very tensors of {}, so one of the two was saved under the wrong name; \
+                 download them again",
+                quoted(&a.path)
+            );
+            findings.error("copied-shard", &b.path, message);
+        }
+        are_ranks &= is_alike && !is_copy && a.layout.tensors.len() > 1;
+    }
+    if are_ranks {
+        ranks::note_parts(files[0], files.len() as u64, findings);
+    }
+    are_ranks
+}
+
 /// With no usable index, only the numbers can say whether the shards are all there.
-fn check_series(group: &Group, has_unusable_index: bool, findings: &mut Findings) {
+fn check_series(group: &Group, needs_index: bool, findings: &mut Findings) {
     let numbers: Vec<_> =
         group.files.iter().filter_map(|file| WeightName::of_file(&file.path).number).collect();
-    let Some(pattern) = numbers.iter().find(|number| number.position.is_some()) else {
+    // The shortest name is that of a shard that was not renamed.
+    let numbered = numbers.iter().filter(|number| number.position.is_some());
+    let Some(pattern) = numbered.min_by_key(|number| number.spelling[2].len()) else {
         return;
     };
     let present: BTreeSet<u64> = numbers.iter().filter_map(|number| number.position).collect();
@@ -101,7 +119,7 @@ fn check_series(group: &Group, has_unusable_index: bool, findings: &mut Findings
             .map(|position| pattern.sibling(position))
             .peekable();
         let paths = absent.clone().map(|name| names::join(group.name.folder, &name));
-        findings.extend_error("shard-gap", paths.take(4096));
+        findings.extend_error("shard-gap", paths);
         let path = names::join(group.name.folder, absent.peek().map_or("", String::as_str));
         let message = format!(
             "the file names promise {}, there is no usable shard index, and {missing} cannot be found: {}; \
@@ -110,10 +128,9 @@ fn check_series(group: &Group, has_unusable_index: bool, findings: &mut Findings
             first_few(absent, missing)
         );
         findings.error("shard-gap", &path, message);
-    } else if !has_unusable_index
-        && group.name.extension != "gguf"
-        && !names::is_training_state(&group.files[0].path)
-    {
+    } else if group.name.extension == "gguf" {
+        parts::check_split_tensors(&group.files, findings);
+    } else if needs_index && names::is_weight_file(&group.files[0].path) {
         let message = format!(
             "the numbered shards are all here, but not the shard index that most loaders need; \
              download or save {}",

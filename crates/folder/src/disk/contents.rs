@@ -1,5 +1,6 @@
 //! The deep check: reads the data once, for the Hub's hashes and for values that spell trouble.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -7,15 +8,16 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rayon::prelude::*;
-use shardstore_formats::{Severity, TensorSpan, quoted};
+use shardstore_formats::{Severity, quoted};
 
 use super::HubDownload;
 use super::digest::HubHasher;
+use super::regions::{Region, Regions};
 use super::tally::Tally;
 use crate::error::FolderError;
 use crate::findings::{Finding, Findings, counted};
 use crate::inspect::{Content, Inspection};
-use crate::names;
+use crate::report::WeightSet;
 use crate::scan::{Listing, SourceFile};
 
 /// Multiples of 24 bytes hold whole elements of every dtype.
@@ -28,6 +30,7 @@ const LONG_ZEROS_BYTES: u64 = 64 << 10;
 pub(crate) fn read_contents(
     listing: &Listing,
     inspections: &[Inspection],
+    sets: &[WeightSet],
     hub: &HubDownload,
     progress: &(dyn Fn(u64, u64) -> bool + Sync),
     findings: &mut Findings,
@@ -40,19 +43,20 @@ pub(crate) fn read_contents(
     let meter =
         Meter { progress, total, done: AtomicU64::new(0), cancelled: AtomicBool::new(false) };
 
+    let regions = Regions::new(sets);
     let results: Vec<_> = (files.par_iter())
         .with_max_len(1)
-        .map(|(source, file)| read_file(source, &file.layout.tensors, hub.etag(source), &meter))
+        .map(|(source, file)| read_file(source, &regions.of_file(file), hub.etag(source), &meter))
         .collect();
     if meter.cancelled.load(Relaxed) {
         return None;
     }
     for ((source, file), result) in files.into_iter().zip(results) {
         match result {
-            Ok(Reading { tallies, digest }) => {
+            Ok(Reading { troubles, digest }) => {
                 report_digest(source, digest, hub, findings);
-                for (span, tally) in file.layout.tensors.iter().zip(tallies) {
-                    report_values(&file.path, span, tally, findings);
+                for (tensor, tally) in troubles {
+                    report_values(&file.path, tensor, tally, findings);
                 }
             }
             Err(error) => {
@@ -82,9 +86,9 @@ impl Meter<'_> {
     }
 }
 
-struct Reading {
-    /// One for each tensor.
-    tallies: Vec<Tally>,
+struct Reading<'a> {
+    /// The tensors that hold something to report, in the file's order.
+    troubles: Vec<(&'a str, Tally)>,
     digest: Option<String>,
 }
 
@@ -94,12 +98,12 @@ struct Piece {
     tensor: Option<usize>,
 }
 
-fn read_file(
+fn read_file<'a>(
     source: &SourceFile,
-    tensors: &[TensorSpan],
+    tensors: &[Region<'a>],
     etag: Option<&str>,
     meter: &Meter,
-) -> io::Result<Reading> {
+) -> io::Result<Reading<'a>> {
     let file = File::open(&source.location)?;
     let scan =
         |piece: &Piece, buffers: &mut (Vec<u8>, Vec<f64>), mut hasher: Option<&mut HubHasher>| {
@@ -112,7 +116,7 @@ fn read_file(
                     hasher.update(block);
                 }
                 if let Some(tensor) = piece.tensor {
-                    tally.scan(&tensors[tensor].dtype, block, values);
+                    tally.scan(tensors[tensor].dtype, block, values);
                 }
                 meter.advance(block.len() as u64)?;
             }
@@ -139,11 +143,33 @@ fn read_file(
             tallies[tensor].append(tally);
         }
     }
-    Ok(Reading { tallies, digest: hasher.map(HubHasher::into_hex) })
+    Ok(Reading { troubles: troubles(tensors, tallies), digest: hasher.map(HubHasher::into_hex) })
+}
+
+/// Adds up the regions of each tensor, and keeps the tensors that have something to report.
+fn troubles<'a>(regions: &[Region<'a>], tallies: Vec<Tally>) -> Vec<(&'a str, Tally)> {
+    let (mut troubles, mut positions) = (Vec::new(), HashMap::new());
+    for (region, mut tally) in regions.iter().zip(tallies) {
+        // An optimiser's moments are zero wherever no gradient has arrived.
+        if region.training_state || tally.longest_zeros < LONG_ZEROS_BYTES {
+            tally.longest_zeros = 0;
+        }
+        if tally.nans + tally.infinities + tally.longest_zeros > 0 {
+            let position = *positions.entry(region.tensor).or_insert_with(|| {
+                troubles.push((region.tensor, Tally::default()));
+                troubles.len() - 1
+            });
+            let total = &mut troubles[position].1;
+            total.nans += tally.nans;
+            total.infinities += tally.infinities;
+            total.longest_zeros = total.longest_zeros.max(tally.longest_zeros);
+        }
+    }
+    troubles
 }
 
 /// Pieces that cover the file once, in order.
-fn cut(tensors: &[TensorSpan], size: u64) -> Vec<Piece> {
+fn cut(tensors: &[Region], size: u64) -> Vec<Piece> {
     let mut pieces = Vec::new();
     let mut covered = 0;
     let mut cover = |end: u64, tensor| {
@@ -153,9 +179,9 @@ fn cut(tensors: &[TensorSpan], size: u64) -> Vec<Piece> {
         );
         covered = end;
     };
-    for (tensor, span) in tensors.iter().enumerate() {
-        cover(span.offset, None);
-        cover(span.offset + span.len, Some(tensor));
+    for (tensor, region) in tensors.iter().enumerate() {
+        cover(region.bytes.start, None);
+        cover(region.bytes.end, Some(tensor));
     }
     cover(size, None);
     pieces
@@ -182,10 +208,10 @@ fn report_digest(
     }
 }
 
-fn report_values(path: &str, span: &TensorSpan, tally: Tally, findings: &mut Findings) {
+fn report_values(path: &str, tensor: &str, tally: Tally, findings: &mut Findings) {
     let mut report = |severity, code, what: String, advice| {
-        let message = format!("tensor {} holds {what}; {advice}", quoted(&span.name));
-        findings.push(Finding::new(severity, code, path, message).about(&span.name));
+        let message = format!("tensor {} holds {what}; {advice}", quoted(tensor));
+        findings.push(Finding::new(severity, code, path, message).about(tensor));
     };
     if tally.nans > 0 {
         let advice =
@@ -196,8 +222,7 @@ fn report_values(path: &str, span: &TensorSpan, tally: Tally, findings: &mut Fin
         let advice = "unless it is a mask, it overflowed in training or in a cast, so use another checkpoint";
         report(Severity::Warning, "inf", counted(tally.infinities, "infinite value"), advice);
     }
-    // An optimiser's moments are zero wherever no gradient has arrived.
-    if tally.longest_zeros >= LONG_ZEROS_BYTES && !names::is_training_state(path) {
+    if tally.longest_zeros > 0 {
         let advice = "unless it is padding or untrained, the write was interrupted, so download or save the file again";
         report(
             Severity::Warning,

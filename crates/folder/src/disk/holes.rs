@@ -12,7 +12,7 @@ use crate::inspect::Inspection;
 use crate::names;
 use crate::scan::Listing;
 
-pub(crate) fn find_holes(listing: &Listing, inspections: &[Inspection], findings: &mut Findings) {
+pub(crate) fn find_holes(listing: &Listing, inspections: &[&Inspection], findings: &mut Findings) {
     let found: Vec<Finding> = (inspections.par_iter())
         .filter(|file| !file.layout.tensors.is_empty() || names::is_any_weight_file(&file.path))
         .filter_map(|file| {

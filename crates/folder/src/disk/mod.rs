@@ -6,6 +6,7 @@ mod digest;
 mod holes;
 mod hub_download;
 mod hub_records;
+mod regions;
 mod tally;
 
 pub(crate) use compare::Comparer;

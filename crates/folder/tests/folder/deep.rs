@@ -46,6 +46,7 @@ fn a_long_run_of_zeros_is_measured_across_the_threads_pieces() {
 #[test]
 fn an_optimiser_may_hold_zeros() {
     let model = Model::empty();
+    model.shard(FILE, &["a"]);
     model.write("optimizer.safetensors", safetensors(&[("exp_avg", "F32", &[0; 1 << 17])]));
     assert!(summary(&model.check_deep()).is_empty());
 }

@@ -1,11 +1,15 @@
 //! Checks of real folders on disk.
 
+mod config;
 mod deep;
 mod hub;
 mod manual;
 mod model;
+mod parts;
+mod rivals;
 mod scan;
 mod sets;
 mod shadow;
 mod shards;
 mod training;
+mod unread;

@@ -63,6 +63,28 @@ impl Model {
         self.write(path, safetensors(&tensors))
     }
 
+    /// F32 tensors of these shapes, whose every byte is `fill`.
+    pub fn shaped(&self, path: &str, fill: u8, tensors: &[(&str, &[usize])]) -> &Self {
+        let (mut header, mut end) = (Map::new(), 0);
+        for &(name, shape) in tensors {
+            let offsets = [end, end + 4 * shape.iter().product::<usize>()];
+            header.insert(
+                name.into(),
+                json!({"dtype": "F32", "shape": shape, "data_offsets": offsets}),
+            );
+            end = offsets[1];
+        }
+        let header = serde_json::to_vec(&header).unwrap();
+        self.write(
+            path,
+            [(header.len() as u64).to_le_bytes().into(), header, vec![fill; end]].concat(),
+        )
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> &Self {
+        self.write(to, self.read(from)).remove(from)
+    }
+
     pub fn index(&self, path: &str, entries: &[(&str, &str)]) -> &Self {
         let map: Map<_, _> =
             entries.iter().map(|&(name, file)| (name.into(), file.into())).collect();
@@ -102,6 +124,19 @@ impl Model {
         let finding = self.expect(&[&format!("{kind} {path}")]).remove(0);
         assert!(finding.message.contains(phrase), "{}", finding.message);
         finding
+    }
+
+    /// Asserts what was not read, each as its path and then `missing` or `alternative` if it is.
+    #[track_caller]
+    pub fn expect_unread(&self, expected: &[&str]) -> &Self {
+        let unread = self.check().unread;
+        let lines = unread.iter().map(|place| match (place.missing, place.alternative) {
+            (true, _) => format!("{} missing", place.path),
+            (_, true) => format!("{} alternative", place.path),
+            _ => place.path.clone(),
+        });
+        assert_eq!(Vec::from_iter(lines), expected, "{unread:#?}");
+        self
     }
 
     pub fn set_names(&self) -> Vec<String> {
