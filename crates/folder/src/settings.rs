@@ -6,6 +6,11 @@ use serde_json::Value;
 const WEIGHTLESS_CLASSES: &[&str] =
     &["Extractor", "Guidance", "Processor", "Scheduler", "Tokenizer"];
 
+/// The model types of transformers whose sizes are not those of their tensors, as they reuse
+/// layers, or add rows or a projection to their embedding.
+const IRREGULAR_TYPES: &[&str] =
+    &["dory", "efficientnet", "hrm_text", "kyutai_speech_to_text", "moshi", "neomme"];
+
 /// A number in a config, with the key that it stands under.
 pub(crate) type Setting = (&'static str, u64);
 
@@ -31,8 +36,11 @@ impl ModelConfig {
         let has = |keys: &[&str]| keys.iter().any(|key| !json[key].is_null());
         // A model of several modalities keeps the settings of its language model apart.
         let text = if json["text_config"].is_object() { &json["text_config"] } else { json };
+        let is_irregular =
+            json["model_type"].as_str().is_some_and(|it| IRREGULAR_TYPES.contains(&it));
+        let text = if is_irregular { &Value::Null } else { text };
         let all = |keys: &[&'static str]| -> Vec<Setting> {
-            keys.iter().filter_map(|&key| Some((key, text[key].as_u64()?))).collect()
+            keys.iter().filter_map(|&key| Some((key, count(&text[key])?))).collect()
         };
         let first = |keys: &[&'static str]| all(keys).first().copied();
         let mut widths = all(&["hidden_size", "n_embd", "d_model", "dim"]);
@@ -53,7 +61,7 @@ impl ModelConfig {
         Self {
             takes_no_text: has(&["image_size", "num_channels", "_class_name", "pretrained_cfg"])
                 && !has(&["vocab_size", "text_config"]),
-            vocab_size: text["vocab_size"].as_u64(),
+            vocab_size: count(&text["vocab_size"]),
             widths,
             layers: first(&[
                 "num_hidden_layers",
@@ -63,11 +71,17 @@ impl ModelConfig {
                 "encoder_layers",
             ]),
             decoder_layers: first(&["decoder_layers", "num_decoder_layers"]),
-            extra_layers: first(&["num_nextn_predict_layers"]).map_or(0, |(_, count)| count),
+            extra_layers: first(&["num_nextn_predict_layers"]).map_or(0, |(_, layers)| layers),
             has_own_head: generates && ties.contains(&Some(false)) && !ties.contains(&Some(true)),
-            world_size: json["mapping"]["world_size"].as_u64(),
+            world_size: count(&json["mapping"]["world_size"]),
         }
     }
+}
+
+/// A whole number, also where it was written as `70.0` or `"70"`.
+fn count(value: &Value) -> Option<u64> {
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
 }
 
 /// The ranks that an `adapter_config.json` allows, with `r` first. None if it does not say.
@@ -75,11 +89,11 @@ pub(crate) fn adapter_ranks(json: &Value) -> Vec<u64> {
     // An adapter on the experts' stacked parameters has one rank for each expert.
     let is_stacked = json["target_parameters"].as_array().is_some_and(|list| !list.is_empty());
     let is_lora = json["peft_type"].as_str().is_none_or(|kind| kind == "LORA");
-    let Some(rank) = json["r"].as_u64().filter(|_| is_lora && !is_stacked) else {
+    let Some(rank) = count(&json["r"]).filter(|_| is_lora && !is_stacked) else {
         return Vec::new();
     };
     let exceptions = json["rank_pattern"].as_object().into_iter().flat_map(|map| map.values());
-    [rank].into_iter().chain(exceptions.filter_map(Value::as_u64)).collect()
+    [rank].into_iter().chain(exceptions.filter_map(count)).collect()
 }
 
 /// A sub-folder that a pipeline loads.

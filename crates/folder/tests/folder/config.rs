@@ -34,6 +34,9 @@ fn each_size_that_disagrees_is_named() {
     ];
     for (key, value) in sizes {
         let phrase = format!("{key} is {value}");
+        for spelled in [json!(f64::from(value)), json!(value.to_string())] {
+            llama(json!({key: spelled})).expect_one("warning config-mismatch", FILE, &phrase);
+        }
         llama(json!({key: value})).expect_one("warning config-mismatch", FILE, &phrase);
         llama(json!({"text_config": {key: value}})).expect_one(
             "warning config-mismatch",
@@ -48,6 +51,7 @@ fn what_real_models_do_is_no_disagreement() {
     for changes in [
         json!({}),
         json!({"vocab_size": 59}),
+        json!({"model_type": "moshi", "vocab_size": 65}),
         json!({"hidden_size": 32, "embedding_size": 16}),
         json!({"num_hidden_layers": 1, "num_nextn_predict_layers": 1}),
         json!({"vocab_size": null, "hidden_size": [16, 32], "num_hidden_layers": "2"}),
