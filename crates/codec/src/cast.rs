@@ -57,8 +57,20 @@ pub fn cast(data: &[u8], from: Element, to: Element) -> Option<Vec<u8>> {
     Some(out)
 }
 
-/// Casts floats to as many floats in `out`.
-pub(crate) fn cast_into(data: &[u8], from: Element, to: Element, out: &mut [u8]) {
+/// The bits of the nearest `F16`.
+#[inline(always)]
+pub fn to_half(value: f32) -> u16 {
+    narrow(value.to_bits(), F16) as u16
+}
+
+/// The value of an `F16`.
+#[inline(always)]
+pub fn from_half(bits: u16) -> f32 {
+    f32::from_bits(widen(bits.into(), F16))
+}
+
+/// Casts floats to as many floats in `out`, which must have room for exactly those.
+pub fn cast_into(data: &[u8], from: Element, to: Element, out: &mut [u8]) {
     const BLOCK: usize = 256;
     match (from, to) {
         _ if from == to => out.copy_from_slice(data),
@@ -121,9 +133,11 @@ fn map<const FROM: usize, const TO: usize>(data: &[u8], out: &mut [u8], f: impl 
 fn widen(x: u32, from: Format) -> u32 {
     let magnitude = x & ((1 << from.sign_shift()) - 1);
     let aligned = magnitude << (23 - from.mantissa_bits);
-    // A subnormal moves up until its leading one stands where the hidden bit would.
-    let lift = (aligned | 1).leading_zeros().saturating_sub(8);
-    let finite = (aligned << lift) + ((127 - from.bias() as u32 - lift) << 23);
+    // A subnormal counts units of its last place. So small a count converts to a float exactly.
+    let unit = (from.bias() as u32 + from.mantissa_bits - 1) << 23;
+    let subnormal = (magnitude as i32 as f32).to_bits().wrapping_sub(unit);
+    let normal = aligned + ((127 - from.bias() as u32) << 23);
+    let finite = if magnitude >> from.mantissa_bits == 0 { subnormal } else { normal };
     let wide = if magnitude >= from.overflow() as u32 { aligned | 0x7f80_0000 } else { finite };
     x >> from.sign_shift() << 31 | if magnitude == 0 { 0 } else { wide }
 }

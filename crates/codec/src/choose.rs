@@ -24,6 +24,23 @@ pub fn encode(data: &[u8], element: Element, base: Option<Base<'_>>, out: &mut V
     Codec::Raw
 }
 
+/// Appends a payload for 16-bit differences, which lie near zero or near a bare change of sign.
+///
+/// It decodes on a base of as many zeros, and is never longer than `words`.
+pub fn encode_differences(words: &[u8], out: &mut Vec<u8>) -> Codec {
+    let (start, element) = (out.len(), Element::BF16);
+    if (MIN_LEN..=MAX_CHUNK_LEN).contains(&words.len()) {
+        let zeros = Base { bytes: &vec![0; words.len()], element };
+        let codec = payload::encode(&Array::new(words, element), Some(zeros), false, out);
+        if let Some(codec) = codec.filter(|_| out.len() - start < words.len()) {
+            return codec;
+        }
+    }
+    out.truncate(start);
+    out.extend_from_slice(words);
+    Codec::Raw
+}
+
 /// No header and stream are shorter than this.
 const MIN_LEN: usize = 8;
 

@@ -38,9 +38,10 @@ mod scratch;
 mod sparse;
 mod word;
 
-pub use cast::cast;
-pub use choose::{encode, estimate};
+pub use cast::{cast, cast_into, from_half, to_half};
+pub use choose::{encode, encode_differences, estimate};
 pub use element::Element;
+pub use kernels::{vectorised, with_plain_kernels, with_standard_floats};
 
 /// The longest chunk that any codec holds.
 pub const MAX_CHUNK_LEN: usize = 16 << 20;

@@ -7,11 +7,15 @@ mod avx2_masks;
 #[cfg(target_arch = "x86_64")]
 mod avx2_rans;
 mod entry;
+mod float_mode;
 mod plain;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
+
 pub(crate) use entry::{LOOKUP_LEN, Lookup, Slot, Symbol};
+pub use float_mode::with_standard_floats;
 pub(crate) use plain::level;
 
 /// The most rANS states that a stream interleaves.
@@ -23,14 +27,22 @@ pub(crate) const STATE_FLOOR: u32 = 1 << 16;
 /// The bytes that one value for each lane can touch: three refills each, and a vector's overhang.
 pub(crate) const ROUND_BYTES: usize = 6 * MAX_LANES + 16;
 
+thread_local!(static PLAIN_ONLY: Cell<bool> = const { Cell::new(false) });
+
+/// Runs `work` with the plain kernels on this thread, so that a test can compare the two kinds.
+pub fn with_plain_kernels<R>(work: impl FnOnce() -> R) -> R {
+    let before = PLAIN_ONLY.replace(true);
+    let result = work();
+    PLAIN_ONLY.set(before);
+    result
+}
+
 #[cfg(target_arch = "x86_64")]
 #[inline]
 fn has_avx2() -> bool {
-    #[cfg(test)]
-    if tests::PLAIN_ONLY.get() {
-        return false;
-    }
-    is_x86_feature_detected!("avx2")
+    !PLAIN_ONLY.get()
+        && is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
         && is_x86_feature_detected!("bmi1")
         && is_x86_feature_detected!("bmi2")
         && is_x86_feature_detected!("popcnt")
@@ -48,10 +60,12 @@ macro_rules! prefer_avx2 {
 }
 
 /// Runs plain code compiled for the best instructions at hand. `work` must be inlined to gain.
+///
+/// Rust fuses a product and a sum only where `mul_add` says so, so the results are the same.
 #[inline(always)]
-pub(crate) fn vectorised<R>(work: impl FnOnce() -> R) -> R {
+pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+    #[target_feature(enable = "avx2,bmi1,bmi2,fma,popcnt")]
     fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
         work()
     }

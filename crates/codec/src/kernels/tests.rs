@@ -1,18 +1,11 @@
 //! The vector kernels and the plain ones give the same bytes, and read each other's.
 
-use std::cell::Cell;
-
 use crate::{Base, Codec, Element, decode, encode};
-
-thread_local!(pub(super) static PLAIN_ONLY: Cell<bool> = const { Cell::new(false) });
 
 /// Runs `work` with the best kernels and with the plain ones, which must agree.
 fn both_ways<R: PartialEq>(work: impl Fn() -> R) -> R {
     let best = work();
-    PLAIN_ONLY.set(true);
-    let plain = work();
-    PLAIN_ONLY.set(false);
-    assert!(best == plain);
+    assert!(best == super::with_plain_kernels(work));
     best
 }
 
