@@ -1,0 +1,135 @@
+//! The tensor whose source is sought, and the scales that its siblings may hold for it.
+
+use std::sync::Arc;
+
+use super::names::stem;
+use super::pages::Pages;
+use crate::dtype::Dtype;
+use crate::scaling::Scaling;
+use crate::tensors::{Matrix, Span, Tensor, Window};
+
+/// Scales are held in memory, so there is a limit to them.
+const MOST_SCALES: usize = 16 << 20;
+
+const MOST_SIBLINGS: usize = 32;
+
+pub(super) struct Target<'a> {
+    pub index: usize,
+    pub name: &'a str,
+    pub dtype: Dtype,
+    pub matrix: Matrix,
+    /// The ways in which its siblings can be read as scales, the likeliest first.
+    pub scalings: Vec<Arc<Scaling>>,
+}
+
+impl<'a> Target<'a> {
+    /// `by_name` lists all targets by set and name.
+    pub fn new(index: usize, pages: &mut Pages<'a>, by_name: &[usize]) -> Option<Self> {
+        let list = pages.tensors.list();
+        let tensor = list.get(index)?;
+        let (dtype, matrix) = (Dtype::named(&tensor.dtype)?, Matrix::of(&tensor.shape)?);
+        if !matrix.columns.is_multiple_of(dtype.block().elements) {
+            return None;
+        }
+        let mut target = Self { index, name: &tensor.name, dtype, matrix, scalings: Vec::new() };
+        if dtype.is_scaled() {
+            let stem = stem(target.name);
+            let first =
+                by_name.partition_point(|&at| (list[at].set, &*list[at].name) < (tensor.set, stem));
+            let siblings = by_name[first..].iter().copied().take(MOST_SIBLINGS).filter(|&at| {
+                at != index && list[at].set == tensor.set && list[at].name.starts_with(stem)
+            });
+            target.read_scalings(&siblings.collect::<Vec<_>>(), pages);
+        }
+        (matches!(dtype, Dtype::Float(_) | Dtype::Blocks(_)) || !target.scalings.is_empty())
+            .then_some(target)
+    }
+
+    fn read_scalings(&mut self, siblings: &[usize], pages: &mut Pages) {
+        let list = pages.tensors.list();
+        let own_stem = stem(self.name).len();
+        let says = |at: usize, word: &str| list[at].name[own_stem..].contains(word);
+        let mut scales: Vec<_> = siblings.to_vec();
+        scales.retain(|&at| matches!(Dtype::named(&list[at].dtype), Some(Dtype::Float(_))));
+        scales.retain(|&at| !says(at, "bias") && !says(at, "zero"));
+        scales.sort_by_key(|&at| (!says(at, "scale"), !says(at, "weight")));
+        for at in scales.into_iter().take(2) {
+            let cells = self.cell_sizes(&list[at]);
+            let Some(scales) = cells.first().and_then(|_| read_all(at, pages)) else { continue };
+            let is_zero_point =
+                |&&other: &&usize| says(other, "zero") && list[other].shape == list[at].shape;
+            let zero_tensor = siblings.iter().find(is_zero_point).copied();
+            let zero_points = (zero_tensor.and_then(|at| read_all(at, pages)))
+                .filter(|points| points.iter().any(|&point| point != 0.0));
+            // Most store the step between codes, some its inverse, and some the largest value.
+            let readings: [fn(f32) -> f32; 3] = [|x| x, f32::recip, |x| x / 127.0];
+            for reading in readings {
+                for &(cell_rows, cell_columns) in &cells {
+                    self.scalings.push(Arc::new(Scaling {
+                        cell_rows,
+                        cell_columns,
+                        across: self.matrix.columns.div_ceil(cell_columns),
+                        scales: scales.iter().copied().map(reading).collect(),
+                        zero_points: zero_points.clone(),
+                        tensors: [at].into_iter().chain(zero_tensor).collect(),
+                    }));
+                }
+            }
+        }
+    }
+
+    /// The rows and columns of the cells for which a tensor could have a number each.
+    fn cell_sizes(&self, scales: &Tensor) -> Vec<(usize, usize)> {
+        let Some(count) = Matrix::of(&scales.shape).map(Matrix::count) else { return Vec::new() };
+        let grids = match scales.shape[..] {
+            [] | [_] => vec![(count, 1), (1, count)],
+            [.., across] => vec![(count / across as usize, across as usize)],
+        };
+        // Blocks are a power of two long, and the last may be cut short.
+        let cell = |len: usize, cells: usize| {
+            let even = len.div_ceil(cells);
+            [even.next_power_of_two(), even].into_iter().find(|&cell| {
+                len.div_ceil(cell) == cells && (cell == even || !len.is_multiple_of(cells))
+            })
+        };
+        let mut sizes: Vec<_> = (grids.into_iter())
+            .filter_map(|(down, across)| {
+                cell(self.matrix.all_rows(), down).zip(cell(self.matrix.columns, across))
+            })
+            .filter(|&(rows, columns)| count <= MOST_SCALES && rows * columns >= 16)
+            .collect();
+        sizes.dedup();
+        sizes
+    }
+
+    /// The bytes of a window whose sides lie between blocks.
+    pub fn bytes(&self, window: Window, pages: &mut Pages) -> Option<Vec<u8>> {
+        let bytes = |elements: usize| self.dtype.bytes(elements as u64);
+        let start = bytes(window.top * self.matrix.columns + window.left);
+        let (len, stride) = (bytes(window.columns), bytes(self.matrix.columns));
+        pages.gather(&[Span::new(self.index, start, len, stride, window.rows as u64)])
+    }
+
+    /// The values of any window, under one of the scalings if there are any.
+    pub fn values(&self, window: Window, scaling: usize, pages: &mut Pages) -> Option<Vec<f32>> {
+        let block = self.dtype.block().elements;
+        let before = window.left % block;
+        let columns = (before + window.columns).next_multiple_of(block);
+        let blocks = self.bytes(Window { left: window.left - before, columns, ..window }, pages)?;
+        let rows = self.dtype.values(&blocks);
+        let rows = rows.chunks(columns).map(|row| &row[before..][..window.columns]);
+        let mut values = rows.collect::<Vec<_>>().concat();
+        if let Some(scaling) = self.scalings.get(scaling) {
+            scaling.apply(window, &mut values);
+        }
+        Some(values)
+    }
+}
+
+fn read_all(tensor: usize, pages: &mut Pages) -> Option<Vec<f32>> {
+    let about = &pages.tensors.list()[tensor];
+    let (dtype, count) = (Dtype::named(&about.dtype)?, Matrix::of(&about.shape)?.count());
+    let len = dtype.bytes(count as u64);
+    let values = dtype.values(&pages.gather(&[Span::new(tensor, 0, len, len, 1)])?);
+    (values.len() == count).then_some(values)
+}
