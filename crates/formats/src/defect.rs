@@ -50,6 +50,15 @@ impl Defect {
         Self::new(Severity::Error, code, format!("{cause}; download or save the file again"))
     }
 
+    /// An error in how the files of one save fit together.
+    pub(crate) fn bad_save(code: &'static str, cause: &str) -> Self {
+        Self::new(
+            Severity::Error,
+            code,
+            format!("{cause}; copy the whole save again, or save again"),
+        )
+    }
+
     pub(crate) fn malformed(cause: &str) -> Self {
         Self::damage("malformed", cause)
     }
@@ -73,6 +82,12 @@ impl Defect {
     /// The file may be perfectly good, but its tensors cannot be told apart.
     pub(crate) fn not_understood(cause: &str) -> Self {
         let message = format!("{cause}, so the file is handled as plain bytes, not as tensors");
+        Self::new(Severity::Note, "opaque", message)
+    }
+
+    /// The tensors that were found are right, but there may be weights besides them.
+    pub(crate) fn partly_understood(cause: &str) -> Self {
+        let message = format!("{cause}, so that part is handled as plain bytes, not as tensors");
         Self::new(Severity::Note, "opaque", message)
     }
 }

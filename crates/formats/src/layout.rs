@@ -1,5 +1,6 @@
 //! Where a file's tensors lie.
 
+use crate::contents::Contents;
 use crate::defect::{Defect, Severity, quoted};
 
 /// Ends the name of a span that is a whole torch storage and not one tensor.
@@ -58,6 +59,8 @@ pub struct Layout {
     pub defects: Vec<Defect>,
     /// Its place among the files of a GGUF model that was split.
     pub split: Option<Split>,
+    /// What else the file says, for [`checkpoints::assemble`](crate::checkpoints::assemble).
+    pub contents: Contents,
 }
 
 /// What one file of a split GGUF model says of the whole.
@@ -75,8 +78,8 @@ pub struct Split {
 impl Layout {
     /// The layout of a file that has no tensors and nothing to remark on.
     pub fn opaque() -> Self {
-        let (tensors, views, defects) = Default::default();
-        Self { format: Format::Opaque, tensors, views, defects, split: None }
+        let (tensors, views, defects, contents) = Default::default();
+        Self { format: Format::Opaque, tensors, views, defects, split: None, contents }
     }
 
     /// Why the file does not count as read whole: it is damaged, or may hold weights that no span

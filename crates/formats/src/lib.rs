@@ -1,7 +1,8 @@
 //! Finds the tensors in checkpoint files: bytes in, tensor spans out.
 //!
-//! [`read_layout`] reads the header of a safetensors, `torch.save` or GGUF file and returns a
-//! [`Layout`]: where each tensor lies, and each [`Defect`] that was met. [`ShardIndex`] reads the
+//! [`read_layout`] reads the header of a safetensors, torch, GGUF, numpy or ONNX file and returns a
+//! [`Layout`]: where each tensor lies, and each [`Defect`] that was met. [`checkpoints`] puts
+//! together the tensors that are spread over several files. [`ShardIndex`] reads the
 //! JSON that ties shards together, and [`read_values`] turns a tensor's bytes into numbers.
 //! All input is untrusted: nothing in it is run, and [`limits`] bounds what it can cost.
 //!
@@ -23,19 +24,29 @@
 //! ```
 
 pub mod checkpoints;
+mod contents;
+mod dcp_metadata;
 mod defect;
 mod dtype;
 mod gguf;
 mod json;
 mod layout;
 pub mod limits;
+mod names;
+mod numpy;
+mod onnx;
+mod pickle;
 mod pieces;
 mod recognise;
+mod roles;
 mod safetensors;
 mod shard_index;
+mod source;
 mod torch;
 mod values;
+mod zip;
 
+pub use contents::Contents;
 pub use defect::{Defect, Severity, quoted};
 pub use dtype::dtype_bits;
 pub use json::parse_json;

@@ -4,7 +4,8 @@ use std::io::{self, Read, Seek};
 
 use crate::defect::{Defect, Severity, Stop};
 use crate::layout::{Format, Layout};
-use crate::{gguf, safetensors, torch};
+use crate::source::Source;
+use crate::{dcp_metadata, gguf, numpy, onnx, safetensors, torch, zip};
 
 const OPENING_BYTES: u64 = 512;
 
@@ -19,6 +20,9 @@ pub fn format_by_name(path: &str) -> Format {
         Some("safetensors" | "sft") => Format::Safetensors,
         Some("bin" | "pt" | "pth" | "ckpt") => Format::Torch,
         Some("gguf") => Format::Gguf,
+        Some("distcp") => Format::Distcp,
+        Some("npy" | "npz") => Format::Numpy,
+        Some("onnx") => Format::Onnx,
         _ => Format::Opaque,
     }
 }
@@ -37,12 +41,19 @@ pub fn read_layout(file_name: &str, file: &mut (impl Read + Seek), len: u64) -> 
         let message = "this is a Git LFS pointer, not the file itself; run `git lfs pull`";
         return Ok(opaque_with(Some(Defect::new(Severity::Error, "lfs-pointer", message))));
     }
-    let found = format_by_content(&opening);
+    let found = format_by_content(promised, &opening);
     let parsed = match found {
         Format::Safetensors => safetensors::read(file, len),
-        Format::Torch => torch::read(file, len),
+        Format::Torch if torch::legacy::begins(&opening) => {
+            torch::legacy::read(&mut Source::new(file, len))
+        }
+        Format::Torch => torch::read(&mut Source::new(file, len)),
+        Format::Distcp => torch::distcp::read(&mut Source::new(file, len)),
+        Format::DcpMetadata => dcp_metadata::read(&mut Source::new(file, len)),
+        Format::Numpy => numpy::read(&mut Source::new(file, len)),
+        Format::Onnx => onnx::read(&mut Source::new(file, len)),
         Format::Gguf => gguf::read(file, len),
-        _ => {
+        Format::Opaque => {
             return Ok(opaque_with(explain_unrecognised(file_name, promised, &opening)));
         }
     };
@@ -63,7 +74,8 @@ pub fn read_layout(file_name: &str, file: &mut (impl Read + Seek), len: u64) -> 
         Err(Stop::Content(_)) if misnamed => Ok(opaque_with(Some(not_a(promised)))),
         Err(Stop::Content(defect)) => {
             let meant_as_tensors = must_hold_weights(file_name)
-                || found == Format::Gguf
+                || matches!(found, Format::Gguf | Format::DcpMetadata)
+                || torch::legacy::begins(&opening)
                 || (found == Format::Torch && torch::opens_with_pickle(&opening));
             Ok(opaque_with(meant_as_tensors.then_some(defect)))
         }
@@ -87,20 +99,37 @@ fn must_hold_weights(path: &str) -> bool {
 fn may_be_another_format(path: &str, opening: &[u8]) -> bool {
     let name = base_name(path);
     if name.contains("pytorch_model") || name.starts_with("adapter_model") {
-        // Before version 1.6, torch wrote bare pickles.
+        // Some tools save a bare pickle under these names.
         return matches!(opening, [0x80, 2..=5, _, ..]);
     }
     // The `.bin` of OpenVINO is raw weights, which may well begin with zeros.
-    !torch::MAGIC.starts_with(opening) && (!is_zeroed(opening) || name.starts_with("openvino"))
+    !zip::LOCAL_MAGIC.starts_with(opening) && (!is_zeroed(opening) || name.starts_with("openvino"))
 }
 
-fn format_by_content(opening: &[u8]) -> Format {
-    if gguf::begins(opening) {
+/// The name counts only for the formats that have no opening of their own.
+fn format_by_content(promised: Format, opening: &[u8]) -> Format {
+    let is_zip = opening.starts_with(zip::LOCAL_MAGIC);
+    // A rank that has nothing to save writes an empty file.
+    if promised == Format::Distcp && (is_zip || opening.is_empty()) {
+        Format::Distcp
+    } else if gguf::begins(opening) {
         Format::Gguf
     } else if safetensors::begins(opening) {
         Format::Safetensors
-    } else if opening.starts_with(torch::MAGIC) {
+    } else if numpy::begins(opening)
+        || (is_zip && promised == Format::Numpy && !torch::opens_with_pickle(opening))
+    {
+        Format::Numpy
+    } else if is_zip || torch::legacy::begins(opening) {
         Format::Torch
+    } else if dcp_metadata::begins(opening) {
+        Format::DcpMetadata
+    } else if promised == Format::Onnx
+        && !opening.is_empty()
+        && !is_zeroed(opening)
+        && readable_text(opening).is_none()
+    {
+        Format::Onnx
     } else {
         Format::Opaque
     }
@@ -120,7 +149,9 @@ fn explain_unrecognised(path: &str, promised: Format, opening: &[u8]) -> Option<
         );
         Defect::new(Severity::Error, "error-page", message)
     } else if promised == Format::Torch && may_be_another_format(path, opening) {
-        Defect::not_understood("this is not the zip that torch.save has written since version 1.6")
+        Defect::not_understood("this is not a file that torch.save writes")
+    } else if promised == Format::Distcp && opening.len() > 8 && !is_zeroed(opening) {
+        Defect::not_understood("the pieces are compressed, or were not written by torch.save")
     } else if opening.len() <= 8 {
         Defect::damage("truncated", "the file ends within its first few bytes")
     } else if is_zeroed(opening) {

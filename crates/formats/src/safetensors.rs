@@ -3,13 +3,15 @@
 //! The `safetensors` crate refuses a whole header for one unknown dtype or one gap, and drops a
 //! repeated name without a word, so the JSON is read here and the crate gives the dtypes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::io::{Read, Seek};
 
 use serde::Deserialize;
-use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 
+use crate::contents::Part;
 use crate::defect::{Defect, Severity, Stop, quoted};
 use crate::dtype::{dtype_bits, element_count};
 use crate::layout::{Format, Layout, TensorSpan, beyond_any_file};
@@ -26,9 +28,10 @@ pub(crate) fn begins(opening: &[u8]) -> bool {
 pub(crate) fn read(file: &mut (impl Read + Seek), len: u64) -> Result<Layout, Stop> {
     let header = read_header(file, len)?;
     let data_start = 8 + header.len() as u64;
-    let Entries(entries) = serde_json::from_slice(&header).map_err(|error| {
-        Defect::malformed(&format!("the header cannot be read: {}", quoted(&error.to_string())))
-    })?;
+    let Entries { tensors: entries, corners } =
+        serde_json::from_slice(&header).map_err(|error| {
+            Defect::malformed(&format!("the header cannot be read: {}", quoted(&error.to_string())))
+        })?;
     drop(header);
 
     let mut spans = (entries.into_iter())
@@ -37,6 +40,14 @@ pub(crate) fn read(file: &mut (impl Read + Seek), len: u64) -> Result<Layout, St
     let repeated = keep_last_of_each_name(&mut spans);
     let mut layout = Layout::of_spans(Format::Safetensors, spans, len)?;
     layout.defects.extend(repeated);
+    if let Some(corners) = corners {
+        match parse_corners(&corners) {
+            Some(corners) => layout.contents.part = Part::Corners(corners),
+            None => {
+                layout.defects.push(Defect::partly_understood("DCP_SHARDING_INFO cannot be read"))
+            }
+        }
+    }
     layout.note_unknown_dtypes(|span| dtype_bits(&span.dtype).is_none());
     layout.defects.extend(unclaimed_bytes(&layout.tensors, data_start, len).into_iter().flatten());
     Ok(layout)
@@ -59,6 +70,17 @@ fn read_header(file: &mut (impl Read + Seek), len: u64) -> Result<Vec<u8>, Stop>
     let mut header = vec![0; length as usize];
     file.read_exact(&mut header)?;
     Ok(header)
+}
+
+/// Reads the JSON text `{name: {"saved_offsets": [..]}}`.
+fn parse_corners(text: &RawValue) -> Option<BTreeMap<String, Vec<u64>>> {
+    #[derive(Deserialize)]
+    struct Saved {
+        saved_offsets: Shape,
+    }
+    let text: String = serde_json::from_str(text.get()).ok()?;
+    let saved: BTreeMap<String, Saved> = serde_json::from_str(&text).ok()?;
+    Some(saved.into_iter().map(|(name, saved)| (name, saved.saved_offsets.0)).collect())
 }
 
 /// Loaders keep the last entry of a name, so that is the tensor.
@@ -113,12 +135,23 @@ impl Entry {
     }
 }
 
-/// The header's tensors in the order written, repeated names included.
-struct Entries(Vec<(String, Entry)>);
+#[derive(Default)]
+struct Entries {
+    /// In the order written, repeated names included.
+    tensors: Vec<(String, Entry)>,
+    corners: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    /// `torch.distributed.checkpoint` notes here which part of each tensor the file has.
+    #[serde(rename = "DCP_SHARDING_INFO")]
+    corners: Option<Box<RawValue>>,
+}
 
 impl<'de> Deserialize<'de> for Entries {
     fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
-        json.deserialize_map(Self(Vec::new()))
+        json.deserialize_map(Self::default())
     }
 }
 
@@ -132,11 +165,15 @@ impl<'de> Visitor<'de> for Entries {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(name) = map.next_key::<String>()? {
             if name == "__metadata__" {
-                map.next_value::<IgnoredAny>()?;
-            } else if self.0.len() == limits::TENSORS {
+                // Metadata of any other form is tolerated, and says nothing.
+                let metadata = map.next_value::<&RawValue>()?.get();
+                let parsed = serde_json::from_str::<Metadata>(metadata).ok();
+                self.corners =
+                    parsed.filter(|_| metadata.starts_with('{')).and_then(|it| it.corners);
+            } else if self.tensors.len() == limits::TENSORS {
                 return Err(Error::custom(format_args!("over {} tensors", limits::TENSORS)));
             } else {
-                self.0.push((name, map.next_value()?));
+                self.tensors.push((name, map.next_value()?));
             }
         }
         Ok(self)

@@ -1,4 +1,24 @@
 //! Assembles logical tensors from the layouts of a folder's files, with no I/O.
+//!
+//! Each format has a reader, which picks its files and fills a `Draft` with tensors under the keys
+//! that they were saved with. The draft names them, and decides whether the checkpoint is whole.
+
+mod dcp;
+mod draft;
+mod flattened;
+mod naming;
+mod onnx;
+mod paths;
+mod rank_safetensors;
+mod single;
+mod stored;
+mod tiling;
+mod zero;
+
+use std::collections::HashSet;
+
+pub use self::onnx::external_layouts;
+pub use self::single::viewed_tensors;
 
 use crate::defect::Defect;
 use crate::layout::Layout;
@@ -23,9 +43,12 @@ pub struct Checkpoint {
     pub name: String,
     /// Sorted, and with the files that only describe the others. A piece's `file` counts in these.
     pub files: Vec<String>,
-    /// The tensors that were proven complete, sorted by name.
+    /// The tensors that were proven complete, weights first and then by name.
     pub tensors: Vec<PiecedTensor>,
-    /// What was taken off the front of every weight's name, such as `model.`.
+    /// The keys of the containers that held the weights, such as `app.model.` or `state_dict.`.
+    /// They were taken off the front of those weights' names.
+    pub wrapper: String,
+    /// The attributes that all those names then began with and lost too, such as `model.`.
     pub prefix: String,
     /// By path, which may be that of a missing file. The layouts' own defects are not repeated.
     pub defects: Vec<(String, Defect)>,
@@ -33,14 +56,26 @@ pub struct Checkpoint {
     pub is_whole: bool,
 }
 
-/// Finds the checkpoints of one format.
+/// Finds the checkpoints of one format among files that are sorted by path.
 type Reader = fn(&[FileView]) -> Vec<Checkpoint>;
 
-const READERS: &[Reader] = &[];
+/// Each sees only the files that those before it have left.
+const READERS: &[Reader] =
+    &[dcp::read, zero::read, onnx::read, rank_safetensors::read, single::read];
 
 /// The checkpoints among `files`, which may come in any order. No file is in two of them.
 ///
 /// A file that is in none has the tensors that its spans show.
 pub fn assemble(files: &[FileView]) -> Vec<Checkpoint> {
-    READERS.iter().flat_map(|read| read(files)).collect()
+    let mut files = files.to_vec();
+    files.sort_by_key(|file| file.path);
+    let mut checkpoints = Vec::new();
+    for read in READERS {
+        let found = read(&files);
+        let taken: HashSet<&str> = found.iter().flat_map(|it| &it.files).map(|it| &**it).collect();
+        files.retain(|file| !taken.contains(file.path));
+        checkpoints.extend(found);
+    }
+    paths::drop_steps(&mut checkpoints);
+    checkpoints
 }

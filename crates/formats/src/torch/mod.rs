@@ -1,33 +1,53 @@
 //! The zip that `torch.save` writes: a pickle that describes tensors, and an entry per storage.
 
-mod graph;
-mod pickle;
+pub(crate) mod distcp;
+pub(crate) mod legacy;
 mod spans;
 mod view;
 mod walk;
-mod zip;
+mod zero;
 
-use std::collections::{HashMap, HashSet};
-use std::io::{Read, Seek};
+use std::collections::HashSet;
+use std::ops::Range;
 
-pub(crate) use self::zip::LOCAL_MAGIC as MAGIC;
+pub(crate) use self::view::Element;
+pub(crate) use self::zero::{ZeroModel, ZeroOptimizer};
 
 use self::spans::Spans;
-use self::view::View;
-use self::zip::Zip;
-use crate::defect::{Defect, Severity, Stop, quoted};
+use crate::contents::Part;
+use crate::defect::{Defect, Stop};
 use crate::layout::{Format, Layout};
-use crate::limits;
+use crate::source::Source;
+use crate::zip::{self, Zip};
+use crate::{limits, pickle};
 
 const PICKLE: &str = "data.pkl";
+/// torch's own entries beside the pickle and the storages are far smaller than this.
+const SETTING_BYTES: u64 = 256;
 
 /// Whether a zip opens as those of torch do, so that it is one even if its end is lost.
 pub(crate) fn opens_with_pickle(opening: &[u8]) -> bool {
-    zip::first_name(opening).is_some_and(|name| name.ends_with(format!("/{PICKLE}").as_bytes()))
+    zip::first_name(opening).is_some_and(is_pickle)
 }
 
-pub(crate) fn read(file: &mut (impl Read + Seek), len: u64) -> Result<Layout, Stop> {
-    let mut zip = Zip::open(file, len)?;
+fn is_pickle(entry: &[u8]) -> bool {
+    entry.strip_suffix(PICKLE.as_bytes()).is_some_and(|folder| folder.ends_with(b"/"))
+}
+
+pub(crate) fn read(source: &mut Source) -> Result<Layout, Stop> {
+    let mut spans = Spans::default();
+    spans.contents.part = read_archive(source, 0..source.len, "", &mut spans)?;
+    Ok(spans.into_layout(Format::Torch, source.len)?)
+}
+
+/// Adds the tensors of the zip at `place` to `spans`, with `prefix` before their names.
+fn read_archive(
+    source: &mut Source,
+    place: Range<u64>,
+    prefix: &str,
+    spans: &mut Spans,
+) -> Result<Part, Stop> {
+    let mut zip = Zip::open(source, place)?;
     let foreign = || Defect::not_understood("this zip is not one that torch.save writes");
     let folder = find_folder(&zip).ok_or_else(foreign)?;
     if zip.read(&format!("{folder}/byteorder"), 16)?.is_some_and(|order| order != b"little") {
@@ -35,53 +55,46 @@ pub(crate) fn read(file: &mut (impl Read + Seek), len: u64) -> Result<Layout, St
     }
     let pickle = zip.read(&format!("{folder}/{PICKLE}"), limits::PICKLE_BYTES)?;
     let pickle = pickle.ok_or_else(foreign)?;
-    let views = walk::named_views(&pickle::parse(&pickle)?)?;
+    let graph = pickle::parse(&pickle, limits::PICKLE_OPCODES)?;
+    let (mut views, doubt) = walk::named_views(&graph)?;
+    spans.doubt = doubt;
+    if !prefix.is_empty() {
+        for named in &mut views {
+            named.name.insert_str(0, prefix);
+            named.key_ends.clear();
+        }
+    }
 
-    let storages = format!("{folder}/data/");
-    let mut spans = Spans::default();
     let mut used = HashSet::new();
-    for views in by_storage(views) {
-        let (name, view) = &views[0];
-        let key = String::from_utf8_lossy(view.storage);
-        let place = zip.locate(&format!("{storages}{key}"))?.ok_or_else(|| {
-            Defect::malformed(&format!("the data of tensor {} is missing", quoted(name)))
-                .about(name)
-        })?;
-        used.insert(key);
-        spans.add(place, views)?;
-    }
+    spans.add(views, |key| {
+        let entry = format!("{folder}/data/{}", String::from_utf8_lossy(key));
+        let place = zip.locate(&entry);
+        used.insert(entry);
+        place
+    })?;
     let unnamed = (zip.sizes())
-        .filter(|(name, _)| name.strip_prefix(&storages).is_some_and(|key| !used.contains(key)))
+        .filter(|&(name, size)| !used.contains(name) && may_hold_weights(&folder, name, size))
         .fold(0, |bytes, (_, size)| size.saturating_add(bytes));
-
-    let mut layout = Layout::of_spans(Format::Torch, spans.tensors, len)?;
-    layout.views = spans.views;
-    if unnamed > 0 {
-        let message = format!(
-            "no tensor's name leads to {unnamed} bytes of data, so they are handled as plain bytes"
-        );
-        layout.defects.push(Defect::new(Severity::Note, "opaque", message));
-    }
-    Ok(layout)
+    spans.note_unnamed(unnamed);
+    spans.doubt = zip.unclaimed()?.or(spans.doubt.take());
+    Ok(zero::part(&graph))
 }
 
 /// All entries lie in one folder, which is named after the file as it was first saved.
-fn find_folder(zip: &Zip<impl Read + Seek>) -> Option<String> {
+fn find_folder(zip: &Zip) -> Option<String> {
     let folders = zip.sizes().filter_map(|(name, _)| name.split_once('/'));
     let folder = folders.filter(|&(_, name)| name == PICKLE).min()?.0;
     (folder.len() <= limits::NAME_BYTES).then(|| folder.to_owned())
 }
 
-/// Keeps the order within each storage, and the storages in order of first use.
-fn by_storage(views: Vec<(String, View)>) -> Vec<Vec<(String, View)>> {
-    let mut positions = HashMap::new();
-    let mut groups: Vec<Vec<_>> = Vec::new();
-    for (name, view) in views {
-        let position = *positions.entry(view.storage).or_insert(groups.len());
-        match groups.get_mut(position) {
-            Some(group) => group.push((name, view)),
-            None => groups.push(vec![(name, view)]),
-        }
+fn may_hold_weights(folder: &str, entry: &str, size: u64) -> bool {
+    let Some(name) = entry.strip_prefix(folder).and_then(|name| name.strip_prefix('/')) else {
+        return true;
+    };
+    // TorchScript adds its code, and the tensors that the code refers to as constants.
+    match name.split_once('/') {
+        Some(("data" | "constants", _)) => true,
+        Some(("code", _)) => false,
+        _ => name != PICKLE && size > SETTING_BYTES,
     }
-    groups
 }

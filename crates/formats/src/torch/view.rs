@@ -2,38 +2,54 @@
 
 use std::ops::Range;
 
-use super::graph::{Graph, Node, Value};
 use crate::dtype::element_count;
-use crate::limits;
+use crate::pickle::{Graph, Item, Value};
 
 /// A dtype's safetensors name, and the bytes of what torch counts as one element.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Element {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Element {
     pub dtype: &'static str,
     pub bytes: u64,
 }
 
-#[derive(Debug)]
-pub(super) struct View<'a> {
-    /// The name of the storage's entry under `data/`.
-    pub storage: &'a [u8],
-    pub element: Element,
-    /// `None` unless the tensor is a run of the storage's bytes in row-major order.
-    pub dense: Option<Dense>,
+/// What a pickle says of a storage.
+pub(super) struct Storage<'g> {
+    /// The name by which the file holds its data.
+    pub key: &'g [u8],
+    element: Option<Element>,
+    pub element_bytes: u64,
+    pub bytes: Option<u64>,
+    /// Whether it stands for a part of that data, which only the earliest versions wrote.
+    pub is_part: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Dense {
-    /// Within the storage.
+#[derive(Debug)]
+pub(super) struct View<'g> {
+    /// The key of its storage.
+    pub storage: &'g [u8],
+    pub element: Element,
+    /// `None` unless the tensor's values are plainly elements of the storage.
+    pub geometry: Option<Geometry>,
+    /// Whether it is the storage itself, and not a tensor.
+    pub is_bare: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Geometry {
+    /// From its first element to its last, within the storage.
     pub bytes: Range<u64>,
+    /// The bytes that the tensor would take on its own.
+    pub size: u64,
     pub shape: Vec<u64>,
+    /// Empty if the elements follow each other in row-major order.
+    pub strides: Vec<u64>,
 }
 
 impl Element {
     pub const BYTE: Self = Self { dtype: "U8", bytes: 1 };
 
     /// By the name of a storage class or of a `torch.dtype`.
-    fn named(name: &[u8]) -> Option<Self> {
+    pub fn named(name: &[u8]) -> Option<Self> {
         let (dtype, bytes) = match name {
             b"BoolStorage" | b"bool" => ("BOOL", 1),
             b"ByteStorage" | b"uint8" => ("U8", 1),
@@ -72,21 +88,51 @@ impl Element {
     }
 }
 
-impl<'a> View<'a> {
-    /// A storage on its own: the persistent id `("storage", class, key, device, size)`.
-    pub fn of_storage(graph: &Graph<'a>, storage: Value) -> Option<Self> {
-        let (storage, element) = storage_id(graph, storage)?;
-        Some(Self { storage, element: element.unwrap_or(Element::BYTE), dense: None })
+impl<'g> Storage<'g> {
+    /// From the persistent id `("storage", class, key, device, size)`.
+    pub fn of_id(graph: &'g Graph, id: Value) -> Option<Self> {
+        let [kind, class, key, rest @ ..] = graph.elements(id) else {
+            return None;
+        };
+        let (Item::Text(b"storage"), Item::Text(key)) = (graph.get(*kind), graph.get(*key)) else {
+            return None;
+        };
+        let class = graph.global_name(*class);
+        let element = Element::named(class);
+        let element_bytes =
+            element.map_or(if class == b"QInt32Storage" { 4 } else { 1 }, |it| it.bytes);
+        let count = rest.get(1).and_then(|&count| graph.natural(count));
+        let bytes = count.and_then(|count| count.checked_mul(element_bytes));
+        let is_part = rest.get(2).is_some_and(|&part| part != Value::NONE);
+        Some(Self { key, element, element_bytes, bytes, is_part })
+    }
+
+    fn of_reference(graph: &'g Graph, reference: Value) -> Option<Self> {
+        match graph.get(reference) {
+            Item::Persistent(id) => Self::of_id(graph, id),
+            _ => None,
+        }
+    }
+}
+
+impl<'g> View<'g> {
+    /// A storage on its own.
+    pub fn of_storage(graph: &'g Graph, reference: Value) -> Option<Self> {
+        let storage = Storage::of_reference(graph, reference)?;
+        let element = storage.element.unwrap_or(Element::BYTE);
+        let shape = storage.bytes.map(|bytes| vec![bytes / element.bytes]);
+        let geometry = shape.and_then(|shape| Geometry::new(element, 0, shape, vec![1]));
+        Some(Self { storage: storage.key, element, geometry, is_bare: true })
     }
 
     /// The tensor that `function` would make of `arguments`, if it is one that makes tensors.
-    pub fn of_call(graph: &Graph<'a>, function: &[u8], arguments: &[Value]) -> Option<Self> {
+    pub fn of_call(graph: &'g Graph, function: &[u8], arguments: &[Value]) -> Option<Self> {
         let [storage, offset, shape, strides, rest @ ..] = arguments else {
             return None;
         };
-        let (storage, stored_as) = storage_id(graph, *storage)?;
+        let storage = Storage::of_reference(graph, *storage)?;
         let (element, flags) = match function {
-            b"_rebuild_tensor" | b"_rebuild_tensor_v2" => (stored_as, rest.get(2)),
+            b"_rebuild_tensor" | b"_rebuild_tensor_v2" => (storage.element, rest.get(2)),
             b"_rebuild_tensor_v3" => {
                 (Element::named(graph.global_name(*rest.get(2)?)), rest.get(3))
             }
@@ -94,55 +140,36 @@ impl<'a> View<'a> {
             _ => return None,
         };
         // Flags say that the values are the negation or the conjugate of what is stored.
-        let flagged = matches!(flags.and_then(|&flags| graph.node(flags)),
-            Some(Node::Mapping(flags)) if !flags.is_empty());
-        let dense = element.filter(|_| !flagged).and_then(|element| {
-            dense(element, natural(*offset)?, naturals(graph, *shape)?, &naturals(graph, *strides)?)
+        let flagged = matches!(flags.map(|&flags| graph.get(flags)), Some(Item::Mapping([_, ..])));
+        let geometry = element.filter(|_| !flagged).and_then(|element| {
+            let (shape, strides) = (graph.shape(*shape)?, graph.shape(*strides)?);
+            Geometry::new(element, graph.natural(*offset)?, shape, strides)
         });
-        Some(Self { storage, element: element.unwrap_or(Element::BYTE), dense })
+        Some(Self {
+            storage: storage.key,
+            element: element.unwrap_or(Element::BYTE),
+            geometry,
+            is_bare: false,
+        })
     }
 }
 
-fn storage_id<'a>(graph: &Graph<'a>, storage: Value) -> Option<(&'a [u8], Option<Element>)> {
-    let Node::Persistent(id) = graph.node(storage)? else {
-        return None;
-    };
-    match *graph.elements(*id) {
-        [Value::Text(b"storage"), class, Value::Text(key), ..] => {
-            Some((key, Element::named(graph.global_name(class))))
+impl Geometry {
+    /// From what torch pickles, which all counts elements.
+    fn new(element: Element, offset: u64, shape: Vec<u64>, strides: Vec<u64>) -> Option<Self> {
+        let count = element_count(&shape).filter(|_| shape.len() == strides.len())?;
+        let (mut reach, mut inner, mut is_dense) = (offset.checked_add(1)?, 1, true);
+        for (&extent, &stride) in shape.iter().zip(&strides).rev().filter(|_| count > 0) {
+            is_dense &= extent == 1 || stride == inner;
+            reach = reach.checked_add((extent - 1).checked_mul(stride)?)?;
+            inner *= extent;
         }
-        _ => None,
-    }
-}
-
-fn dense(element: Element, offset: u64, shape: Vec<u64>, strides: &[u64]) -> Option<Dense> {
-    let count = element_count(&shape).filter(|_| shape.len() == strides.len())?;
-    if count == 0 {
-        return Some(Dense { bytes: 0..0, shape: element.convert_shape(shape)? });
-    }
-    let mut inner = 1;
-    for (&extent, &stride) in shape.iter().zip(strides).rev() {
-        if extent > 1 && stride != inner {
-            return None;
-        }
-        inner *= extent;
-    }
-    let end = offset.checked_add(count)?.checked_mul(element.bytes)?;
-    Some(Dense { bytes: offset * element.bytes..end, shape: element.convert_shape(shape)? })
-}
-
-fn natural(value: Value) -> Option<u64> {
-    match value {
-        Value::Int(number) => number.try_into().ok(),
-        _ => None,
-    }
-}
-
-fn naturals(graph: &Graph, tuple: Value) -> Option<Vec<u64>> {
-    match graph.node(tuple)? {
-        Node::Sequence(numbers) if numbers.len() <= limits::RANK => {
-            numbers.iter().copied().map(natural).collect()
-        }
-        _ => None,
+        let bytes = match count {
+            0 => 0..0,
+            _ => offset.checked_mul(element.bytes)?..reach.checked_mul(element.bytes)?,
+        };
+        let size = count.checked_mul(element.bytes)?;
+        let strides = if is_dense { Vec::new() } else { strides };
+        Some(Self { bytes, size, shape: element.convert_shape(shape)?, strides })
     }
 }

@@ -2,91 +2,134 @@
 
 use std::mem;
 
-use super::graph::{Graph, Node, Object, Value};
 use super::view::View;
-use crate::defect::Defect;
+use crate::defect::{Defect, quoted};
 use crate::limits;
+use crate::names::LONE_TENSOR;
+use crate::pickle::{Graph, Item, Object, Value, over};
+use crate::roles::is_training_state;
 
 /// Where a module keeps its parts. Left out, a pickled module has the names of its state dict.
 const MODULE_FIELDS: [&[u8]; 3] = [b"_modules", b"_parameters", b"_buffers"];
-/// The name of a tensor that was saved on its own.
-const LONE_TENSOR: &str = "tensor";
+/// A shorter string of bytes is taken for a setting, and not for weights.
+const LARGE_BYTES: usize = 1 << 10;
 
-/// In the order pickled. A tensor comes once for each container that holds it, and two paths may
-/// be spelled alike.
-pub(super) fn named_views<'a>(graph: &Graph<'a>) -> Result<Vec<(String, View<'a>)>, Defect> {
-    let entered = vec![false; graph.nodes.len()];
-    let mut walk = Walk { graph, entered, path: Vec::new(), found: Vec::new(), table_bytes: 0 };
-    walk.visit(graph.root, 0)?;
-    Ok(walk.found)
+/// A tensor, under one of its names.
+pub(super) struct Named<'g> {
+    pub name: String,
+    /// The positions of the dots in `name` that follow the key of a plain container.
+    pub key_ends: Vec<usize>,
+    pub view: View<'g>,
 }
 
-struct Walk<'g, 'a> {
-    graph: &'g Graph<'a>,
+/// The tensors in the order pickled, and the first thing that may be weights and is no plain tensor.
+///
+/// A tensor comes once for each container that holds it, and two paths may be spelled alike.
+pub(super) fn named_views<'g>(
+    graph: &'g Graph,
+) -> Result<(Vec<Named<'g>>, Option<Defect>), Defect> {
+    let entered = vec![false; graph.node_count()];
+    let (path, found, doubt, table_bytes, outer_keys) = Default::default();
+    let mut walk = Walk { graph, entered, path, outer_keys, found, doubt, table_bytes };
+    walk.visit(graph.root, 0)?;
+    Ok((walk.found, walk.doubt))
+}
+
+#[derive(Clone, Copy)]
+enum Key<'g> {
+    Text(&'g [u8]),
+    Number(i64),
+}
+
+struct Walk<'g> {
+    graph: &'g Graph<'g>,
     /// Each container is entered once, so cycles end and sharing cannot multiply the work.
     entered: Vec<bool>,
-    path: Vec<Value<'a>>,
-    found: Vec<(String, View<'a>)>,
+    path: Vec<Key<'g>>,
+    /// Inside an object such as a module, the number of keys that lead to it.
+    outer_keys: Option<usize>,
+    found: Vec<Named<'g>>,
+    doubt: Option<Defect>,
     table_bytes: u64,
 }
 
-impl<'a> Walk<'_, 'a> {
-    fn visit(&mut self, value: Value<'a>, depth: usize) -> Result<(), Defect> {
-        let Value::Node(id) = value else {
+impl<'g> Walk<'g> {
+    fn visit(&mut self, value: Value, depth: usize) -> Result<(), Defect> {
+        let Some(id) = value.node_id() else {
             return Ok(());
         };
         if let Some(view) = self.as_view(value) {
             return self.record(view);
         }
-        if mem::replace(&mut self.entered[id], true) {
+        let item = self.graph.get(value);
+        if let Some(kind) = self.unread_kind(item) {
+            self.note_unread(kind)?;
+        }
+        if !matches!(item, Item::Sequence(_) | Item::Mapping(_) | Item::Object(_))
+            || mem::replace(&mut self.entered[id], true)
+        {
             return Ok(());
         }
         if depth == limits::NESTING {
             return Err(over(limits::NESTING, "levels of nesting"));
         }
-        match &self.graph.nodes[id] {
-            Node::Sequence(elements) => self.visit_elements(elements, depth + 1),
-            Node::Mapping(entries) => self.visit_entries(entries, depth + 1),
-            Node::Object(object) => {
-                self.visit(object.arguments, depth + 1)?;
-                self.visit_elements(&object.elements, depth + 1)?;
-                self.visit_entries(&object.entries, depth + 1)?;
-                self.visit(object.state, depth + 1)
+        match item {
+            // The state of numpy's random generator is an array, and holds no weights.
+            Item::Sequence([first, ..]) if self.graph.name(*first) == Some("MT19937") => {
+                let doubt = self.doubt.take();
+                self.visit_elements(self.graph.elements(value), depth + 1)?;
+                self.doubt = doubt;
+                Ok(())
             }
-            Node::Global(_) | Node::Persistent(_) => Ok(()),
+            Item::Sequence(elements) => self.visit_elements(elements, depth + 1),
+            Item::Mapping(entries) => self.visit_entries(entries, depth + 1),
+            Item::Object(object) => self.visit_object(object, depth + 1),
+            _ => Ok(()),
         }
     }
 
-    fn visit_elements(&mut self, elements: &[Value<'a>], depth: usize) -> Result<(), Defect> {
-        (0..).zip(elements).try_for_each(|(at, &value)| self.descend(Value::Int(at), value, depth))
+    fn visit_object(&mut self, object: Object<'g>, depth: usize) -> Result<(), Defect> {
+        self.visit(object.arguments, depth)?;
+        self.visit_elements(object.elements, depth)?;
+        self.visit_entries(object.entries, depth)?;
+        let outer_keys = self.outer_keys;
+        self.outer_keys.get_or_insert(self.path.len());
+        self.visit(object.state, depth)?;
+        self.outer_keys = outer_keys;
+        Ok(())
     }
 
-    fn visit_entries(&mut self, entries: &[Value<'a>], depth: usize) -> Result<(), Defect> {
-        (0..).zip(entries.as_chunks().0).try_for_each(|(at, &[key, value])| match key {
-            Value::Text(field) if MODULE_FIELDS.contains(&field) => self.visit(value, depth),
-            Value::Text(_) | Value::Int(_) => self.descend(key, value, depth),
+    fn visit_elements(&mut self, elements: &[Value], depth: usize) -> Result<(), Defect> {
+        (0..).zip(elements).try_for_each(|(at, &value)| self.descend(Key::Number(at), value, depth))
+    }
+
+    fn visit_entries(&mut self, entries: &[[Value; 2]], depth: usize) -> Result<(), Defect> {
+        (0..).zip(entries).try_for_each(|(at, &[key, value])| match self.graph.get(key) {
+            Item::Text(field) if MODULE_FIELDS.contains(&field) => self.visit(value, depth),
+            Item::Text(text) => self.descend(Key::Text(text), value, depth),
+            Item::Int(number) => self.descend(Key::Number(number), value, depth),
             // An optimiser that was pickled whole has parameters as keys.
-            _ => self.descend(Value::Int(at), value, depth),
+            _ => self.descend(Key::Number(at), value, depth),
         })
     }
 
-    fn descend(&mut self, key: Value<'a>, value: Value<'a>, depth: usize) -> Result<(), Defect> {
+    fn descend(&mut self, key: Key<'g>, value: Value, depth: usize) -> Result<(), Defect> {
         self.path.push(key);
         self.visit(value, depth)?;
         self.path.pop();
         Ok(())
     }
 
-    fn as_view(&self, value: Value<'a>) -> Option<View<'a>> {
+    fn as_view(&self, value: Value) -> Option<View<'g>> {
         let graph = self.graph;
         let Some((mut function, mut arguments)) = self.as_call(value) else {
             return View::of_storage(graph, value);
         };
         // A tensor may be wrapped as a subclass, as a parameter, and for a device.
         for _ in 0..4 {
-            (function, arguments) = match (graph.global_name(function), graph.elements(arguments)) {
+            (function, arguments) = match (function, graph.elements(arguments)) {
                 (b"_rebuild_from_type" | b"_rebuild_from_type_v2", &[inner, _, arguments, ..]) => {
-                    (inner, arguments)
+                    (graph.global_name(inner), arguments)
                 }
                 (
                     b"_rebuild_parameter"
@@ -100,45 +143,81 @@ impl<'a> Walk<'_, 'a> {
         None
     }
 
-    fn as_call(&self, value: Value) -> Option<(Value<'a>, Value<'a>)> {
-        let Node::Object(object) = self.graph.node(value)? else {
-            return None;
-        };
-        let Object { callee, arguments, .. } = **object;
-        Some((callee, arguments))
+    fn as_call(&self, value: Value) -> Option<(&'g [u8], Value)> {
+        match self.graph.get(value) {
+            Item::Object(object) => Some((object.callee, object.arguments)),
+            _ => None,
+        }
     }
 
-    fn record(&mut self, view: View<'a>) -> Result<(), Defect> {
-        let name = self.spell_path()?;
-        let rank = view.dense.as_ref().map_or(0, |dense| dense.shape.len());
-        self.table_bytes += (name.len() + view.storage.len() + 8 * rank) as u64;
-        if self.table_bytes > limits::TABLE_BYTES {
-            return Err(over(limits::TABLE_BYTES as usize, "bytes of names and shapes"));
+    /// What `item` is, if it may hold weights in a form that spans cannot describe.
+    fn unread_kind(&self, item: Item) -> Option<&'static str> {
+        let (callee, first) = match item {
+            Item::Bytes(bytes) => {
+                return (bytes.len() >= LARGE_BYTES).then_some("a string of bytes");
+            }
+            Item::Object(object) => (object.callee, self.graph.elements(object.arguments).first()),
+            _ => return None,
+        };
+        match (callee, first.map(|&first| self.graph.get(first))) {
+            // Protocol 2 spells bytes as text to be encoded.
+            (b"encode", Some(Item::Text(text))) if text.len() >= LARGE_BYTES => {
+                Some("a string of bytes")
+            }
+            (b"_reconstruct" | b"_frombuffer", _) => Some("a numpy array"),
+            (b"_rebuild_sparse_tensor", _) => Some("a sparse tensor"),
+            (b"_rebuild_meta_tensor_no_storage", _) => Some("a tensor without data"),
+            _ if callee.starts_with(b"_rebuild_") || callee.ends_with(b"ShardedTensor") => {
+                Some("a special kind of tensor, such as one rank's part of a DTensor")
+            }
+            _ => None,
         }
-        if self.found.len() == limits::TENSORS {
-            return Err(over(limits::TENSORS, "tensors"));
+    }
+
+    fn note_unread(&mut self, kind: &str) -> Result<(), Defect> {
+        if self.doubt.is_none() {
+            let (name, key_ends) = self.spell_path()?;
+            let outermost = &name[..key_ends.first().copied().unwrap_or(name.len())];
+            if !is_training_state(outermost, &name) {
+                let cause = format!("{} is {kind}", quoted(&name));
+                self.doubt = Some(Defect::partly_understood(&cause).about(&name));
+            }
         }
-        self.found.push((name, view));
         Ok(())
     }
 
-    fn spell_path(&self) -> Result<String, Defect> {
+    fn record(&mut self, view: View<'g>) -> Result<(), Defect> {
+        let (name, key_ends) = self.spell_path()?;
+        let rank = view.geometry.as_ref().map_or(0, |geometry| geometry.shape.len());
+        self.table_bytes += (view.storage.len() + 8 * rank) as u64;
+        if self.found.len() == limits::TENSORS {
+            return Err(over(limits::TENSORS, "tensors"));
+        }
+        self.found.push(Named { name, key_ends, view });
+        Ok(())
+    }
+
+    fn spell_path(&mut self) -> Result<(String, Vec<usize>), Defect> {
         let mut name = String::from(if self.path.is_empty() { LONE_TENSOR } else { "" });
+        let mut key_ends = Vec::new();
         for (at, key) in self.path.iter().enumerate() {
-            name.push_str(if at == 0 { "" } else { "." });
+            if at > 0 {
+                key_ends
+                    .extend(self.outer_keys.is_none_or(|keys| at <= keys).then_some(name.len()));
+                name.push('.');
+            }
             match key {
-                Value::Text(text) => name.push_str(&String::from_utf8_lossy(text)),
-                Value::Int(number) => name.push_str(&number.to_string()),
-                Value::Node(_) | Value::Other => {}
+                Key::Text(text) => name.push_str(&String::from_utf8_lossy(text)),
+                Key::Number(number) => name.push_str(&number.to_string()),
             }
             if name.len() > limits::NAME_BYTES {
                 return Err(over(limits::NAME_BYTES, "bytes in one name"));
             }
         }
-        Ok(name)
+        self.table_bytes += name.len() as u64;
+        if self.table_bytes > limits::TABLE_BYTES {
+            return Err(over(limits::TABLE_BYTES as usize, "bytes of names and shapes"));
+        }
+        Ok((name, key_ends))
     }
-}
-
-fn over(limit: usize, what: &str) -> Defect {
-    Defect::not_understood(&format!("the pickle has over {limit} {what}"))
 }

@@ -45,7 +45,9 @@ fn a_file_cut_anywhere_is_an_error() {
 #[test]
 fn content_decides_the_format() {
     let formats = [Format::Safetensors, Format::Torch, Format::Gguf];
-    for (source, format) in FIXTURES.into_iter().zip(formats) {
+    for (source, format) in
+        ["module.safetensors", "tied.bin", "model.gguf"].into_iter().zip(formats)
+    {
         let layout = layout("blob", &fixture(source));
         assert_eq!((layout.format, layout.defects), (format, vec![]));
     }

@@ -28,9 +28,10 @@ fn data_that_no_name_leads_to_gets_a_note() {
 
 #[test]
 fn what_torch_could_not_load_is_an_error() {
-    for pickle in
-        [&b""[..], b".", b"N", b"\0", b"h\x07.", b"N(\x85.", b"}(Nu.", b"X\xff\xff\xff\xff"]
-    {
+    for pickle in [&b""[..], b"N", b"X\xff\xff\xff\xff"] {
+        assert_opaque("a.pt", &zipped(&[pickle]), "truncated", "pickle is cut off");
+    }
+    for pickle in [&b"."[..], b"\0", b"h\x07.", b"N(\x85.", b"}(Nu."] {
         assert_opaque("a.pt", &zipped(&[pickle]), "malformed", "pickle is damaged");
     }
     let changed = |old, new| zipped(&[&replaced(TENSOR, old, new), b"."]);

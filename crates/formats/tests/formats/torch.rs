@@ -64,7 +64,7 @@ fn views_are_spans_only_where_they_are_dense_and_disjoint() {
     );
     let layout = layout("views.pt", &file);
     assert_eq!(layout.views, ["transposed", "whole", "part", "bare", "conjugate"]);
-    assert_eq!(layout.defects, []);
+    assert_eq!(layout.unaccounted().unwrap().tensor.as_deref(), Some("args.table"));
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_tensor_saved_on_its_own_has_a_name() {
 
 #[test]
 fn what_is_not_understood_is_opaque_with_a_note() {
-    assert_opaque("pytorch_model.bin", &fixture("legacy.bin"), "opaque", "1.6");
+    assert_opaque("pytorch_model.bin", b"\x80\x02}q\0.", "opaque", "torch.save");
     assert_opaque("a.pt", &fixture("deflated.pt"), "opaque", "compressed");
     assert_opaque("a.ckpt", &stored_zip::write(&[("a.txt", b"a")]), "opaque", "torch.save");
     let big = stored_zip::write(&[("a/data.pkl", b"N."), ("a/byteorder", b"big")]);
