@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::dcp_metadata::DcpMetadata;
 use crate::onnx::External;
 use crate::torch::{ZeroModel, ZeroOptimizer};
@@ -20,11 +22,11 @@ pub struct Contents {
 }
 
 /// A tensor whose elements are picked from a storage.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Strided {
     /// Its own name, then its aliases.
     pub names: Vec<String>,
-    pub dtype: &'static str,
+    pub dtype: String,
     pub shape: Vec<u64>,
     /// The byte of the file at which the first element lies. All lie inside the file.
     pub offset: u64,
@@ -49,7 +51,7 @@ pub(crate) enum Part {
 }
 
 /// One zip of a `.distcp` file. The names of its tensors begin with its number and a dot.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Archive {
     pub place: Range<u64>,
     /// Whether its tensors are all that it holds, apart from small values.

@@ -1,5 +1,7 @@
 //! Where a file's tensors lie.
 
+use serde::{Deserialize, Serialize};
+
 use crate::contents::Contents;
 use crate::defect::{Defect, Severity, quoted};
 
@@ -29,7 +31,7 @@ pub enum Format {
 }
 
 /// The bytes of one tensor within a file: little-endian, in row-major order.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TensorSpan {
     /// Unique within the file.
     pub name: String,

@@ -73,7 +73,13 @@ impl Arrays {
             let strides =
                 (0..span.shape.len()).map(|at| span.shape[..at].iter().product()).collect();
             let (names, shape) = (vec![span.name.clone()], span.shape);
-            self.contents.strided.push(Strided { names, dtype, shape, offset, strides });
+            self.contents.strided.push(Strided {
+                names,
+                dtype: dtype.to_owned(),
+                shape,
+                offset,
+                strides,
+            });
             (span.name, span.shape) = (self.names.claim(&span.name, STORAGE_SUFFIX), vec![count]);
             self.contents.storages.insert(span.name.clone());
         }

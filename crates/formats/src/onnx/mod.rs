@@ -61,7 +61,7 @@ fn check_outline(source: &mut Source) -> Result<(), Stop> {
     if graphs > 1 {
         let message = "the file holds several models, as when files are joined with `cat`; \
                        keep each as a file of its own";
-        return Err(Defect::new(Severity::Error, "joined", message).into());
+        return Err(Defect::new(Severity::Error, "joined-files", message).into());
     }
     if graphs == 0 || (version >= 3 && !has_operators) {
         let cause = "the file ends before its graph and its list of operator sets do";

@@ -127,7 +127,7 @@ impl Spans {
                 self.view_bytes = self.view_bytes.saturating_add(*size);
                 strided.push(Strided {
                     names: Vec::new(),
-                    dtype: view.element.dtype,
+                    dtype: view.element.dtype.to_owned(),
                     shape: shape.clone(),
                     offset: storage_offset + bytes.start,
                     strides: strides.clone(),

@@ -173,7 +173,7 @@ fn find_directory(source: &mut Source, zip: &Range<u64>) -> Result<Directory, St
              keep each part as a file of its own",
             directory_end - start - size
         );
-        return Err(Defect::new(Severity::Error, "joined", message).into());
+        return Err(Defect::new(Severity::Error, "joined-files", message).into());
     }
     Ok(Directory { place: zip.start + start..zip.start + directory_end, count, trailing })
 }

@@ -1,7 +1,7 @@
 //! Saves of `torch.distributed.checkpoint`.
 
 use shardstore_formats::checkpoints::assemble;
-use shardstore_formats::{Format, Severity};
+use shardstore_formats::{Format, RankLayout, Severity};
 
 use crate::files::{assert_opaque, defects, layout};
 use crate::folders::{Folder, assert_includes, twin};
@@ -72,8 +72,17 @@ fn each_zip_of_a_rank_has_a_span_of_its_own() {
     assert_eq!((layout.format, layout.unaccounted()), (Format::Distcp, None));
     assert!(layout.tensors.len() > 3);
     assert!(layout.tensors.iter().enumerate().all(|(at, it)| it.name == format!("{at}.tensor")));
-    assert_opaque("model.pt", file, "joined", "cat");
+    assert_opaque("model.pt", file, "joined-files", "cat");
     assert_eq!(defects(SECOND, b""), []);
+}
+
+#[test]
+fn a_ranks_layout_survives_being_sent() {
+    let file = &Folder::load("dcp-strided-1").0["__0_0.distcp"];
+    let sent = serde_json::to_string(&RankLayout::of(layout(SECOND, file)).unwrap()).unwrap();
+    let received: RankLayout = serde_json::from_str(&sent).unwrap();
+    assert_eq!(received.file_len(), file.len() as u64);
+    assert_eq!(received.into_layout(), Ok(layout(SECOND, file)));
 }
 
 #[test]
