@@ -9,7 +9,7 @@ use crate::assess::{self, Scope};
 use crate::disk::{self, HubDownload};
 use crate::error::{FolderError, FolderErrorKind};
 use crate::findings::Findings;
-use crate::inspect::{Inspection, inspect};
+use crate::inspect::{Inspection, external_data, inspect};
 use crate::report::{CheckReport, WeightSet};
 use crate::scan::{Listing, scan_past_problems};
 use crate::tree::Tree;
@@ -28,7 +28,8 @@ pub struct CheckOptions {
 /// tell: holes, the Hub's file list and unfinished downloads. Inspections come in listing order.
 pub fn survey(listing: &Listing) -> Result<(Vec<Inspection>, CheckReport), FolderError> {
     let inspections: Vec<_> = listing.files.par_iter().map(inspect).collect();
-    let inspections = inspections.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let mut inspections = inspections.into_iter().collect::<Result<Vec<_>, _>>()?;
+    lay_out_external_data(&mut inspections);
     let mut findings = Findings::default();
     let tree = Tree::new(&inspections);
     let sets = judge(listing, &tree, &HubDownload::find(listing), &mut findings)?;
@@ -57,6 +58,7 @@ pub fn check(
             Err(problem) => problems.push((file.path.clone(), problem)),
         }
     }
+    lay_out_external_data(&mut inspections);
     let mut findings = Findings::default();
     for (path, problem) in problems {
         findings.error(problem.kind.code(), &path, problem.explanation());
@@ -77,6 +79,15 @@ pub fn check(
             && report.findings.iter().all(|finding| finding.severity == Severity::Note);
     }
     Ok(report)
+}
+
+/// `inspections` are sorted by path.
+fn lay_out_external_data(inspections: &mut [Inspection]) {
+    for data in external_data(inspections) {
+        if let Ok(at) = inspections.binary_search_by(|file| file.path.cmp(&data.path)) {
+            inspections[at] = data;
+        }
+    }
 }
 
 fn judge(

@@ -1,11 +1,12 @@
 //! Reads what the assessment needs of one file.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use shardstore_formats::checkpoints::FileView;
+use shardstore_formats::checkpoints::{self, FileView};
 use shardstore_formats::{
     Layout, Severity, ShardIndex, ShardIndexError, limits, parse_json, read_layout,
 };
@@ -95,6 +96,18 @@ impl Inspection {
         matches!(self.content, Content::Unreadable)
             || self.layout.defects.iter().any(|defect| defect.severity == Severity::Error)
     }
+}
+
+/// The data files of the ONNX graphs among `files`, with the spans that only their graphs know.
+pub(crate) fn external_data(files: &[Inspection]) -> Vec<Inspection> {
+    let views: Vec<_> = files.iter().map(Inspection::view).collect();
+    let sizes: HashMap<&str, u64> = views.iter().map(|file| (file.path, file.size)).collect();
+    let inspection = |(path, layout): (String, Layout)| {
+        // The graph's checkpoint reports these defects.
+        let layout = Layout { defects: Vec::new(), ..layout };
+        Inspection { size: sizes[&*path], path, layout, content: Content::Other }
+    };
+    checkpoints::external_layouts(&views).into_iter().map(inspection).collect()
 }
 
 /// Reads a file's header, or all of a shard index or JSON config.

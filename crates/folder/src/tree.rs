@@ -13,8 +13,10 @@ pub(crate) struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(files: &'a [Inspection]) -> Self {
-        let by_path: BTreeMap<_, _> = files.iter().map(|file| (file.path.as_str(), file)).collect();
+    /// Of two files with one path, the later counts.
+    pub fn new(files: impl IntoIterator<Item = &'a Inspection>) -> Self {
+        let by_path: BTreeMap<_, _> =
+            files.into_iter().map(|file| (file.path.as_str(), file)).collect();
         let mut by_folder: HashMap<_, Vec<_>> = HashMap::new();
         for (path, &file) in &by_path {
             by_folder.entry(names::split(path).0).or_default().push(file);

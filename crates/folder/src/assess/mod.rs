@@ -23,7 +23,7 @@ use shardstore_formats::TensorSpan;
 pub(crate) use companions::check_trainer_checkpoint;
 
 use crate::findings::Findings;
-use crate::inspect::Inspection;
+use crate::inspect::{Inspection, external_data};
 use crate::report::{CheckReport, WeightSet};
 use crate::tree::Tree;
 use crate::unread;
@@ -44,7 +44,8 @@ pub(crate) enum Scope {
 /// `same_bytes` is asked only about tensors of one name and size, in two files.
 pub fn assess(files: &[Inspection], same_bytes: &mut SameBytes) -> CheckReport {
     let mut findings = Findings::default();
-    let tree = Tree::new(files);
+    let external = external_data(files);
+    let tree = Tree::new(files.iter().chain(&external));
     let sets = find_sets(&tree, Scope::Folder, same_bytes, &mut findings);
     CheckReport::new(&tree, sets, findings)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use shardstore_formats::checkpoints::Checkpoint;
 use shardstore_formats::{Severity, quoted};
 
-use super::{Placed, SameBytes};
+use super::{Placed, SameBytes, assembled};
 use crate::findings::{Finding, Findings};
 use crate::inspect::Inspection;
 use crate::names::{self, WeightName};
@@ -67,7 +67,10 @@ pub(super) fn name_and_count(
                 set.is_partial = !checkpoint.is_whole;
                 set.pieced = Some(Arc::new(checkpoint.tensors));
             }
-            None => (set.tensors, set.bytes) = count_distinct(&group.files, same_bytes, findings),
+            None => {
+                (set.tensors, set.bytes) = count_distinct(&group.files, same_bytes, findings);
+                set.pieced = assembled::viewed_shards(&group.files).map(Arc::new);
+            }
         }
         if let Some(tensors) = &set.pieced {
             set.tensors = tensors.len();
@@ -86,7 +89,11 @@ fn choose_name(group: &Group, taken: &mut HashSet<String>) -> String {
         path.strip_suffix(&format!(".{}", group.name.extension)).unwrap_or(path).to_owned();
     let (candidates, repeated) = match &group.checkpoint {
         // The paths of such files change with the step, and the name must not.
-        Some(Checkpoint { name, .. }) if !name.is_empty() => (vec![name.clone()], name),
+        Some(Checkpoint { name, .. }) if !name.is_empty() => {
+            let extensions = group.files.iter().map(|it| WeightName::of_file(&it.path).extension);
+            let longer = extensions.filter(|it| !it.is_empty()).map(|it| format!("{name}.{it}"));
+            ([name.clone()].into_iter().chain(longer.take(1)).collect(), name)
+        }
         _ if group.apart => (vec![numbered, path.clone()], path),
         _ => (vec![group.name.set_name(), group.name.unsharded(), path.clone()], path),
     };

@@ -12,13 +12,12 @@ const WEIGHTS_HASH: &str = "9a129038d9a00aed0cf6a7ea059ca50a813449061ab87848cf1a
 /// `printf '{}' | git hash-object --stdin`
 const CONFIG_HASH: &str = "9e26dfeeb6e641a33dae4961196235bdb965b21b";
 const FILES: [(&str, &str, &str); 2] =
-    [("config.json", "{}", CONFIG_HASH), ("model.onnx", "weights", WEIGHTS_HASH)];
+    [("config.json", "{}", CONFIG_HASH), ("model.h5", "weights", WEIGHTS_HASH)];
 
 fn file_list() -> String {
     let config = json!({"size": 2, "blob_id": CONFIG_HASH});
     let weights = json!({"size": 7, "blob_id": COMMIT, "lfs_sha256": WEIGHTS_HASH, "lfs_size": 7});
-    json!({"format_version": 1, "files": {"config.json": config, "model.onnx": weights}})
-        .to_string()
+    json!({"format_version": 1, "files": {"config.json": config, "model.h5": weights}}).to_string()
 }
 
 fn local_download() -> Model {
@@ -46,10 +45,10 @@ fn snapshot() -> Model {
 fn sizes_are_compared_and_in_a_deep_check_hashes() {
     for (model, config_severity) in [(local_download(), "warning"), (snapshot(), "error")] {
         assert!(model.check_deep().findings.is_empty());
-        model.write("model.onnx", "weight").expect_one("error hub-size", "model.onnx", "listed 7");
-        model.write("model.onnx", "Weights").expect(&[]);
-        assert_eq!(summary(&model.check_deep()), ["error hub-hash model.onnx"]);
-        model.write("model.onnx", "weights").write("config.json", "[]");
+        model.write("model.h5", "weight").expect_one("error hub-size", "model.h5", "listed 7");
+        model.write("model.h5", "Weights").expect(&[]);
+        assert_eq!(summary(&model.check_deep()), ["error hub-hash model.h5"]);
+        model.write("model.h5", "weights").write("config.json", "[]");
         assert_eq!(
             summary(&model.check_deep()),
             [format!("{config_severity} hub-hash config.json")]
@@ -60,8 +59,8 @@ fn sizes_are_compared_and_in_a_deep_check_hashes() {
 #[test]
 fn without_a_file_list_the_blobs_names_and_the_receipts_give_the_hashes() {
     for (model, records) in [(local_download(), ".cache/huggingface"), (snapshot(), "../..")] {
-        model.remove(&format!("{records}/trees/{COMMIT}.json")).write("model.onnx", "Weights");
-        assert_eq!(summary(&model.check_deep()), ["error hub-hash model.onnx"]);
+        model.remove(&format!("{records}/trees/{COMMIT}.json")).write("model.h5", "Weights");
+        assert_eq!(summary(&model.check_deep()), ["error hub-hash model.h5"]);
     }
 }
 
@@ -72,7 +71,7 @@ fn a_file_that_was_not_downloaded_matters_as_much_as_the_model_needs_it() {
     model.write(&format!(".cache/huggingface/trees/{COMMIT}.json"), list);
     model.expect_one("note hub-missing", ".", "tf_model.h5");
     snapshot().remove("config.json").expect(&["warning hub-missing config.json"]);
-    snapshot().remove("model.onnx").expect(&["error hub-missing .", "warning no-weights ."]);
+    snapshot().remove("model.h5").expect(&["error hub-missing .", "warning no-weights ."]);
 }
 
 #[test]
@@ -99,6 +98,6 @@ fn records_that_cannot_be_read_are_passed_over() {
         let model = local_download();
         model.write(&format!(".cache/huggingface/trees/{COMMIT}.json"), list);
         model.write(".cache/huggingface/download/config.json.metadata", b"\xff\n");
-        model.write("model.onnx", "other weights").expect(&[]);
+        model.write("model.h5", "other weights").expect(&[]);
     }
 }

@@ -1,5 +1,6 @@
 //! Checks of real folders on disk.
 
+mod assembled;
 mod config;
 mod deep;
 mod hub;

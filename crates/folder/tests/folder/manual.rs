@@ -8,7 +8,9 @@ use shardstore_folder::scan;
 use shardstore_formats::limits;
 
 /// After each of these, the next string in the source is the code of a finding.
-const MAKERS: [&str; 8] = [
+const MAKERS: [&str; 10] = [
+    "::bad_save(",
+    "missing_file(",
     "findings.error(",
     "findings.warning(",
     "findings.note(",

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, json};
-use shardstore_folder::{CheckOptions, CheckReport, Finding, Severity, check};
+use shardstore_folder::{CheckOptions, CheckReport, Finding, Severity, check, scan};
 use tempfile::TempDir;
 
 pub const INDEX: &str = "model.safetensors.index.json";
@@ -35,6 +35,15 @@ impl Model {
         model.write("tokenizer.json", "{}");
         model.shard(FIRST, &["a"]).shard(SECOND, &["b"]);
         model.index(INDEX, &[("a", FIRST), ("b", SECOND)]);
+        model
+    }
+
+    /// A copy of a folder that a real framework saved.
+    pub fn saved(name: &str) -> Self {
+        let model = Self::empty();
+        for file in scan(&fixtures().join("checkpoints").join(name), &|_| false).unwrap().files {
+            model.write(&file.path, fs::read(file.location).unwrap());
+        }
         model
     }
 
@@ -94,8 +103,7 @@ impl Model {
 
     /// A file that the real torch or gguf wrote.
     pub fn fixture(&self, path: &str, name: &str) -> &Self {
-        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../formats/tests/fixtures");
-        self.write(path, fs::read(fixtures.join(name)).unwrap())
+        self.write(path, fs::read(fixtures().join(name)).unwrap())
     }
 
     pub fn check(&self) -> CheckReport {
@@ -142,6 +150,10 @@ impl Model {
     pub fn set_names(&self) -> Vec<String> {
         self.check().weight_sets.into_iter().map(|set| set.name).collect()
     }
+}
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../formats/tests/fixtures")
 }
 
 pub fn check_with(path: &Path, adjust: impl FnOnce(&mut CheckOptions)) -> CheckReport {

@@ -37,7 +37,7 @@ fn other_forms_beside_the_shards_are_sets_of_their_own() {
     let model = Model::sharded();
     model.shard("consolidated.safetensors", &["a", "b"]);
     model.fixture("pytorch_model.bin", "tied.bin").fixture("model.gguf", "model.gguf");
-    model.write("onnx/model.onnx", "onnx").write("._model.safetensors", "attributes").expect(&[]);
+    model.write("tf/model.h5", "other").write("._model.safetensors", "attributes").expect(&[]);
     assert_eq!(model.set_names(), ["consolidated", "model", "model.gguf", "pytorch_model"]);
     assert_eq!(model.check().weight_sets[1].files, [FIRST, SECOND]);
 }
@@ -62,7 +62,7 @@ fn a_set_keeps_its_name_however_it_is_sharded() {
 #[test]
 fn the_index_of_a_torch_model_may_list_tied_names_and_views() {
     const SHARD: &str = "pytorch_model-00001-of-00001.bin";
-    for fixture in ["tied.bin", "views.pt"] {
+    for fixture in ["tied.bin", "checkpoints/single/strided.bin"] {
         let model = Model::empty();
         let file = model.fixture(SHARD, fixture).read(SHARD);
         let len = file.len() as u64;
@@ -73,9 +73,13 @@ fn the_index_of_a_torch_model_may_list_tied_names_and_views() {
             .filter(|name| !name.ends_with("#storage"))
             .map(|name| (name.clone(), SHARD.into()))
             .collect();
-        let index = serde_json::json!({"weight_map": map});
+        let index = serde_json::json!({"weight_map": &map});
         model.write("pytorch_model.bin.index.json", index.to_string()).expect(&[]);
         assert_eq!(model.set_names(), ["pytorch_model"]);
+        let set = model.check().weight_sets.remove(0);
+        assert_eq!(set.pieced.is_some(), fixture != "tied.bin");
+        let mut tensors = set.pieced.iter().flat_map(|tensors| tensors.iter());
+        assert!(tensors.all(|tensor| map.contains_key(&tensor.name)));
     }
 }
 
@@ -102,8 +106,8 @@ fn a_cut_off_zip_or_gguf_is_an_error() {
 fn a_folder_without_weights_gets_a_warning() {
     let model = Model::empty();
     model.expect_one("warning no-weights", ".", "no weight files");
-    model.fixture("training_args.bin", "legacy.bin");
+    model.write("training_args.bin", b"\x80\x02}q\0.");
     model.expect(&["warning no-weights ."]);
-    model.remove("training_args.bin").fixture("pytorch_model.bin", "legacy.bin");
+    model.remove("training_args.bin").write("pytorch_model.bin", b"\x80\x02}q\0.");
     model.expect(&["note opaque pytorch_model.bin"]);
 }

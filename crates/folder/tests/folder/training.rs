@@ -12,8 +12,6 @@ fn optimiser_state_is_a_set_of_its_own() {
     let model = Model::empty();
     let states = [
         "distrib_optim.pt",
-        "global_step5/bf16_zero_pp_rank_0_mp_rank_00_optim_states.pt",
-        "global_step5/mp_rank_00_model_states.pt",
         "optim_world_size_8_rank_0.pt",
         "optimizer-00001-of-00002.pt",
         "optimizer-00002-of-00002.pt",
@@ -35,10 +33,29 @@ fn optimiser_state_is_a_set_of_its_own() {
 }
 
 #[test]
-fn deepspeed_holds_the_model_if_nothing_else_does() {
-    let model = Model::empty();
-    model.fixture("global_step5/mp_rank_00_model_states.pt", "tied.bin");
-    assert_eq!(models(&model), ["global_step5/mp_rank_00_model_states"]);
+fn deepspeed_holds_the_model_unless_it_is_whole_beside_it() {
+    for save in ["zero2-2", "zero3-2"] {
+        let model = Model::saved(save);
+        assert_eq!(models(model.expect_unread(&[])), ["global_step/model"]);
+        model.fixture("model.safetensors", &format!("checkpoints/twins/{save}.safetensors"));
+        assert_eq!(models(model.expect_unread(&[])), ["model"]);
+        for tensors in [[("embed.weight", &[0][..])], [("up.bias", &[13])]] {
+            assert!(
+                models(model.shaped("model.safetensors", 1, &tensors))
+                    .contains(&"global_step/model".into())
+            );
+        }
+    }
+}
+
+#[test]
+fn a_lost_rank_is_an_error_only_if_it_costs_weights() {
+    const RANK: &str = "global_step1/bf16_zero_pp_rank_1_mp_rank_00_optim_states.pt";
+    let model = Model::saved("zero3-2");
+    model.remove(RANK).expect(&[&format!("error missing-rank {RANK}")]);
+    assert_eq!(model.check().unread.len(), 4);
+    model.fixture("model.safetensors", "checkpoints/twins/zero3-2.safetensors");
+    model.expect_unread(&[]).expect(&[&format!("warning missing-rank {RANK}")]);
 }
 
 #[test]
