@@ -69,6 +69,11 @@ pub(crate) enum Content {
 }
 
 impl Inspection {
+    /// The inspection of a weight file whose layout is already known.
+    pub fn of_layout(path: impl Into<String>, size: u64, layout: Layout) -> Self {
+        Self { path: path.into(), size, layout, content: Content::Other }
+    }
+
     pub(crate) fn unreadable(path: String) -> Self {
         Self { path, size: 0, layout: Layout::opaque(), content: Content::Unreadable }
     }
@@ -105,7 +110,7 @@ pub(crate) fn external_data(files: &[Inspection]) -> Vec<Inspection> {
     let inspection = |(path, layout): (String, Layout)| {
         // The graph's checkpoint reports these defects.
         let layout = Layout { defects: Vec::new(), ..layout };
-        Inspection { size: sizes[&*path], path, layout, content: Content::Other }
+        Inspection::of_layout(&path, sizes[&*path], layout)
     };
     checkpoints::external_layouts(&views).into_iter().map(inspection).collect()
 }
