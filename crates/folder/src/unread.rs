@@ -42,13 +42,10 @@ pub(crate) fn list(tree: &Tree, sets: &[WeightSet], findings: &Findings) -> Vec<
     let mut places: BTreeMap<&str, Unread> = BTreeMap::new();
     for file in tree.files() {
         if let Some(reason) = known.why_unread(file) {
-            let missing = known.is_lacking(file);
             let alternative = known.is_alternative(file);
+            let missing = known.is_lacking(file) && !alternative;
             let (path, reason) = (file.path.clone(), reason.to_owned());
-            places.insert(
-                &file.path,
-                Unread { path, reason, missing: missing && !alternative, alternative },
-            );
+            places.insert(&file.path, Unread { path, reason, missing, alternative });
         }
     }
     for (path, reason) in lacks(tree, findings) {
@@ -113,10 +110,11 @@ struct Known<'a> {
     whole: HashMap<&'a str, bool>,
     /// The folders that have some of a model's tensors, in themselves or further down.
     with_tensors: HashSet<&'a str>,
+    with_errors: HashSet<&'a str>,
 }
 
 impl<'a> Known<'a> {
-    fn new(tree: &'a Tree<'a>, sets: &'a [WeightSet], findings: &Findings) -> Self {
+    fn new(tree: &'a Tree<'a>, sets: &'a [WeightSet], findings: &'a Findings) -> Self {
         let files = |set: &'a WeightSet| set.files.iter().map(move |path| (&**path, set));
         let mut whole = HashMap::new();
         for set in whole_models(tree, sets, findings) {
@@ -125,7 +123,15 @@ impl<'a> Known<'a> {
         }
         let models = sets.iter().filter(|set| is_model(set));
         let with_tensors = models.flat_map(|set| names::ancestors(&set.files[0])).collect();
-        Self { tree, set_of: sets.iter().flat_map(files).collect(), whole, with_tensors }
+        let errors = findings.all().filter(|(severity, ..)| *severity == Severity::Error);
+        let with_errors = errors.map(|(.., path)| path).collect();
+        Self {
+            tree,
+            set_of: sets.iter().flat_map(files).collect(),
+            whole,
+            with_tensors,
+            with_errors,
+        }
     }
 
     fn why_unread(&self, file: &Inspection) -> Option<&'static str> {
@@ -183,9 +189,9 @@ impl<'a> Known<'a> {
         names::ancestors(path).take(2).any(|folder| self.whole.contains_key(folder))
     }
 
-    /// Whether some of the weights that belong in the file, or with it, are not here at all.
+    /// A file that is unread and has an error is damaged, and not merely in an unknown form.
     fn is_lacking(&self, file: &Inspection) -> bool {
-        file.is_damaged() || names::download_target(&file.path).is_some()
+        self.with_errors.contains(&*file.path)
     }
 
     fn is_alternative(&self, file: &Inspection) -> bool {

@@ -25,6 +25,8 @@ fn every_file_of_a_save_that_is_not_whole_is_unread() {
     let model = Model::saved("dcp-rows-2");
     model.remove("__1_0.distcp").expect(&["error missing-rank __1_0.distcp"]);
     model.expect_unread(&[".metadata", "__0_0.distcp", "__1_0.distcp missing"]);
+    model.write("__1_0.distcp", "");
+    model.expect_unread(&[".metadata", "__0_0.distcp", "__1_0.distcp missing"]);
 }
 
 #[test]
