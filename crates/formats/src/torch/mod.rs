@@ -3,6 +3,7 @@
 pub(crate) mod distcp;
 pub(crate) mod legacy;
 mod spans;
+mod unread;
 mod view;
 mod walk;
 mod zero;
