@@ -78,7 +78,7 @@ impl<'d, 'a> Assembly<'d, 'a> {
         for rank in self.ranks.iter().flatten().filter(|_| is_complete) {
             let is_unused = |&at: &usize| {
                 let Chunk { tensors, is_read_whole, .. } = rank.chunk(at);
-                !rank.is_used[at] && (!is_read_whole || tensors.iter().any(|it| !it.1.is_empty()))
+                !rank.is_used[at] && (!is_read_whole || tensors.iter().any(|it| !it.is_empty()))
             };
             if let Some(at) = (0..rank.archives.len()).find(is_unused) {
                 let start = rank.archives[at].place.start;
@@ -109,9 +109,7 @@ impl<'d, 'a> Assembly<'d, 'a> {
                     self.draft.fault(chunk.path, defect.about(name));
                     return None;
                 }
-                [(_, stored)]
-                    if stored.dtype == element.dtype && stored.shape == convert(sizes) =>
-                {
+                [stored] if stored.dtype == element.dtype && stored.shape == convert(sizes) => {
                     stored
                 }
                 _ => {
@@ -152,7 +150,7 @@ impl<'d, 'a> Assembly<'d, 'a> {
         if !chunk.is_read_whole {
             self.draft.add_unread(chunk.path, keys(entry, ""));
         }
-        for (_, stored) in chunk.tensors {
+        for stored in chunk.tensors {
             let inner = stored.names().map(|name| name.split_once('.').map_or("", |it| it.1));
             let names =
                 inner.map(|inner| keys(entry, if inner == LONE_TENSOR { "" } else { inner }));
@@ -170,18 +168,16 @@ impl<'d, 'a> Assembly<'d, 'a> {
         };
         let rank = self.ranks[file as usize].as_mut()?;
         let end = offset.saturating_add(len);
-        let found =
-            rank.archives.binary_search_by_key(&(offset, end), |it| (it.place.start, it.place.end));
-        let (code, cause) = match found {
-            Ok(at) if !std::mem::replace(&mut rank.is_used[at], true) => {
+        let (code, cause) = match rank.find(offset..end) {
+            Some(at) if !std::mem::replace(&mut rank.is_used[at], true) => {
                 return Some((file as usize, at));
             }
-            Ok(_) => ("overlapping-pieces", format!("{} has the same bytes as another", piece())),
-            Err(_) if end > rank.size => (
+            Some(_) => ("overlapping-pieces", format!("{} has the same bytes as another", piece())),
+            None if end > rank.size => (
                 "truncated",
                 format!("the file ends at byte {}, and {} at byte {end}", rank.size, piece()),
             ),
-            Err(_) => (
+            None => (
                 "bad-piece",
                 format!("{} is not at bytes {offset} to {end}, where `.metadata` has it", piece()),
             ),
