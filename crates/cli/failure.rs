@@ -123,7 +123,9 @@ fn hint(error: &Error) -> Option<String> {
         Error::Index { .. } => {
             "free some space, or point SHARDSTORE_CACHE at a folder that can be written"
         }
-        Error::LockLost => "run this again, and `unlock` only when nothing else is running",
+        Error::LockLost => {
+            "run `shardstore verify`, then this again; do not force `unlock` while something is running"
+        }
         Error::UnknownModel { .. } => "`shardstore list` shows the models",
         Error::UnknownRevision { .. } => "`shardstore log MODEL` shows its revisions and tags",
         Error::Forgotten { model, revision } => {
@@ -150,7 +152,7 @@ fn hint(error: &Error) -> Option<String> {
             "keep the store somewhere else, or leave it out of a commit with --exclude"
         }
         Error::InTheWay { .. } => {
-            "the store has no copy of them; move or commit them, or discard them with --force"
+            "this model has no whole copy of them; move or commit them, or discard them with --force"
         }
         Error::NoSpace { needed, free, .. } => {
             return Some(format!(

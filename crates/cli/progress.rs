@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use shardstore::{Notice, Observer};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 
 use crate::failure::Status;
@@ -30,6 +30,10 @@ impl Progress {
             );
             let _ = flag::register(signal, is_interrupted.clone());
         }
+        // A terminal that closes may send this twice, so it only ever asks.
+        if !ignores_hangup() {
+            let _ = flag::register(SIGHUP, is_interrupted.clone());
+        }
         // A file size limit should fail the write with a message, and not kill.
         let _ = flag::register(SIGXFSZ, Arc::default());
         Self { bar: Mutex::default(), is_interrupted }
@@ -48,6 +52,15 @@ impl Progress {
     fn current(&self) -> Option<ProgressBar> {
         self.bar.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
+}
+
+/// Whether the command was started under `nohup` or the like, and is meant to outlive its terminal.
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|digits| u64::from_str_radix(digits.trim(), 16).ok());
+    // Where that cannot be seen, the signal is left as it was.
+    mask.is_none_or(|mask| mask & 1 << (SIGHUP - 1) != 0)
 }
 
 impl Observer for Progress {

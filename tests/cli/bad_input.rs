@@ -114,7 +114,7 @@ fn a_store_is_made_only_in_an_absent_or_empty_place() {
 #[test]
 fn a_newer_store_is_left_alone() {
     for (old, new) in
-        [(r#""format":1"#, r#""format":2"#), (r#""features":[]"#, r#""features":["x"]"#)]
+        [(r#""format":1"#, r#""format":2"#), (r#""features":["#, r#""features":["x","#)]
     {
         let sandbox = with_one_revision();
         let config = fs::read_to_string(sandbox.path("store/config")).unwrap();

@@ -90,13 +90,56 @@ fn what_the_store_has_no_copy_of_stops_it_until_forced() {
 }
 
 #[test]
-fn files_of_a_forgotten_revision_or_another_model_are_in_the_way() {
+fn the_files_of_another_model_are_in_the_way_and_are_said_to_be_stored() {
     let sandbox = deployed();
     sandbox.ok("commit v2 other");
-    sandbox.run("checkout other out").ends_with(2).says("in the way: model.safetensors");
-    sandbox.ok("untag m v1");
-    sandbox.ok("forget m~1");
-    sandbox.run("checkout m out").ends_with(2).says("in the way: model.safetensors");
+    let refusal = sandbox.run("checkout other out");
+    refusal.ends_with(2).says("in the way: model.safetensors").says("another model's files: m@");
+}
+
+#[test]
+fn a_folder_moves_on_from_a_forgotten_revision_unless_it_was_edited() {
+    for (is_collected, is_edited) in [(false, false), (true, false), (true, true)] {
+        let sandbox = deployed();
+        sandbox.ok("untag m v1");
+        sandbox.ok("forget m~1");
+        if is_collected {
+            sandbox.ok("gc --thorough");
+        }
+        if is_edited {
+            let mut bytes = fs::read(sandbox.path("out/model.safetensors")).unwrap();
+            *bytes.last_mut().unwrap() ^= 1;
+            write_file(&sandbox.path("out/model.safetensors"), bytes);
+            sandbox.run("checkout m out").ends_with(2).says("in the way: model.safetensors");
+        } else {
+            sandbox.ok("checkout m out");
+            assert!(read_tree(&sandbox.path("out")) == read_tree(&sandbox.path("v2")));
+        }
+    }
+}
+
+#[test]
+fn salvage_never_deletes_what_the_store_cannot_give_back() {
+    let packs = read_tree(&deployed().path("store/packs")).len();
+    for (number, wanted) in (0..packs).flat_map(|number| [(number, "m@v1"), (number, "m")]) {
+        let sandbox = deployed();
+        let mut packs = Vec::from_iter(read_tree(&sandbox.path("store/packs")));
+        packs.sort_by_key(|(_, bytes)| bytes.len());
+        fs::remove_file(sandbox.path("store/packs").join(&packs[number].0)).unwrap();
+        let is_whole = sandbox.run(&format!("checkout {wanted} probe")).status == Some(0);
+        sandbox.run(&format!("checkout {wanted} out --force --skip-damaged"));
+        sandbox.run("checkout m@v1 again --skip-damaged");
+        let [before, after, again] = ["v1", "out", "again"].map(|it| read_tree(&sandbox.path(it)));
+        match wanted {
+            "m@v1" => assert!(after == before, "pack {number}"),
+            // With a whole revision to put there, `--force` does as it is told.
+            _ if is_whole => {}
+            _ => {
+                let is_safe = |bytes| after.values().chain(again.values()).any(|it| it == bytes);
+                assert!(before.values().all(is_safe), "pack {number}");
+            }
+        }
+    }
 }
 
 #[test]

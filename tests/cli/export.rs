@@ -109,6 +109,7 @@ fn torch_files_become_safetensors_and_training_state_stays_behind() {
         ("optimizer.pt", fixture("optimizer.pt")),
         ("trainer_state.json", "{}".into()),
         ("scheduler/scheduler_config.json", "{}".into()),
+        ("both/config.json", "{}".into()),
         ("both/model.safetensors", fixture("tied.safetensors")),
         ("both/pytorch_model.bin", fixture("tied.bin")),
         ("lone/last.ckpt", fixture("tied.bin")),
@@ -116,6 +117,7 @@ fn torch_files_become_safetensors_and_training_state_stays_behind() {
     ]);
     let report = sandbox.json("export m out");
     let expected = [
+        "both/config.json",
         "both/model.safetensors",
         "lone/model.safetensors",
         "model.safetensors",
@@ -161,8 +163,8 @@ fn every_set_keeps_its_folder_and_variant() {
 fn what_safetensors_cannot_hold_is_refused() {
     let cases = [
         ("model.gguf", fixture("model.gguf"), "safetensors has no dtype"),
-        ("pytorch_model.bin", fixture("views.pt"), "strided or overlapping view"),
-        ("model.onnx", "graph".into(), "no model tensors"),
+        ("pytorch_model.bin", fixture("views.pt"), "belong to no tensor"),
+        ("model.onnx", "graph".into(), "model.onnx"),
     ];
     for (path, bytes, cause) in cases {
         let sandbox = committed(&[(path, bytes)]);
@@ -175,7 +177,7 @@ fn what_safetensors_cannot_hold_is_refused() {
 fn a_shard_that_cannot_be_read_is_not_dropped_in_silence() {
     let sandbox = committed(&[
         ("pytorch_model-00001-of-00002.bin", fixture("tied.bin")),
-        ("pytorch_model-00002-of-00002.bin", fixture("legacy.bin")),
+        ("pytorch_model-00002-of-00002.bin", fixture("deflated.pt")),
     ]);
     sandbox.run("export m out").ends_with(2).says("pytorch_model-00002-of-00002.bin");
 }

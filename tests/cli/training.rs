@@ -228,7 +228,7 @@ fn torch_and_gguf_files_come_back_exact_whether_understood_or_not() {
         ("views.pt", true),
         ("module-protocol-5.pt", true),
         ("deflated.pt", false),
-        ("legacy.bin", false),
+        ("legacy.bin", true),
     ];
     let sandbox = Sandbox::new();
     for (name, is_understood) in files {

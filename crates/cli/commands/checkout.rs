@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
 
-    /// Discard files in the way, even though the store has no copy of them
+    /// Discard files in the way, even though no revision of the model holds them
     #[arg(long)]
     force: bool,
 
@@ -68,6 +68,11 @@ impl Args {
                 size(report.written_bytes)
             ));
             report.removed.iter().for_each(|path| page.line(format!("Removed {path}")));
+            for path in &report.set_aside {
+                page.line(format!(
+                    "Set aside as {path}.shardstore-kept, as the store may have no whole copy"
+                ));
+            }
             report
                 .damaged
                 .iter()

@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(required = true, value_name = "DIR MODEL")]
     paths: Vec<PathBuf>,
 
-    /// Make one revision per DIR, in natural order, skipping those already stored
+    /// Make one revision per DIR, in natural order, skipping those already stored or forgotten
     #[arg(long)]
     each: bool,
 
@@ -103,6 +103,10 @@ impl Args {
                 context.remark(|page| {
                     let outcome = if report.created {
                         format!("stored in {}", size(report.stored_bytes))
+                    } else if report.forgotten {
+                        "was forgotten, and is not stored again".into()
+                    } else if report.thinned {
+                        "was thinned, and what it dropped is not stored again".into()
                     } else {
                         "already stored".into()
                     };
@@ -121,8 +125,12 @@ impl Args {
                 created.iter().map(|it| it.bytes).sum(),
                 reports.iter().map(|it| it.stored_bytes).sum(),
             );
-            let (made, skipped) = (count(created.len(), "revision"), reports.len() - created.len());
-            page.line(format!("Committed {made} of {model}; {skipped} already stored."));
+            let let_go = reports.iter().filter(|it| it.forgotten || it.thinned).count();
+            let (made, present) =
+                (count(created.len(), "revision"), reports.len() - created.len() - let_go);
+            let let_go =
+                if let_go > 0 { format!(", {let_go} forgotten or thinned") } else { String::new() };
+            page.line(format!("Committed {made} of {model}; {present} already stored{let_go}."));
             page.line(cost(stored, bytes));
         })
     }

@@ -9,8 +9,8 @@ use crate::units::{count, parse_duration, time};
 
 /// Mark revisions for removal, by name or by what to keep; `gc` then frees them
 ///
-/// Tagged revisions always stay, and with any --keep option so does the latest. A revision that
-/// any one --keep option keeps, stays.
+/// Tagged revisions always stay. With --keep options, a revision stays if any of them keeps it, and
+/// so do the latest, the highest step and the newest save.
 #[derive(clap::Args)]
 pub struct Args {
     /// The revisions or, with a --keep option, the model
@@ -33,8 +33,12 @@ pub struct Args {
     #[arg(long, value_name = "GLOB")]
     files: Vec<String>,
 
+    /// Drop only the training state: each revision is replaced by one with just its model
+    #[arg(long, conflicts_with = "files")]
+    training_state: bool,
+
     /// Bring back forgotten revisions, by id or all of a model's, if gc has not run
-    #[arg(long, conflicts_with_all = ["keep_last", "keep_within", "keep_every", "files"])]
+    #[arg(long, conflicts_with_all = ["keep_last", "keep_within", "keep_every", "files", "training_state"])]
     undo: bool,
 
     /// Change nothing, and say what would be done
@@ -55,6 +59,7 @@ impl Args {
         (retention.keep_last, retention.keep_within, retention.keep_every) =
             (self.keep_last, self.keep_within, self.keep_every);
         (options.files, options.dry_run) = (Globs::new(self.files)?, self.dry_run);
+        options.training_state = self.training_state;
         let has_policy =
             self.keep_last.is_some() || self.keep_within.is_some() || self.keep_every.is_some();
         let report = match &self.names[..] {
@@ -68,6 +73,8 @@ impl Args {
                 page.line(format!("{}@{}  {}{replacement}", it.model, it.revision.short(), time(it.time)));
             }
             let verb = match (self.dry_run, options.files.is_empty()) {
+                (true, _) if self.training_state => "Would drop the training state of",
+                (false, _) if self.training_state => "Dropped the training state of",
                 (true, true) => "Would forget",
                 (true, false) => "Would drop files from",
                 (false, true) => "Forgot",

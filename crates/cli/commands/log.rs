@@ -38,7 +38,7 @@ impl Args {
                         entry.changed_tensors.map(|it| count(it, "tensor")).unwrap_or_default();
                     [
                         entry.revision.short(),
-                        time(entry.time),
+                        time(entry.committed),
                         size(entry.bytes),
                         changed,
                         about(entry),

@@ -20,6 +20,7 @@ mod stats;
 mod tag;
 mod transfer;
 mod unlock;
+mod upgrade;
 mod verify;
 
 use crate::context::Context;
@@ -45,6 +46,7 @@ pub enum Command {
     Gc(gc::Args),
     Repair(repair::Args),
     Unlock(unlock::Args),
+    Upgrade(upgrade::Args),
     Import(import::Args),
     Push(transfer::PushArgs),
     Pull(transfer::PullArgs),
@@ -73,6 +75,7 @@ impl Command {
             Self::Gc(args) => args.run(context),
             Self::Repair(args) => args.run(context),
             Self::Unlock(args) => args.run(context),
+            Self::Upgrade(args) => args.run(context),
             Self::Import(args) => args.run(context),
             Self::Push(args) => args.run(context),
             Self::Pull(args) => args.run(context),

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use parking_lot::Mutex;
 
-use crate::{CheckOptions, CheckReport, Observer, Result, Settings, parallel};
+use crate::parallel::Workers;
+use crate::{CheckOptions, CheckReport, Observer, Result, Settings};
 
 /// Says whether the folder or file at `path` is a whole, consistent model, and lists every problem.
 pub fn check(
@@ -26,6 +27,6 @@ pub fn check(
         }
         !observer.is_cancelled()
     };
-    Ok(parallel::pool(settings.threads)?
+    Ok(Workers::new(settings.threads)?
         .install(|| shardstore_folder::check(path, options, &progress))?)
 }

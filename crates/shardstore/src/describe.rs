@@ -5,17 +5,19 @@ use std::fs;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use shardstore_folder::Finding;
+use shardstore_folder::{Finding, Unread};
 
 use crate::catalog::{index_homes, packs};
 use crate::error::unless_damaged;
 use crate::history::History;
 use crate::read::Reader;
-use crate::read::maps::FileMap;
+use crate::read::layouts::FileLayout;
+use crate::snapshot::snapshot;
+use crate::storage::Storage;
 use crate::weights::weights_id;
-use crate::{Id, Result, Revision, RevisionRef, Store, Tensor};
+use crate::{Id, Result, Revision, RevisionRef, Tensor};
 
-/// What [`Store::describe`] adds at a cost.
+/// What [`Store::describe`](crate::Store::describe) adds at a cost.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct DescribeOptions {
@@ -45,6 +47,8 @@ pub struct Description {
     pub files: Vec<FileDescription>,
     pub weight_sets: Vec<SetDescription>,
     pub findings: Vec<Finding>,
+    /// Where the weights may have bytes that no tensor accounts for. A weights id does not cover them.
+    pub unread: Vec<Unread>,
     /// With [`DescribeOptions::tensors`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tensors: Option<Vec<Tensor>>,
@@ -110,77 +114,75 @@ pub struct Stats {
     pub index_bytes: u64,
 }
 
-impl Store {
-    /// Describes a revision from its tables and the index.
-    pub fn describe(&self, revision: &Revision, options: &DescribeOptions) -> Result<Description> {
-        let snapshot = self.snapshot(revision)?;
-        let reader = &snapshot.reader;
-        if options.sha256 {
-            self.observer.begin("hashing", revision.bytes());
-        }
-        let files = reader.maps(revision.files()).map(|(file, map)| {
-            Ok(FileDescription {
-                path: file.path.clone(),
-                size: file.size,
-                executable: file.executable,
-                stored_bytes: unless_damaged(stored_bytes(reader, map))?.flatten(),
-                sha256: options.sha256.then(|| snapshot.sha256(&file.path)).transpose()?,
-            })
-        });
-        let files = files.collect::<Result<_>>()?;
-        let tensors = snapshot.tensors()?;
-        let tags = History::load(self, revision.model())?.tags()?.into_iter();
-        Ok(Description {
-            model: revision.model().into(),
-            revision: revision.id(),
-            time: revision.time(),
-            author: revision.author().into(),
-            message: revision.message().into(),
-            tags: tags.filter(|(_, id)| *id == Some(revision.id())).map(|(name, _)| name).collect(),
-            meta: revision.meta().clone(),
-            parent: revision.parent(),
-            base: revision.base().cloned(),
-            replaces: revision.replaces(),
-            bytes: revision.bytes(),
-            files,
-            weight_sets: tensors.chunk_by(|a, b| a.set == b.set).map(describe_set).collect(),
-            findings: revision.findings().to_vec(),
-            tensors: options.tensors.then_some(tensors),
+pub(crate) fn describe(
+    storage: &Storage,
+    revision: &Revision,
+    options: &DescribeOptions,
+) -> Result<Description> {
+    let snapshot = snapshot(storage, revision)?;
+    let reader = snapshot.reader();
+    if options.sha256 {
+        storage.observer().begin("hashing", revision.bytes());
+    }
+    let files = reader.layouts_of(revision.files()).map(|(file, map)| {
+        Ok(FileDescription {
+            path: file.path.clone(),
+            size: file.size,
+            executable: file.executable,
+            stored_bytes: unless_damaged(stored_bytes(reader, map))?.flatten(),
+            sha256: options.sha256.then(|| snapshot.sha256(&file.path)).transpose()?,
         })
-    }
-
-    /// Adds up the store from its listing and its revisions.
-    pub fn stats(&self) -> Result<Stats> {
-        let mut stats = Stats { location: self.location().into(), ..Stats::default() };
-        for history in History::of_all_models(self)? {
-            let live = history.live();
-            stats.models += usize::from(!live.is_empty());
-            stats.revisions += live.len();
-            stats.forgotten += history.slots.len() - live.len();
-            stats.stored_bytes += history.stored_bytes;
-            for slots in live.chunks(256) {
-                let sizes = history.readable(slots)?.into_iter().map(|it| it.bytes());
-                stats.bytes = sizes.fold(stats.bytes, u64::saturating_add);
-            }
-        }
-        let packs = packs::list(self)?;
-        stats.packs = packs.len();
-        stats.stored_bytes += packs.values().sum::<u64>();
-        let index =
-            index_homes(self)?.into_iter().find_map(|home| fs::read_dir(home.join("index")).ok());
-        stats.index_bytes = index
-            .into_iter()
-            .flatten()
-            .filter_map(|it| Some(it.ok()?.metadata().ok()?.len()))
-            .sum();
-        Ok(stats)
-    }
+    });
+    let files = files.collect::<Result<_>>()?;
+    let tensors = snapshot.tensors()?;
+    let tags = History::load(storage, revision.model())?.tags()?.into_iter();
+    Ok(Description {
+        model: revision.model().into(),
+        revision: revision.id(),
+        time: revision.time(),
+        author: revision.author().into(),
+        message: revision.message().into(),
+        tags: tags.filter(|(_, id)| *id == Some(revision.id())).map(|(name, _)| name).collect(),
+        meta: revision.meta().clone(),
+        parent: revision.parent(),
+        base: revision.base().cloned(),
+        replaces: revision.replaces(),
+        bytes: revision.bytes(),
+        files,
+        weight_sets: tensors.chunk_by(|a, b| a.set == b.set).map(describe_set).collect(),
+        findings: snapshot.with_reading(|reading| Ok(reading.findings.clone()))?,
+        unread: snapshot.unread()?,
+        tensors: options.tensors.then_some(tensors),
+    })
 }
 
-fn stored_bytes(reader: &Reader, map: Result<FileMap>) -> Result<Option<u64>> {
+pub(crate) fn stats(storage: &Storage) -> Result<Stats> {
+    let mut stats = Stats { location: storage.location().into(), ..Stats::default() };
+    for history in History::of_all_models(storage)? {
+        let live = history.live();
+        stats.models += usize::from(!live.is_empty());
+        stats.revisions += live.len();
+        stats.forgotten += history.slots.len() - live.len();
+        stats.stored_bytes += history.stored_bytes;
+        for slots in live.chunks(256) {
+            let sizes = history.readable(slots)?.into_iter().map(|it| it.bytes());
+            stats.bytes = sizes.fold(stats.bytes, u64::saturating_add);
+        }
+    }
+    let packs = packs::list(storage)?;
+    stats.packs = packs.len();
+    stats.stored_bytes += packs.values().sum::<u64>();
+    let index =
+        index_homes(storage)?.into_iter().find_map(|home| fs::read_dir(home.join("index")).ok());
+    stats.index_bytes =
+        index.into_iter().flatten().filter_map(|it| Some(it.ok()?.metadata().ok()?.len())).sum();
+    Ok(stats)
+}
+
+fn stored_bytes(reader: &Reader, map: Result<FileLayout>) -> Result<Option<u64>> {
     let (mut seen, mut total) = (HashSet::new(), 0);
-    for piece in map?.into_pieces()?.into_iter().filter(|piece| seen.insert(piece.chunk.id)) {
-        let Some(own) = reader.route(piece.chunk.id)?.pop() else { return Ok(None) };
+    for place in map?.into_chunks()?.into_iter().filter(|place| seen.insert(place.chunk.id)) {
+        let Some(own) = reader.route(place.chunk.id)?.pop() else { return Ok(None) };
         total += own.header.stored_len();
     }
     Ok(Some(total))
@@ -197,7 +199,7 @@ fn describe_set(tensors: &[Tensor]) -> SetDescription {
         name: tensors[0].set.clone(),
         weights_id: weights_id(tensors),
         training_state: tensors[0].training_state,
-        shards: tensors.iter().map(|tensor| &tensor.file).collect::<HashSet<_>>().len(),
+        shards: tensors.iter().flat_map(Tensor::paths).collect::<HashSet<_>>().len(),
         tensors: tensors.len(),
         bytes: tensors.iter().map(|tensor| tensor.bytes).sum(),
         elements,

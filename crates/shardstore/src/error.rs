@@ -170,6 +170,14 @@ impl Error {
     }
 }
 
+impl std::str::FromStr for Id {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::from_hex(text).ok_or_else(|| Error::invalid("id", text, "it needs 64 hex digits"))
+    }
+}
+
 impl From<FolderError> for Error {
     fn from(error: FolderError) -> Self {
         match error.kind {

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use crate::Result;
 use crate::error::IoContext;
-use crate::{Error, Result};
 
 /// `len` bytes from `offset`, or fewer if the file ends first.
 pub(crate) fn read_up_to(file: &File, offset: u64, len: u64) -> io::Result<Vec<u8>> {
@@ -22,22 +22,6 @@ pub(crate) fn read_up_to(file: &File, offset: u64, len: u64) -> io::Result<Vec<u
     }
     bytes.truncate(len as usize);
     Ok(bytes)
-}
-
-/// Keeps the last file open, so that a run of small reads opens it once.
-#[derive(Default)]
-pub(crate) struct SourceReader<'a>(Option<(&'a Path, File)>);
-
-impl<'a> SourceReader<'a> {
-    pub fn read(&mut self, path: &'a Path, offset: u64, len: u64) -> Result<Vec<u8>> {
-        let changed = || Error::SourceChanged { path: path.to_owned() };
-        let file = match self.0.take() {
-            Some((open, file)) if open.as_os_str() == path.as_os_str() => file,
-            _ => if_found(File::open(path)).at("read", path)?.ok_or_else(changed)?,
-        };
-        let bytes = read_up_to(&self.0.insert((path, file)).1, offset, len).at("read", path)?;
-        if bytes.len() as u64 == len { Ok(bytes) } else { Err(changed()) }
-    }
 }
 
 pub(crate) fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {

@@ -1,13 +1,13 @@
 //! BLAKE3 of long spans, a window at a time, so that one tensor can use every core.
 
 use std::ops::Range;
-use std::path::Path;
 
 use blake3::hazmat::{HasherExt, Mode, merge_subtrees_non_root, merge_subtrees_root};
 
-use crate::files::SourceReader;
-use crate::parallel::{ITEM_WEIGHT, JOB_WEIGHT, batches};
-use crate::{Id, Result, Store};
+use crate::gather::{Blocks, Pieces, read_range};
+use crate::parallel::{ITEM_WEIGHT, JOB_WEIGHT, Workers, batches};
+use crate::source::{Origin, SourceReader};
+use crate::{Id, Result};
 
 /// Small enough to be hashed while it is still in the processor's cache.
 const WINDOW_LEN: u64 = 256 << 10;
@@ -76,15 +76,16 @@ impl SpanHash {
 
 /// The ids of ranges of local files. `progress` is told of the bytes as they are done.
 pub(crate) fn hash_spans<'a>(
-    store: &Store,
-    spans: impl IntoIterator<Item = (&'a Path, Range<u64>)>,
+    workers: &Workers,
+    spans: impl IntoIterator<Item = (impl Into<Origin<'a>>, Range<u64>)>,
     progress: impl Fn(u64),
 ) -> Result<Vec<Id>> {
     let windows = spans.into_iter().flat_map(|(path, Range { start, end })| {
+        let path: Origin = path.into();
         Window::all(end - start, WINDOW_LEN).map(move |window| Ok((path, start, window)))
     });
     let (mut ids, mut span_hash) = (Vec::new(), SpanHash::default());
-    store.pipeline(
+    workers.pipeline(
         batches(windows, 2 * JOB_WEIGHT, |(_, _, window)| window.len + ITEM_WEIGHT),
         |windows| {
             let mut source = SourceReader::default();
@@ -95,6 +96,36 @@ pub(crate) fn hash_spans<'a>(
         },
         |hashes| {
             progress(hashes.iter().map(|(window, _)| window.len).sum());
+            ids.extend(
+                hashes.into_iter().filter_map(|(window, hash)| span_hash.push(window, hash)),
+            );
+            Ok(())
+        },
+    )?;
+    Ok(ids)
+}
+
+/// The ids of tensors that lie in pieces, each given with its size.
+pub(crate) fn hash_pieces<'a>(
+    workers: &Workers,
+    files: &(impl Blocks + Sync),
+    tensors: impl IntoIterator<Item = (&'a Pieces, u64)>,
+) -> Result<Vec<Id>> {
+    let windows = tensors.into_iter().flat_map(|(tensor, len)| {
+        Window::all(len, tensor.window_len()).map(move |window| Ok((tensor, window)))
+    });
+    let (mut ids, mut span_hash) = (Vec::new(), SpanHash::default());
+    workers.pipeline(
+        batches(windows, JOB_WEIGHT, |(_, window)| window.len + ITEM_WEIGHT),
+        |windows| {
+            let hash = |(tensor, window): (&Pieces, Window)| {
+                let bytes = read_range(files, tensor, window.offset..window.offset + window.len)?;
+                Ok((window, window.hash(&bytes)))
+            };
+            windows.into_iter().map(hash).collect::<Result<Vec<_>>>()
+        },
+        |hashes| {
+            workers.observer().advance(hashes.iter().map(|(window, _)| window.len).sum());
             ids.extend(
                 hashes.into_iter().filter_map(|(window, hash)| span_hash.push(window, hash)),
             );

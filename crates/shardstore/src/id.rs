@@ -1,11 +1,8 @@
 //! Content ids and pack names.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-use crate::{Error, Result};
 
 /// The BLAKE3 hash of a revision, a tensor or a chunk. It prints as 64 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,6 +11,10 @@ pub struct Id(pub(crate) [u8; 32]);
 impl Id {
     pub(crate) fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())
+    }
+
+    pub(crate) fn from_hex(text: &str) -> Option<Self> {
+        from_hex(text).map(Self)
     }
 
     /// The first twelve digits, which is how reports name a revision.
@@ -34,14 +35,6 @@ impl fmt::Debug for Id {
     }
 }
 
-impl FromStr for Id {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        from_hex(text).map(Self).ok_or_else(|| Error::invalid("id", text, "it needs 64 hex digits"))
-    }
-}
-
 impl Serialize for Id {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
@@ -50,7 +43,8 @@ impl Serialize for Id {
 
 impl<'de> Deserialize<'de> for Id {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        let text = String::deserialize(deserializer)?;
+        Self::from_hex(&text).ok_or_else(|| serde::de::Error::custom("an id needs 64 hex digits"))
     }
 }
 

@@ -32,6 +32,7 @@ mod catalog;
 mod check;
 mod checkout;
 mod commit;
+mod compare;
 mod describe;
 pub mod diff;
 mod error;
@@ -40,16 +41,25 @@ pub mod export;
 mod fault_tests;
 mod files;
 mod format;
+mod gather;
 mod globs;
 mod hashing;
 mod history;
 mod id;
 mod lock;
+mod log;
 mod names;
 mod observer;
 mod parallel;
+mod placing;
 mod read;
+mod retention;
 mod settings;
+mod shards;
+mod snapshot;
+mod source;
+mod spans;
+mod storage;
 mod store;
 mod tensor_names;
 mod transfer;
@@ -58,29 +68,29 @@ mod weights;
 mod write;
 
 pub use shardstore_folder::{
-    CheckOptions, CheckReport, Finding, FolderError, FolderErrorKind, Severity,
+    CheckOptions, CheckReport, Finding, FolderError, FolderErrorKind, Severity, Unread,
     WeightSet as CheckedSet,
 };
 
 pub use self::check::check;
 pub use self::checkout::{CheckoutOptions, CheckoutReport};
-pub use self::commit::{CommitOptions, CommitReport, Draft};
+pub use self::commit::{CommitOptions, CommitReport, Draft, DraftPart, FilePart, TensorData};
 pub use self::describe::{DescribeOptions, Description, FileDescription, SetDescription, Stats};
 pub use self::error::{Error, Result};
 pub use self::format::revision::{FileEntry, Revision, RevisionRef, WeightSet};
 pub use self::globs::Globs;
-pub use self::history::{
-    ForgetOptions, ForgetReport, Forgotten, LogEntry, LogOptions, ModelSummary, Retention, Spacing,
-    TagOptions, TagReport,
-};
+pub use self::history::{TagOptions, TagReport};
 pub use self::id::Id;
-pub use self::lock::LockHolder;
+pub use self::lock::{HeldLock, HolderState, LockHolder, UnlockOptions, UnlockReport};
+pub use self::log::{LogEntry, LogOptions, ModelSummary};
 pub use self::observer::{Notice, Observer};
-pub use self::read::Snapshot;
+pub use self::retention::{ForgetOptions, ForgetReport, Forgotten, Retention, Spacing};
 pub use self::settings::Settings;
+pub use self::snapshot::{BoxRead, Snapshot, TensorHandle};
 pub use self::store::Store;
 pub use self::transfer::{CopyOptions, CopyReport, TagConflict};
 pub use self::upkeep::{
-    Damaged, Depth, GcOptions, GcReport, NotStored, RepairReport, VerifyReport,
+    AddedFeature, Damaged, Depth, GcOptions, GcReport, NotStored, RepairReport, UpgradeReport,
+    VerifyReport,
 };
 pub use self::weights::Tensor;

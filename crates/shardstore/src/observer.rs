@@ -30,6 +30,16 @@ pub enum Notice {
     Waiting(String),
     /// This object of the store turned out to be damaged.
     FoundDamage(String),
+    /// A file that is in the way of a checkout is stored, but in another model.
+    #[non_exhaustive]
+    OfAnotherModel {
+        /// The file, relative to the folder.
+        path: String,
+        /// The revision that holds it, as a selector.
+        holder: String,
+    },
+    /// The store at this location lacks a feature that would have saved room here.
+    UpgradeWouldHelp(String),
 }
 
 impl fmt::Display for Notice {
@@ -37,6 +47,14 @@ impl fmt::Display for Notice {
         match self {
             Self::CreatedStore(location) => write!(f, "created a store at {location}"),
             Self::Waiting(holder) => write!(f, "waiting for {holder}"),
+            Self::OfAnotherModel { path, holder } => {
+                write!(f, "the folder has another model's files: {holder} holds its {path}")
+            }
+            Self::UpgradeWouldHelp(location) => write!(
+                f,
+                "this would take less room in an upgraded store; \
+                 see `shardstore upgrade --dry-run --store {location}`"
+            ),
             Self::FoundDamage(object) => write!(f, "found damage in {object}"),
         }
     }

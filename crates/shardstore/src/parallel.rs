@@ -3,10 +3,11 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use rayon::ThreadPool;
 
+use crate::observer::Unobserved;
 use crate::{Error, Observer, Result};
 
 /// Jobs under way per thread: enough that one slow job does not idle the others.
@@ -17,51 +18,80 @@ pub(crate) const JOB_WEIGHT: u64 = 1 << 20;
 /// What any item costs beyond its bytes, so that a job of tiny items stays short.
 pub(crate) const ITEM_WEIGHT: u64 = 4 << 10;
 
-/// Zero threads means one per core.
-pub(crate) fn pool(threads: usize) -> Result<ThreadPool> {
-    let built = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-    built.map_err(|cause| Error::invalid("thread count", threads, cause))
+/// The threads that hash and code, and the caller who watches them and may stop them.
+#[derive(Clone)]
+pub(crate) struct Workers {
+    pool: Arc<ThreadPool>,
+    observer: Arc<dyn Observer>,
 }
 
-/// Runs `work` on the pool and hands the results to `sink` in the order of `jobs`.
-///
-/// `jobs` and `sink` run on the calling thread, so a slow sink holds no worker, and only a few
-/// jobs per thread exist at a time. A worker must not call this: it would wait for itself.
-pub(crate) fn pipeline<J: Send, R: Send>(
-    pool: &ThreadPool,
-    observer: &dyn Observer,
-    jobs: impl IntoIterator<Item = Result<J>>,
-    work: impl Fn(J) -> Result<R> + Sync,
-    mut sink: impl FnMut(R) -> Result<()>,
-) -> Result<()> {
-    let depth = pool.current_num_threads() * JOBS_PER_THREAD;
-    let stopped = AtomicBool::new(false);
-    let (work, stopped) = (&work, &stopped);
-    pool.in_place_scope_fifo(|scope| {
-        let mut jobs = jobs.into_iter().fuse();
-        let mut pending = VecDeque::new();
-        let mut run = || loop {
-            if observer.is_cancelled() {
-                return Err(Error::Cancelled);
-            }
-            for job in jobs.by_ref().take(depth - pending.len()) {
-                let job = job?;
-                let (sender, receiver) = mpsc::sync_channel(1);
-                pending.push_back(receiver);
-                scope.spawn_fifo(move |_| {
-                    if !stopped.load(Ordering::Relaxed) {
-                        let _ = sender.send(work(job));
-                    }
-                });
-            }
-            let Some(oldest) = pending.pop_front() else { return Ok(()) };
-            // A dropped sender means that the job panicked, which the scope passes on.
-            sink(oldest.recv().unwrap_or(Err(Error::Cancelled))?)?;
-        };
-        let outcome = run();
-        stopped.store(true, Ordering::Relaxed);
-        outcome
-    })
+impl Workers {
+    /// Zero threads means one per core.
+    pub fn new(threads: usize) -> Result<Self> {
+        let built = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        let pool = built.map_err(|cause| Error::invalid("thread count", threads, cause))?;
+        Ok(Self { pool: Arc::new(pool), observer: Arc::new(Unobserved) })
+    }
+
+    pub fn with_observer(&self, observer: Arc<dyn Observer>) -> Self {
+        Self { pool: self.pool.clone(), observer }
+    }
+
+    pub fn observer(&self) -> &dyn Observer {
+        &*self.observer
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool.current_num_threads()
+    }
+
+    /// Runs `work` so that its parallel iterators use these threads.
+    pub fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
+        self.pool.install(work)
+    }
+
+    /// Fails once the caller has asked to stop.
+    pub fn go_on(&self) -> Result<()> {
+        if self.observer.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// Runs `work` on the pool and hands the results to `sink` in the order of `jobs`.
+    ///
+    /// `jobs` and `sink` run on the calling thread, so a slow sink holds no worker, and only a few
+    /// jobs per thread exist at a time. A worker must not call this: it would wait for itself.
+    pub fn pipeline<J: Send, R: Send>(
+        &self,
+        jobs: impl IntoIterator<Item = Result<J>>,
+        work: impl Fn(J) -> Result<R> + Sync,
+        mut sink: impl FnMut(R) -> Result<()>,
+    ) -> Result<()> {
+        let depth = self.threads() * JOBS_PER_THREAD;
+        let stopped = AtomicBool::new(false);
+        let (work, stopped) = (&work, &stopped);
+        self.pool.in_place_scope_fifo(|scope| {
+            let mut jobs = jobs.into_iter().fuse();
+            let mut pending = VecDeque::new();
+            let mut run = || loop {
+                self.go_on()?;
+                for job in jobs.by_ref().take(depth - pending.len()) {
+                    let job = job?;
+                    let (sender, receiver) = mpsc::sync_channel(1);
+                    pending.push_back(receiver);
+                    scope.spawn_fifo(move |_| {
+                        if !stopped.load(Ordering::Relaxed) {
+                            let _ = sender.send(work(job));
+                        }
+                    });
+                }
+                let Some(oldest) = pending.pop_front() else { return Ok(()) };
+                // A dropped sender means that the job panicked, which the scope passes on.
+                sink(oldest.recv().unwrap_or(Err(Error::Cancelled))?)?;
+            };
+            let outcome = run();
+            stopped.store(true, Ordering::Relaxed);
+            outcome
+        })
+    }
 }
 
 /// Maps `items` on up to `width` threads of its own, so it may be called from anywhere.

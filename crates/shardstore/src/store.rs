@@ -1,19 +1,21 @@
-//! The handle that every operation hangs on, and how a place becomes a store.
+//! The library's public face. Each method hands the store's parts to the module that does the work.
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use rayon::ThreadPool;
-
-use crate::backend::disk::{Disk, RealDisk};
-use crate::backend::{Backend, Bucket, IfPresent, Local};
-use crate::format::config::{self, Config, LockKind};
-use crate::id::PackId;
-use crate::observer::Unobserved;
-use crate::{Error, Notice, Observer, Result, Settings, files, parallel};
+use crate::diff::{self, Diff, DiffOptions, Side};
+use crate::export::{self, ExportOptions, ExportReport};
+use crate::storage::Storage;
+use crate::{
+    CheckoutOptions, CheckoutReport, CommitOptions, CommitReport, CopyOptions, CopyReport, Depth,
+    DescribeOptions, Description, Draft, DraftPart, ForgetOptions, ForgetReport, GcOptions,
+    GcReport, Id, LockHolder, LogEntry, LogOptions, ModelSummary, Observer, RepairReport, Result,
+    Retention, Revision, RevisionRef, Settings, Snapshot, Stats, TagOptions, TagReport, TensorData,
+    UnlockOptions, UnlockReport, UpgradeReport, VerifyReport, checkout, commit, describe, history,
+    lock, log, retention, snapshot, transfer, upkeep,
+};
 
 /// A store in a folder or a bucket.
 ///
@@ -21,18 +23,7 @@ use crate::{Error, Notice, Observer, Result, Settings, files, parallel};
 /// the store itself from many processes.
 #[derive(Clone)]
 pub struct Store {
-    shared: Arc<Shared>,
-    backend: Arc<dyn Backend>,
-    pub(crate) observer: Arc<dyn Observer>,
-}
-
-struct Shared {
-    location: String,
-    /// The folder of a local store, free of links.
-    root: Option<PathBuf>,
-    pool: ThreadPool,
-    settings: Settings,
-    config: Mutex<Option<Config>>,
+    pub(crate) storage: Storage,
 }
 
 impl Store {
@@ -40,155 +31,261 @@ impl Store {
     ///
     /// The first write creates the store, if the place is absent or empty.
     pub fn open(location: impl AsRef<OsStr>, settings: &Settings) -> Result<Self> {
-        let location = location.as_ref();
-        match location.to_string_lossy() {
-            blank if blank.trim().is_empty() => Err(Error::invalid(
-                "store",
-                blank,
-                "it is empty; give a folder or s3://bucket/prefix",
-            )),
-            address if address.contains("://") => {
-                let address = address.trim_end_matches('/');
-                let bucket = Bucket::open(address, &settings.bucket)?;
-                Self::over(address.to_owned(), None, Arc::new(bucket), settings)
-            }
-            _ => Self::on_disk(location.as_ref(), Arc::new(RealDisk), settings),
-        }
-    }
-
-    pub(crate) fn on_disk(path: &Path, disk: Arc<dyn Disk>, settings: &Settings) -> Result<Self> {
-        let root = files::resolved(path)?;
-        let backend = Arc::new(Local::new(root.clone(), disk));
-        Self::over(root.display().to_string(), Some(root), backend, settings)
-    }
-
-    pub(crate) fn over(
-        location: String,
-        root: Option<PathBuf>,
-        backend: Arc<dyn Backend>,
-        settings: &Settings,
-    ) -> Result<Self> {
-        let pool = parallel::pool(settings.threads)?;
-        let (settings, config) = (settings.clone(), Mutex::default());
-        let shared = Arc::new(Shared { location, root, pool, settings, config });
-        Ok(Self { shared, backend, observer: Arc::new(Unobserved) })
+        Ok(Self { storage: Storage::open(location.as_ref(), settings)? })
     }
 
     /// The same store, with its operations reporting to `observer`.
     pub fn with_observer(&self, observer: Arc<dyn Observer>) -> Self {
-        Self { observer, ..self.clone() }
-    }
-
-    /// The same store, reached through `backend`.
-    pub(crate) fn through(&self, backend: Arc<dyn Backend>) -> Self {
-        Self { backend, ..self.clone() }
+        Self { storage: self.storage.with_observer(observer) }
     }
 
     /// The store's absolute path or its address.
     pub fn location(&self) -> &str {
-        &self.shared.location
+        self.storage.location()
     }
 
-    pub(crate) fn root(&self) -> Option<&Path> {
-        self.shared.root.as_deref()
-    }
-
-    pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
-        &self.backend
-    }
-
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.shared.settings
-    }
-
-    pub(crate) fn pool(&self) -> &ThreadPool {
-        &self.shared.pool
-    }
-
-    /// See [`parallel::pipeline`].
-    pub(crate) fn pipeline<J: Send, R: Send>(
+    /// Checks the folder or file at `source`, and stores it as the next revision of `model`.
+    ///
+    /// Once this returns, the revision is durable and the source may be deleted. If the latest
+    /// revision has the same files and there is nothing new to record, no revision is made.
+    pub fn commit(
         &self,
-        jobs: impl IntoIterator<Item = Result<J>>,
-        work: impl Fn(J) -> Result<R> + Sync,
-        sink: impl FnMut(R) -> Result<()>,
-    ) -> Result<()> {
-        parallel::pipeline(self.pool(), &*self.observer, jobs, work, sink)
+        source: impl AsRef<Path>,
+        model: &str,
+        options: &CommitOptions,
+    ) -> Result<CommitReport> {
+        commit::commit(&self.storage, source, model, options)
     }
 
-    /// Makes one or a few backend requests per item, as many at once as the backend likes.
-    pub(crate) fn request_each<T: Sync, R: Send + Sync>(
+    /// Commits each of `sources` in natural order, `checkpoint-5` before `checkpoint-10`, and tells
+    /// `on_commit` as each is durable. It stops at the first that fails.
+    ///
+    /// Each revision gets the metadata `step` and `source_time`. This is safe to run again: a
+    /// source that a revision of the same step holds, or held before it was forgotten, makes no new
+    /// one. A save that is older than stored ones takes its place before them.
+    pub fn commit_each(
         &self,
-        items: &[T],
-        call: impl Fn(&T) -> Result<R> + Sync,
-    ) -> Result<Vec<R>> {
-        let width = self.backend().width().max(self.pool().current_num_threads());
-        parallel::fan_out(width, items, |item| self.go_on().and_then(|()| call(item)))
+        sources: &[impl AsRef<Path>],
+        model: &str,
+        options: &CommitOptions,
+        on_commit: impl FnMut(&Path, &CommitReport),
+    ) -> Result<Vec<CommitReport>> {
+        commit::commit_each(&self.storage, sources, model, options, on_commit)
     }
 
-    /// Fails once the caller has asked to stop.
-    pub(crate) fn go_on(&self) -> Result<()> {
-        if self.observer.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    /// Begins a revision of `model`. Its `expected_bytes` only help to find a base.
+    pub fn draft(
+        &self,
+        model: &str,
+        options: &CommitOptions,
+        expected_bytes: u64,
+    ) -> Result<Draft> {
+        commit::draft(&self.storage, model, options, expected_bytes)
     }
 
-    /// Fails unless a store that this version can use is there.
-    pub(crate) fn config(&self) -> Result<Config> {
-        let mut known = self.shared.config.lock();
-        if let Some(config) = &*known {
-            return Ok(config.clone());
-        }
-        Ok(known.insert(self.read_config()?).clone())
+    /// Begins one rank's share of a [`Draft`] that another process holds open. It takes no lock, and
+    /// `model`, `options` and `expected_bytes` only help to find a base.
+    pub fn draft_part(
+        &self,
+        model: &str,
+        options: &CommitOptions,
+        expected_bytes: u64,
+    ) -> Result<DraftPart> {
+        commit::draft_part(&self.storage, model, options, expected_bytes)
     }
 
-    pub(crate) fn create_if_absent(&self) -> Result<()> {
-        match self.config() {
-            Err(Error::NoStore { location }) => {
-                if self.write_config(IfPresent::Keep)? {
-                    self.observer.notice(&Notice::CreatedStore(location));
-                }
-                self.config().map(drop)
-            }
-            // Whoever made the store may have died before that was durable.
-            outcome => outcome.and_then(|_| self.backend().settle(config::KEY)),
-        }
+    /// Stores `tensors` as safetensors files with standard names, and `files` beside them, each given
+    /// as its path and its bytes. Otherwise it is like [`Self::commit`].
+    pub fn commit_tensors(
+        &self,
+        tensors: &[TensorData],
+        files: &[(&str, &[u8])],
+        model: &str,
+        options: &CommitOptions,
+    ) -> Result<CommitReport> {
+        commit::commit_tensors(&self.storage, tensors, files, model, options)
     }
 
-    pub(crate) fn write_config(&self, if_present: IfPresent) -> Result<bool> {
-        let is_one_machines = self.root().is_some_and(|root| !files::is_on_network(root));
-        let config = Config::new(if is_one_machines { LockKind::Flock } else { LockKind::Objects });
-        self.backend().put(config::KEY, config.to_bytes(), if_present)
+    /// Makes `folder` hold the files of `revision`, each verified and durable.
+    ///
+    /// Files that are already right stay. A file is replaced or removed only if some revision of
+    /// the model holds it at that path; any other that is in the way stops the checkout, and the
+    /// rest are left alone. An interrupted checkout goes on where it stopped when it is run again.
+    pub fn checkout(
+        &self,
+        revision: &Revision,
+        folder: impl AsRef<Path>,
+        options: &CheckoutOptions,
+    ) -> Result<CheckoutReport> {
+        checkout::checkout(&self.storage, revision, folder, options)
     }
 
-    fn read_config(&self) -> Result<Config> {
-        let location = self.location().to_owned();
-        if self.root().is_some_and(|root| root.is_file() || root.join(config::KEY).is_dir()) {
-            return Err(Error::NotAStore { location });
-        }
-        let read = || match self.backend().read(config::KEY, None)? {
-            Some(bytes) => Config::parse(&bytes, &location),
-            None => Err(Error::damaged(format!("{location}/{}", config::KEY), "it is missing")),
-        };
-        match read() {
-            Err(Error::Damaged { .. }) => {}
-            outcome => return outcome,
-        }
-        let names = self.backend().children("")?;
-        if names.iter().all(|name| [Local::INCOMING, "lost+found", ".DS_Store"].contains(&&**name))
-        {
-            return Err(Error::NoStore { location });
-        }
-        // Another process may have created the store since the first look.
-        match read() {
-            Err(Error::Damaged { .. }) if !self.holds_packs()? => {
-                Err(Error::NotAStore { location })
-            }
-            outcome => outcome,
-        }
+    /// Writes the model's tensors as safetensors into `folder`, which must be absent or empty,
+    /// with the revision's other files but without its training state.
+    ///
+    /// Every byte is verified, and the files appear only once they are all whole and durable.
+    pub fn export(
+        &self,
+        revision: &Revision,
+        folder: impl AsRef<Path>,
+        options: &ExportOptions,
+    ) -> Result<ExportReport> {
+        export::export(&self.storage, revision, folder, options)
     }
 
-    fn holds_packs(&self) -> Result<bool> {
-        let is_pack = |key: &str| PackId::from_key(key).is_some();
-        let is_folder = self.root().is_none_or(|root| root.join("packs").is_dir());
-        Ok(is_folder && self.backend().list("packs")?.iter().any(|object| is_pack(&object.key)))
+    /// Opens a revision for reading.
+    pub fn snapshot(&self, revision: &Revision) -> Result<Snapshot> {
+        snapshot::snapshot(&self.storage, revision)
+    }
+
+    /// The revision that `selector` names: `model`, `model@tag`, `model@<8 or more digits of an
+    /// id>` or `model@key=value`. Any but the last may end in `~N`, for N revisions before that.
+    pub fn resolve(&self, selector: &str) -> Result<Revision> {
+        history::resolve(&self.storage, selector)
+    }
+
+    /// The models that have a revision, sorted by name.
+    pub fn models(&self) -> Result<Vec<ModelSummary>> {
+        log::models(&self.storage)
+    }
+
+    /// The revisions of `model`, newest first. The observer hears of any that cannot be read.
+    pub fn log(&self, model: &str, options: &LogOptions) -> Result<Vec<LogEntry>> {
+        log::log(&self.storage, model, options)
+    }
+
+    /// The revisions of `model` that are not forgotten and can be read, oldest first.
+    pub fn revisions(&self, model: &str) -> Result<Vec<Revision>> {
+        log::revisions(&self.storage, model)
+    }
+
+    /// Describes a revision from its tables and the index.
+    pub fn describe(&self, revision: &Revision, options: &DescribeOptions) -> Result<Description> {
+        describe::describe(&self.storage, revision, options)
+    }
+
+    /// Adds up the store from its listing and its revisions.
+    pub fn stats(&self) -> Result<Stats> {
+        describe::stats(&self.storage)
+    }
+
+    /// The folder or file at `text` if [`Side::is_path`] says so, and otherwise the revision that
+    /// it selects.
+    pub fn side(&self, text: &str) -> Result<Side> {
+        diff::side(&self.storage, text)
+    }
+
+    /// Compares two sides. Between two folders the store is not touched, and need not exist.
+    pub fn diff(&self, old: &Side, new: &Side, options: &DiffOptions) -> Result<Diff> {
+        diff::diff(&self.storage, old, new, options)
+    }
+
+    /// Pins `revision` as `model@name`. A tagged revision is never forgotten.
+    pub fn tag(&self, revision: &Revision, name: &str, options: &TagOptions) -> Result<TagReport> {
+        history::tag(&self.storage, revision, name, options)
+    }
+
+    /// Removes a tag. Its revision stays.
+    pub fn untag(&self, model: &str, name: &str) -> Result<TagReport> {
+        history::untag(&self.storage, model, name)
+    }
+
+    /// The tags of `model`, sorted by name, with the revisions that they pin.
+    pub fn tags(&self, model: &str) -> Result<Vec<(String, Id)>> {
+        history::tags(&self.storage, model)
+    }
+
+    /// Forgets the revisions that `selectors` name. Nothing changes if one is unknown or tagged.
+    pub fn forget(
+        &self,
+        selectors: &[impl AsRef<str>],
+        options: &ForgetOptions,
+    ) -> Result<ForgetReport> {
+        retention::forget(&self.storage, selectors, options)
+    }
+
+    /// Forgets the revisions of `model` that `retention` does not keep.
+    pub fn retain(
+        &self,
+        model: &str,
+        retention: &Retention,
+        options: &ForgetOptions,
+    ) -> Result<ForgetReport> {
+        retention::retain(&self.storage, model, retention, options)
+    }
+
+    /// Undoes the forgetting of `model@id`, or of every revision of `model`, if `gc` has not run.
+    ///
+    /// A revision that was made from one of them by dropping files is forgotten, unless it is tagged.
+    pub fn unforget(&self, selector: &str, dry_run: bool) -> Result<Vec<RevisionRef>> {
+        retention::unforget(&self.storage, selector, dry_run)
+    }
+
+    /// Copies the revision that `selector` names, with its tags, to `destination`.
+    ///
+    /// Only the records that are missing there move, still encoded, and each is decoded and hashed
+    /// before it is stored. Revision ids stay the same. After an interruption, only the rest moves.
+    pub fn copy_to(
+        &self,
+        destination: &Store,
+        selector: &str,
+        options: &CopyOptions,
+    ) -> Result<CopyReport> {
+        transfer::copy_to(&self.storage, &destination.storage, selector, options)
+    }
+
+    /// Checks the whole store. Each record is decoded once, however many revisions share it.
+    ///
+    /// Damage is noted in the store, so that committing a good copy of the files heals it.
+    pub fn verify(&self, depth: Depth) -> Result<VerifyReport> {
+        upkeep::verify(&self.storage, depth)
+    }
+
+    /// Checks that one revision can be given back.
+    pub fn verify_revision(&self, revision: &Revision, depth: Depth) -> Result<VerifyReport> {
+        upkeep::verify_revision(&self.storage, revision, depth)
+    }
+
+    /// Checks that every file of `folder` is in `revision`, byte for byte, and decodes from the
+    /// store. If the report is ok, deleting those files loses nothing.
+    pub fn verify_against(
+        &self,
+        revision: &Revision,
+        folder: impl AsRef<Path>,
+    ) -> Result<VerifyReport> {
+        upkeep::verify_against(&self.storage, revision, folder)
+    }
+
+    /// Rebuilds the index, decodes every record, and replaces each damaged pack by one with its
+    /// good records, even where the pack's directory is gone.
+    pub fn repair(&self, dry_run: bool) -> Result<RepairReport> {
+        upkeep::repair(&self.storage, dry_run)
+    }
+
+    /// Deletes forgotten revisions for good, and frees what nothing else needs.
+    ///
+    /// It waits for commits to end, and they for it; readers go on. It writes before it deletes,
+    /// a little at a time, and stops at anything that it cannot read or does not know.
+    pub fn gc(&self, options: &GcOptions) -> Result<GcReport> {
+        upkeep::gc(&self.storage, options)
+    }
+
+    /// Removes the lock objects that killed processes of this machine left in a bucket or on a
+    /// network filesystem, and says whose they were.
+    pub fn unlock(&self, dry_run: bool) -> Result<Vec<LockHolder>> {
+        let report = self.clear_locks(&UnlockOptions { dry_run, ..UnlockOptions::default() })?;
+        Ok(report.cleared.into_iter().map(|lock| lock.holder).collect())
+    }
+
+    /// Like [`Self::unlock`], but it can clear other machines' locks, and names those that it leaves.
+    pub fn clear_locks(&self, options: &UnlockOptions) -> Result<UnlockReport> {
+        lock::unlock(&self.storage, options)
+    }
+
+    /// Gives a store that an earlier version made the features of this one. Those versions then
+    /// refuse it. Nothing that is stored is rewritten.
+    pub fn upgrade(&self, dry_run: bool) -> Result<UpgradeReport> {
+        upkeep::upgrade(&self.storage, dry_run)
     }
 }
 

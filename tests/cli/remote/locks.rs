@@ -1,8 +1,9 @@
 //! Lock objects, in a folder that stands for a network filesystem and in a bucket.
 
 use std::io::{BufRead, BufReader};
-use std::process::Child;
+use std::process::{Child, Command};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use shardstore_fixtures::{Model, read_tree, write_file};
 
@@ -14,7 +15,7 @@ use crate::sandbox::{Sandbox, end_of, start};
 fn assert_waits_for(child: &mut Child, holder: &str) {
     let mut line = String::new();
     BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-    assert!(line.contains(holder) && line.contains("`shardstore unlock`"), "{line}");
+    assert!(line.contains(holder), "{line}");
     assert!(child.try_wait().unwrap().is_none());
 }
 
@@ -38,9 +39,10 @@ fn a_lock_object_never_expires_and_unlock_clears_it() {
     let mut commit = start(sandbox.command("commit v1 n"));
     assert_waits_for(&mut commit, "gc (process 7 on far, since 2001");
     sandbox.assert_checks_out("m", "v1");
-    assert_eq!(sandbox.json("unlock --dry-run")["locks"].as_array().unwrap().len(), 1);
+    assert_eq!(sandbox.json("unlock --host far --dry-run")["locks"].as_array().unwrap().len(), 1);
+    sandbox.run("unlock").ends_with(0).says("Cleared 0 locks.").says("--host 'far'");
     assert!(commit.try_wait().unwrap().is_none());
-    sandbox.run("unlock").ends_with(0).says("Cleared 1 lock.");
+    sandbox.run("unlock --host far").ends_with(0).says("Cleared 1 lock.");
     end_of(commit).ends_with(0);
     assert_eq!(Vec::from_iter(read_tree(&sandbox.path("store/locks")).keys()), [".DS_Store"]);
     assert!(!sandbox.path("store/index").exists());
@@ -103,10 +105,59 @@ fn a_commit_whose_lock_was_cleared_publishes_nothing() {
     model.save(&one.path("v1"), 2);
     let commit = one.hold("commit v1 m", 0, |it| it.is("PUT", "/hints/"));
     let two = one.other();
-    two.ok("unlock");
+    two.run("unlock").ends_with(0).says("Cleared 0 locks.").says("which is running");
+    two.ok("unlock --force");
     assert_eq!(two.json("gc")["stored_bytes"], 0);
     commit.finish().ends_with(2).says("lock on the store was removed");
     two.run("resolve m").ends_with(2);
     one.ok("commit v1 m");
     two.assert_checks_out("m", &model);
+}
+
+#[test]
+#[ignore = "needs the server of scripts/test-bucket"]
+fn a_killed_commit_behind_a_waiting_gc_is_named_and_only_its_lock_is_cleared() {
+    let (one, model) = (Machine::new(), Model::new(1, 1, 64));
+    one.commit(&model, "m");
+    one.hold("commit saved dead", 0, |it| it.is("PUT", "/revisions/")).kill();
+    let two = one.other();
+    let mut gc = start(two.command("gc"));
+    assert_waits_for(&mut gc, "which has ended; `shardstore unlock`");
+    let mut commit = start(one.command("commit saved n"));
+    assert_waits_for(&mut commit, "which has ended, and for gc (process");
+    let cleared = two.json("unlock")["locks"].clone();
+    assert_eq!(
+        (cleared.as_array().unwrap().len(), &cleared[0]["operation"]),
+        (1, &json!("commit"))
+    );
+    [gc, commit].into_iter().for_each(|child| _ = end_of(child).ends_with(0));
+    two.assert_checks_out("n", &model);
+}
+
+#[test]
+fn a_hangup_releases_the_lock_unless_it_is_ignored() {
+    let sandbox = network_store();
+    let holder =
+        json!({ "operation": "commit", "host": "far", "pid": 7, "since": "2001-01-01T00:00:00Z" });
+    for handling in ["--default-signal=HUP", "--ignore-signal=HUP"] {
+        write_file(&sandbox.path("store/locks/store.shared.1"), holder.to_string());
+        let mut command = sandbox.surround(Command::new("env"));
+        command.arg(handling).arg(sandbox.command("").get_program()).arg("gc");
+        let mut gc = start(command);
+        assert_waits_for(&mut gc, "commit (process 7 on far");
+        assert_eq!(read_tree(&sandbox.path("store/locks")).len(), 2);
+        for _ in 0..2 {
+            kill_process(Pid::from_child(&gc), Signal::HUP).unwrap();
+        }
+        if handling.contains("ignore") {
+            sandbox.ok("unlock --host far");
+            end_of(gc).ends_with(0);
+        } else {
+            assert_eq!(gc.wait().unwrap().code(), Some(2));
+            assert_eq!(
+                Vec::from_iter(read_tree(&sandbox.path("store/locks")).keys()),
+                ["store.shared.1"]
+            );
+        }
+    }
 }

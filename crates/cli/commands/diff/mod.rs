@@ -80,6 +80,7 @@ impl Args {
         });
         let differs =
             if options.tensors.is_empty() { !diff.identical } else { !diff.tensors.is_empty() };
+        let differs = differs || !diff.unread_weights.is_empty();
         let is_as_expected = diff.unexpected.as_ref().is_none_or(Vec::is_empty);
         context.print_verdict(is_as_expected && !(self.exit_code && differs), &diff, |page| {
             text::describe(page, &diff, &options, self.all);

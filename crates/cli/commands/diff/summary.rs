@@ -11,7 +11,8 @@ pub fn sentences(diff: &Diff, options: &DiffOptions) -> Vec<String> {
     let mut sentences = vec![verdict(diff, options).to_owned()];
     if !diff.unread_weights.is_empty() {
         let paths = first_few(diff.unread_weights.iter(), 3);
-        sentences.push(format!("These differ, and no tensors can be read from them: {paths}."));
+        sentences
+            .push(format!("These may hold changed weights, and could not be read whole: {paths}."));
     }
     let (state, model): (Vec<_>, Vec<_>) = diff.tensors.iter().partition(|it| it.training_state);
     if !diff.identical && diff.tensors.len() + diff.unchanged_tensors > 0 {
@@ -54,7 +55,9 @@ pub fn sentences(diff: &Diff, options: &DiffOptions) -> Vec<String> {
 fn verdict(diff: &Diff, options: &DiffOptions) -> &'static str {
     let weights = || diff.tensors.iter().filter(|tensor| !tensor.training_state);
     let is_whole_story = options.tensors.is_empty() && diff.unread_weights.is_empty();
-    if diff.identical {
+    if diff.identical && !diff.unread_weights.is_empty() {
+        "The files are the same, but parts are missing, so it cannot be told whether the weights are."
+    } else if diff.identical {
         "Identical: every file is the same."
     } else if diff.same_weights && diff.tensors.is_empty() {
         "Same weights: only the sharding, the format, metadata or other files differ."

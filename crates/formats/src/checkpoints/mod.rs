@@ -5,6 +5,7 @@
 
 mod dcp;
 mod draft;
+mod flattened;
 mod naming;
 mod onnx;
 mod paths;

@@ -5,7 +5,6 @@ mod dcp;
 mod files;
 mod folders;
 mod gguf;
-mod names;
 mod numpy;
 mod onnx;
 mod pickle;

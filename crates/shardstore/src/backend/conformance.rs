@@ -23,7 +23,7 @@ fn what_is_absent_is_no_error(backend: &(dyn Backend + 'static)) {
     assert_eq!(keys(backend, "a"), []);
     assert_eq!(backend.children("").unwrap(), [""; 0]);
     backend.delete("a/b").unwrap();
-    backend.settle("a/b").unwrap();
+    backend.make_durable("a/b").unwrap();
 }
 
 fn parts_are_joined_and_ranges_cut_to_the_object(backend: &(dyn Backend + 'static)) {

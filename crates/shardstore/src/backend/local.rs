@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::disk::Disk;
-use super::{Backend, IfPresent, Object};
+use super::{Backend, Costs, IfPresent, Object};
 use crate::Result;
 use crate::error::IoContext;
 use crate::files::{if_found, read_up_to};
@@ -34,7 +34,7 @@ impl Local {
         self.create_folders(parent)?;
         match self.disk.create_folder(folder) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists && folder.is_dir() => Ok(()),
-            // `settle` reaches no higher than the root's own entry.
+            // `make_durable` reaches no higher than the root's own entry.
             Ok(()) if !folder.starts_with(&self.root) => self.disk.sync_folder(parent),
             outcome => outcome,
         }
@@ -107,17 +107,17 @@ impl Backend for Local {
             Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_file() => false,
             outcome => outcome.map(|()| true).at("write", &path)?,
         };
-        self.settle(key)?;
+        self.make_durable(key)?;
         Ok(written)
     }
 
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.root.join(key);
         if_found(self.disk.remove_file(&path)).at("delete", &path)?;
-        self.settle(key)
+        self.make_durable(key)
     }
 
-    fn settle(&self, key: &str) -> Result<()> {
+    fn make_durable(&self, key: &str) -> Result<()> {
         let path = self.root.join(key);
         for folder in path.ancestors().skip(1).take(key.split('/').count() + 1) {
             match if_found(self.disk.sync_folder(folder)) {
@@ -131,8 +131,8 @@ impl Backend for Local {
         Ok(())
     }
 
-    fn is_remote(&self) -> bool {
-        false
+    fn costs(&self) -> &'static Costs {
+        &Costs::DISK
     }
 }
 

@@ -44,19 +44,53 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Makes durable what can be seen at `key`. Another process may have died between making a
     /// change visible and making it durable, so this comes before relying on its work.
-    fn settle(&self, key: &str) -> Result<()>;
+    fn make_durable(&self, key: &str) -> Result<()>;
 
-    /// Whether a request takes so long that reads should be few, large and early.
-    fn is_remote(&self) -> bool;
+    fn costs(&self) -> &'static Costs;
 }
 
 impl dyn Backend {
     pub fn put(&self, key: &str, bytes: impl Into<Bytes>, if_present: IfPresent) -> Result<bool> {
         self.write(key, &[bytes.into()], if_present)
     }
+}
 
+/// What requests to a backend cost, as the numbers by which its users plan them.
+pub(crate) struct Costs {
     /// How many requests are worth having under way at once.
-    pub fn width(&self) -> usize {
-        if self.is_remote() { 32 } else { 2 }
-    }
+    pub requests_at_once: usize,
+    /// The unwanted bytes that are cheaper to read than to skip with a second request.
+    pub gap_worth_reading: u64,
+    /// The length beyond which a longer read gains little.
+    pub read_len: u64,
+    /// How many decoded bytes to plan reads for ahead of need. Zero if a read is as good as instant.
+    pub planning_horizon: u64,
+    /// The least length of a pack that is worth a request.
+    pub least_pack_len: u64,
+    /// How many packs must be on their way to keep the backend busy.
+    pub uploads_at_once: usize,
+    /// Whether a hint, which names a revision's packs, saves more than it costs.
+    pub gains_from_hints: bool,
+}
+
+impl Costs {
+    pub const DISK: Self = Self {
+        requests_at_once: 2,
+        gap_worth_reading: 4 << 10,
+        read_len: 256 << 10,
+        planning_horizon: 0,
+        least_pack_len: 8 << 20,
+        uploads_at_once: 2,
+        gains_from_hints: false,
+    };
+
+    pub const BUCKET: Self = Self {
+        requests_at_once: 32,
+        gap_worth_reading: 256 << 10,
+        read_len: 8 << 20,
+        planning_horizon: 320 << 20,
+        least_pack_len: 16 << 20,
+        uploads_at_once: 3,
+        gains_from_hints: true,
+    };
 }

@@ -8,12 +8,13 @@ use crate::backend::IfPresent;
 use crate::format::notes;
 use crate::format::pack::Place;
 use crate::id::{PackId, unique_name};
-use crate::{Notice, Result, Store};
+use crate::storage::Storage;
+use crate::{Notice, Result};
 
 const FOLDER: &str = "damage";
 
 pub(crate) struct Damage {
-    store: Store,
+    storage: Storage,
     state: RwLock<State>,
 }
 
@@ -31,16 +32,16 @@ struct State {
 }
 
 impl Damage {
-    pub(super) fn new(store: &Store) -> Self {
-        Self { store: store.clone(), state: RwLock::default() }
+    pub(super) fn new(storage: &Storage) -> Self {
+        Self { storage: storage.clone(), state: RwLock::default() }
     }
 
     pub(super) fn load(&self) -> Result<()> {
-        let backend = self.store.backend();
+        let backend = self.storage.backend();
         // A note that has gone was merged into one that this listing may lack.
         let (keys, bodies) = loop {
             let keys: Vec<String> = backend.list(FOLDER)?.into_iter().map(|it| it.key).collect();
-            let bodies = self.store.request_each(&keys, |key| backend.read(key, None))?;
+            let bodies = self.storage.request_each(&keys, |key| backend.read(key, None))?;
             if let Some(bodies) = bodies.into_iter().collect::<Option<Vec<_>>>() {
                 break (keys, bodies);
             }
@@ -89,7 +90,7 @@ impl Damage {
         }
         if is_first_in_pack {
             drop(state);
-            self.store.observer.notice(&Notice::FoundDamage(place.0.key()));
+            self.storage.observer().notice(&Notice::FoundDamage(place.0.key()));
         }
     }
 
@@ -100,14 +101,14 @@ impl Damage {
         state.unsaved = state.noted.iter().copied().collect();
         let outdated = std::mem::take(&mut state.keys);
         self.save(&mut state)?;
-        outdated.iter().try_for_each(|key| self.store.backend().delete(key))
+        outdated.iter().try_for_each(|key| self.storage.backend().delete(key))
     }
 
     fn save(&self, state: &mut State) -> Result<()> {
         if !state.unsaved.is_empty() {
             let key = format!("{FOLDER}/{}", unique_name());
             let note = notes::encode(&key, state.unsaved.iter().copied());
-            self.store.backend().put(&key, note, IfPresent::Replace)?;
+            self.storage.backend().put(&key, note, IfPresent::Replace)?;
             state.unsaved.clear();
             state.keys.push(key);
         }

@@ -1,4 +1,4 @@
-//! The RocksDB index, a cache of the packs' tables (invariant 1).
+//! The RocksDB index, a cache of the packs' directories (invariant 1).
 //!
 //! RocksDB admits one writer, so a process is its primary only briefly, under an exclusive lock,
 //! and reads as a secondary, which takes a shared lock only to open.
@@ -16,16 +16,17 @@ use crate::format::pack::Entry;
 use crate::format::wire::Cursor;
 use crate::id::PackId;
 use crate::lock::{FileLock, Mode};
-use crate::{Error, Id, Notice, Result, Store};
+use crate::storage::Storage;
+use crate::{Error, Id, Notice, Result};
 
 /// Id to its records. The prefixes change if the values' layout ever does.
 const RECORDS: u8 = b'r';
-/// Blob to its chunk lists, and file content to its segment tables.
+/// Blob to its chunk lists, and file content to its segment directories.
 const LAYOUTS: u8 = b'l';
 /// Pack to its size. It is written after the pack's records, so it vouches for them.
 const PACKS: u8 = b'p';
-/// Follows the size of a pack whose table could not be used, and may be restored or understood yet.
-const WITHOUT_TABLE: u8 = 1;
+/// Follows the size of a pack whose directory could not be used, and may be restored or understood yet.
+const WITHOUT_DIRECTORY: u8 = 1;
 
 /// Whether a list of packs is the store's whole list.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +44,7 @@ impl Index {
     /// Opens the index in `home` with `packs` in it. Fails with [`Error::Index`] if `home` cannot
     /// hold one.
     pub fn reconciled(
-        store: &Store,
+        storage: &Storage,
         home: &Path,
         packs: &Packs,
         coverage: Coverage,
@@ -51,7 +52,7 @@ impl Index {
     ) -> Result<Self> {
         let path = home.join("index");
         let lock = |mode| match FileLock::acquire(
-            store,
+            &storage.workers,
             &home.join("index.lock"),
             mode,
             "an index update",
@@ -62,7 +63,7 @@ impl Index {
         if !rebuild && path.exists() {
             let _opening = lock(Mode::Shared)?;
             if let Ok(index) = Self::secondary(&path)
-                && index.lacking(store, packs, coverage).is_ok_and(|lacking| lacking.is_empty())
+                && index.lacking(storage, packs, coverage).is_ok_and(|lacking| lacking.is_empty())
             {
                 return Ok(index);
             }
@@ -74,7 +75,7 @@ impl Index {
                     if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
                 if_found(removed).map_err(|cause| failure(&path, cause))?;
             }
-            Self::primary(&path)?.take_in(store, packs, coverage)?;
+            Self::primary(&path)?.take_in(storage, packs, coverage)?;
             Self::secondary(&path)
         };
         match update(rebuild) {
@@ -83,9 +84,9 @@ impl Index {
         }
     }
 
-    pub fn in_memory(store: &Store, packs: &Packs) -> Result<Self> {
+    pub fn in_memory(storage: &Storage, packs: &Packs) -> Result<Self> {
         let index = Self { db: rocks::in_memory()?, path: rocks::IN_MEMORY.into() };
-        index.take_in(store, packs, Coverage::Some).map(|()| index)
+        index.take_in(storage, packs, Coverage::Some).map(|()| index)
     }
 
     fn primary(path: &Path) -> Result<Self> {
@@ -121,7 +122,7 @@ impl Index {
     /// The `packs` that are not in the index. Fails if the index is better built anew.
     fn lacking(
         &self,
-        store: &Store,
+        storage: &Storage,
         packs: &Packs,
         coverage: Coverage,
     ) -> Result<Vec<(PackId, u64)>> {
@@ -138,7 +139,8 @@ impl Index {
             };
             match size.strip_prefix(&listed.to_le_bytes()) {
                 Some([]) => {}
-                Some([WITHOUT_TABLE]) if !packs::has_whole_table(store, pack, listed)? => {}
+                Some([WITHOUT_DIRECTORY])
+                    if !packs::has_whole_directory(storage, pack, listed)? => {}
                 _ => return Err(failure(&self.path, "a pack has changed")),
             }
         }
@@ -148,17 +150,17 @@ impl Index {
         Ok(lacking.into_iter().collect())
     }
 
-    fn take_in(&self, store: &Store, packs: &Packs, coverage: Coverage) -> Result<()> {
-        let lacking = self.lacking(store, packs, coverage)?;
+    fn take_in(&self, storage: &Storage, packs: &Packs, coverage: Coverage) -> Result<()> {
+        let lacking = self.lacking(storage, packs, coverage)?;
         // A process may have died between naming a pack and syncing its folder.
         let mut folders = HashSet::new();
         for (pack, _) in lacking.iter().filter(|(pack, _)| folders.insert(pack.0[0])) {
-            store.backend().settle(&pack.key())?;
+            storage.backend().make_durable(&pack.key())?;
         }
-        for contents in packs::read_tables(store, &lacking) {
+        for contents in packs::read_directories(storage, &lacking) {
             let contents = contents?;
             if contents.condition == Condition::Scanned {
-                store.observer.notice(&Notice::FoundDamage(contents.pack.key()));
+                storage.observer().notice(&Notice::FoundDamage(contents.pack.key()));
             }
             if contents.condition != Condition::Gone {
                 self.insert(&contents)?;
@@ -188,7 +190,7 @@ impl Index {
             }
         }
         let mut size = contents.size.to_le_bytes().to_vec();
-        size.extend((contents.condition != Condition::Whole).then_some(WITHOUT_TABLE));
+        size.extend((contents.condition != Condition::Whole).then_some(WITHOUT_DIRECTORY));
         put(&[&[PACKS][..], &contents.pack.0].concat(), &size)
     }
 

@@ -1,10 +1,12 @@
-//! Which records a store has: the index, narrowed to the packs that are listed and the records that
-//! are not damaged (invariant 7).
+//! Answers which records a store has, and where they lie.
+//!
+//! The index may remember packs that have gone, so each answer is held against a listing of the
+//! store. Records that are noted as damaged do not count either (invariant 7).
 
-mod chain;
 mod damage;
 mod index;
 pub(crate) mod packs;
+pub(crate) mod plan;
 pub(crate) mod rocks;
 
 use std::path::PathBuf;
@@ -14,21 +16,22 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 use tempfile::TempDir;
 
-pub(crate) use self::chain::Chain;
 use self::damage::Damage;
 use self::index::{Coverage, Index};
 use self::packs::Packs;
+pub(crate) use self::plan::Plan;
 use crate::format::config::LockKind;
 use crate::format::pack::Entry;
 use crate::id::PackId;
-use crate::{Error, Id, Result, Store, files};
+use crate::storage::Storage;
+use crate::{Error, Id, Result, files};
 
-/// For so long, what two listings lacked is not sought again. After it, a reader that stays open
-/// sees what a commit has healed.
+/// Once two listings agree that a record is missing, the store is not listed again for this long.
+/// The limit lets a reader that stays open notice when a later commit has healed the record.
 const CONFIRMED_FOR: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 5 });
 
 pub(crate) struct Catalog {
-    pub store: Store,
+    storage: Storage,
     pub damage: Damage,
     view: RwLock<Arc<View>>,
     /// Held while the view is replaced, so that threads which miss together list once.
@@ -43,43 +46,56 @@ pub(crate) struct View {
     /// Absent while there are no packs.
     index: Option<Index>,
     is_whole_store: bool,
-    /// When a second listing agreed, so what is missing here was not merely being moved by `gc`.
+    /// When a second listing gave the same packs. A record that is missing then is really missing,
+    /// and not just on its way from one pack to another in a `gc`.
     confirmed: Mutex<Option<Instant>>,
 }
 
 impl Catalog {
-    pub fn open(store: &Store) -> Result<Self> {
-        Self::open_with(store, || Ok(None), false)
+    pub fn open(storage: &Storage) -> Result<Arc<Self>> {
+        Self::open_with(storage, || Ok(None), false)
     }
 
-    /// Opens with an index that is built anew from the packs' tables.
-    pub fn rebuilt(store: &Store) -> Result<Self> {
-        Self::open_with(store, || Ok(None), true)
+    /// Opens with an index that is built anew from the packs' directories.
+    pub fn rebuilt(storage: &Storage) -> Result<Arc<Self>> {
+        Self::open_with(storage, || Ok(None), true)
     }
 
     /// Opens on just the packs that `hints` gives, until something turns out to be missing.
-    pub fn hinted(store: &Store, hints: impl FnOnce() -> Result<Option<Packs>>) -> Result<Self> {
-        Self::open_with(store, hints, false)
+    pub fn hinted(
+        storage: &Storage,
+        hints: impl FnOnce() -> Result<Option<Packs>>,
+    ) -> Result<Arc<Self>> {
+        Self::open_with(storage, hints, false)
     }
 
     fn open_with(
-        store: &Store,
+        storage: &Storage,
         hints: impl FnOnce() -> Result<Option<Packs>>,
         rebuild: bool,
-    ) -> Result<Self> {
-        store.config()?;
+    ) -> Result<Arc<Self>> {
+        storage.config()?;
         let (view, renewing, last_resort) = Default::default();
-        let catalog =
-            Self { store: store.clone(), damage: Damage::new(store), view, renewing, last_resort };
+        let catalog = Self {
+            storage: storage.clone(),
+            damage: Damage::new(storage),
+            view,
+            renewing,
+            last_resort,
+        };
         std::thread::scope(|scope| {
             let notes = scope.spawn(|| catalog.damage.load());
             match hints()? {
                 Some(packs) => catalog.adopt(packs, Coverage::Some, rebuild)?,
-                None => catalog.adopt(packs::list(store)?, Coverage::All, rebuild)?,
+                None => catalog.adopt(packs::list(storage)?, Coverage::All, rebuild)?,
             }
             notes.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;
-        Ok(catalog)
+        Ok(Arc::new(catalog))
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -89,13 +105,13 @@ impl Catalog {
     /// Takes in the packs that have come or gone since.
     pub fn refresh(&self) -> Result<()> {
         let _renewing = self.renewing.lock();
-        self.adopt(packs::list(&self.store)?, Coverage::All, false)
+        self.adopt(packs::list(&self.storage)?, Coverage::All, false)
     }
 
     /// Like [`Self::refresh`], but takes nothing on the index's word.
     pub fn rebuild(&self) -> Result<()> {
         let _renewing = self.renewing.lock();
-        self.adopt(packs::list(&self.store)?, Coverage::All, true)
+        self.adopt(packs::list(&self.storage)?, Coverage::All, true)
     }
 
     /// Takes in packs that this operation wrote, without listing the store again.
@@ -115,7 +131,7 @@ impl Catalog {
         if seen.confirmed.lock().is_some_and(|at| at.elapsed() < CONFIRMED_FOR) && !pack_has_gone {
             return Ok(false);
         }
-        let packs = packs::list(&self.store)?;
+        let packs = packs::list(&self.storage)?;
         let is_unchanged = seen.is_whole_store && packs == seen.packs;
         *seen.confirmed.lock() = is_unchanged.then(Instant::now);
         if !is_unchanged {
@@ -138,21 +154,26 @@ impl Catalog {
         self.ask(|index, _| index.layouts(subject))
     }
 
-    /// The cheapest whole chain to `id` that has no known damage.
-    pub fn chain(&self, id: Id) -> Result<Option<Chain>> {
-        self.chain_among(id, |entry| Ok(!self.damage.is_noted(entry.place())))
+    /// The cheapest whole plan to `id` that has no known damage.
+    pub fn plan(&self, id: Id) -> Result<Option<Plan>> {
+        self.plan_among(id, |entry| Ok(!self.damage.is_noted(entry.place())))
     }
 
-    pub fn chain_among(
+    /// The records to try first for `id`. Empty if there is no whole plan.
+    pub fn route(&self, id: Id) -> Result<Plan> {
+        Ok(self.plan(id)?.unwrap_or_default())
+    }
+
+    pub fn plan_among(
         &self,
         id: Id,
         allow: impl Fn(&Entry) -> Result<bool>,
-    ) -> Result<Option<Chain>> {
-        chain::cheapest(id, |id| self.entries(id), allow)
+    ) -> Result<Option<Plan>> {
+        plan::cheapest(id, |id| self.entries(id), allow)
     }
 
     pub fn knows(&self, id: Id) -> Result<bool> {
-        Ok(self.chain(id)?.is_some())
+        Ok(self.plan(id)?.is_some())
     }
 
     /// The size of a listed pack.
@@ -169,7 +190,7 @@ impl Catalog {
         answer(&seen).or_else(|_| {
             let _renewing = self.renewing.lock();
             if Arc::ptr_eq(&seen, &self.view()) {
-                self.adopt(packs::list(&self.store)?, Coverage::All, true)?;
+                self.adopt(packs::list(&self.storage)?, Coverage::All, true)?;
             }
             answer(&self.view())
         })
@@ -192,23 +213,23 @@ impl Catalog {
             let home = self.last_resort.get_or_init(|| TempDir::with_prefix("shardstore-").ok());
             home.as_ref().map(|home| home.path().to_owned())
         });
-        for home in index_homes(&self.store)?.into_iter().chain(temporary.flatten()) {
-            match Index::reconciled(&self.store, &home, packs, coverage, rebuild) {
+        for home in index_homes(&self.storage)?.into_iter().chain(temporary.flatten()) {
+            match Index::reconciled(&self.storage, &home, packs, coverage, rebuild) {
                 Err(Error::Index { .. }) => {}
                 outcome => return outcome,
             }
         }
-        Index::in_memory(&self.store, packs)
+        Index::in_memory(&self.storage, packs)
     }
 }
 
 /// The folders in which this machine may keep the store's `index`, best first.
-pub(crate) fn index_homes(store: &Store) -> Result<Vec<PathBuf>> {
-    let config = store.config()?;
+pub(crate) fn index_homes(storage: &Storage) -> Result<Vec<PathBuf>> {
+    let config = storage.config()?;
     let is_own =
         |root: &&std::path::Path| config.lock == LockKind::Flock && !files::is_on_network(root);
     // A copy of a store has its id, so the location is part of the name.
-    let name = Id::of(format!("{} {}", config.id, store.location()).as_bytes()).to_string();
-    let cached = store.settings().cache_dir.as_ref().map(|cache| cache.join(&name[..32]));
-    Ok(store.root().filter(is_own).map(PathBuf::from).into_iter().chain(cached).collect())
+    let name = Id::of(format!("{} {}", config.id, storage.location()).as_bytes()).to_string();
+    let cached = storage.settings().cache_dir.as_ref().map(|cache| cache.join(&name[..32]));
+    Ok(storage.root().filter(is_own).map(PathBuf::from).into_iter().chain(cached).collect())
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::format::pack::{self, Entry, Table};
+use crate::Result;
+use crate::format::pack::{self, Directory, Entry};
 use crate::id::PackId;
-use crate::{Result, Store};
+use crate::storage::Storage;
 
 pub(crate) const FOLDER: &str = "packs";
 /// More than any pack that is written, so that a stray giant cannot exhaust memory.
@@ -13,15 +14,15 @@ const MAX_SCANNED_LEN: u64 = 5 << 28;
 /// Packs and their sizes.
 pub(crate) type Packs = BTreeMap<PackId, u64>;
 
-pub(crate) fn list(store: &Store) -> Result<Packs> {
-    let objects = store.backend().list(FOLDER)?;
+pub(crate) fn list(storage: &Storage) -> Result<Packs> {
+    let objects = storage.backend().list(FOLDER)?;
     Ok(objects.iter().filter_map(|it| Some((PackId::from_key(&it.key)?, it.size))).collect())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Condition {
     Whole,
-    /// The table is damaged, and the entries are those that a scan found intact.
+    /// The directory is damaged, and the entries are those that a scan found intact.
     Scanned,
     /// A later version wrote it.
     Unknown,
@@ -35,21 +36,22 @@ pub(crate) struct Contents {
     pub entries: Vec<Entry>,
 }
 
-/// Reads the packs' tables, a few at a time.
-pub(crate) fn read_tables<'a>(
-    store: &'a Store,
+/// Reads the packs' directories, a few at a time.
+pub(crate) fn read_directories<'a>(
+    storage: &'a Storage,
     packs: &'a [(PackId, u64)],
 ) -> impl Iterator<Item = Result<Contents>> + 'a {
-    let read = |packs| store.request_each(packs, |&(pack, size)| read_table(store, pack, size));
+    let read =
+        |packs| storage.request_each(packs, |&(pack, size)| read_directory(storage, pack, size));
     crate::parallel::flatten(packs.chunks(32).map(read))
 }
 
-pub(crate) fn read_table(store: &Store, pack: PackId, size: u64) -> Result<Contents> {
-    let (condition, entries) = match read_tail(store, pack, size)? {
+pub(crate) fn read_directory(storage: &Storage, pack: PackId, size: u64) -> Result<Contents> {
+    let (condition, entries) = match read_tail(storage, pack, size)? {
         None => (Condition::Gone, Vec::new()),
-        Some(Table::Whole(entries)) => (Condition::Whole, entries),
-        Some(Table::Unknown) => (Condition::Unknown, Vec::new()),
-        Some(_) => match store.backend().read(&pack.key(), Some(0..size.min(MAX_SCANNED_LEN)))? {
+        Some(Directory::Whole(entries)) => (Condition::Whole, entries),
+        Some(Directory::Unknown) => (Condition::Unknown, Vec::new()),
+        Some(_) => match storage.backend().read(&pack.key(), Some(0..size.min(MAX_SCANNED_LEN)))? {
             Some(bytes) => (Condition::Scanned, pack::scan(pack, &bytes)),
             None => (Condition::Gone, Vec::new()),
         },
@@ -57,19 +59,20 @@ pub(crate) fn read_table(store: &Store, pack: PackId, size: u64) -> Result<Conte
     Ok(Contents { pack, size, condition, entries })
 }
 
-pub(super) fn has_whole_table(store: &Store, pack: PackId, size: u64) -> Result<bool> {
-    Ok(matches!(read_tail(store, pack, size)?, Some(Table::Whole(_))))
+pub(super) fn has_whole_directory(storage: &Storage, pack: PackId, size: u64) -> Result<bool> {
+    Ok(matches!(read_tail(storage, pack, size)?, Some(Directory::Whole(_))))
 }
 
 /// `None` if the pack has gone.
-fn read_tail(store: &Store, pack: PackId, size: u64) -> Result<Option<Table>> {
-    // Long enough for nearly every table, so that one request does.
+fn read_tail(storage: &Storage, pack: PackId, size: u64) -> Result<Option<Directory>> {
+    // Long enough for nearly every directory, so that one request does.
     let mut tail_len = (size / 512).clamp(48 << 10, 1 << 20);
     loop {
-        let tail = store.backend().read(&pack.key(), Some(size.saturating_sub(tail_len)..size))?;
-        match tail.map(|tail| pack::parse_table(pack, size, &tail)) {
-            Some(Table::Longer(len)) if len > tail_len => tail_len = len,
-            table => return Ok(table),
+        let tail =
+            storage.backend().read(&pack.key(), Some(size.saturating_sub(tail_len)..size))?;
+        match tail.map(|tail| pack::parse_directory(pack, size, &tail)) {
+            Some(Directory::Longer(len)) if len > tail_len => tail_len = len,
+            directory => return Ok(directory),
         }
     }
 }

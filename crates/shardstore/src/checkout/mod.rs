@@ -1,24 +1,19 @@
 //! Makes a folder hold the exact files of a revision.
 
-pub(crate) mod compare;
 mod plan;
-mod staging;
-mod switch;
 
-use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use shardstore_folder::STAGING_DIR;
 
 use self::plan::Plan;
-use self::staging::{Staging, set_executable};
 use crate::error::IoContext;
-use crate::files::{self, if_found};
-use crate::lock::FileLock;
+use crate::files;
+use crate::placing::{Found, NewFile, Switch, Target, WhenBusy, set_executable};
 use crate::read::Reader;
-use crate::{Error, FileEntry, Globs, Id, Result, Revision, Store, names};
+use crate::storage::Storage;
+use crate::{Error, FileEntry, Globs, Id, Result, Revision, names};
 
 /// Which files to check out, and what may make way for them.
 #[derive(Clone, Debug, Default)]
@@ -56,120 +51,95 @@ pub struct CheckoutReport {
     pub removed: Vec<String>,
     /// With [`CheckoutOptions::skip_damaged`], the paths that were left out.
     pub damaged: Vec<String>,
+    /// Paths that had to make way, and that the damaged store may not be able to give back. They
+    /// were not deleted, and now end in `.shardstore-kept`.
+    pub set_aside: Vec<String>,
 }
 
-impl Store {
-    /// Makes `folder` hold the files of `revision`, each verified and durable.
-    ///
-    /// Files that are already right stay. A file is replaced or removed only if some revision of
-    /// the model holds it at that path; any other that is in the way stops the checkout, and the
-    /// rest are left alone. An interrupted checkout goes on where it stopped when it is run again.
-    pub fn checkout(
-        &self,
-        revision: &Revision,
-        folder: impl AsRef<Path>,
-        options: &CheckoutOptions,
-    ) -> Result<CheckoutReport> {
-        let wanted = options.select(revision)?;
-        let folder = files::resolved(folder.as_ref())?;
-        let nested =
-            |root: &Path| Err(Error::Nested { store: root.to_owned(), folder: folder.clone() });
-        if let Some(root) = self.root() {
-            let overlaps = |path: PathBuf| path.starts_with(root) || root.starts_with(path);
-            if revision.files().iter().any(|file| overlaps(folder.join(&file.path))) {
-                return nested(root);
-            }
-        }
-        let reader = Reader::for_revision(self, revision)?;
-        let (_lock, beside) = self.lock_target(&folder)?;
-        let mut plan = match beside {
-            Some(_) => Plan::for_new_folder(wanted.clone()),
-            None => Plan::for_folder(&reader, &folder, revision, wanted.clone(), options.force)?,
-        };
-        if let Some(root) =
-            self.root().filter(|root| plan.outgoing.iter().any(|it| it.location.starts_with(root)))
-        {
+pub(crate) fn checkout(
+    storage: &Storage,
+    revision: &Revision,
+    folder: impl AsRef<Path>,
+    options: &CheckoutOptions,
+) -> Result<CheckoutReport> {
+    let wanted = options.select(revision)?;
+    let folder = files::resolved(folder.as_ref())?;
+    let nested =
+        |root: &Path| Err(Error::Nested { store: root.to_owned(), folder: folder.clone() });
+    if let Some(root) = storage.root() {
+        let overlaps = |path: PathBuf| path.starts_with(root) || root.starts_with(path);
+        if revision.files().iter().any(|file| overlaps(folder.join(&file.path))) {
             return nested(root);
         }
-
-        let is_new = beside.is_some();
-        let mut changed = plan.moves_files() || is_new;
-        let (mut written_bytes, mut damaged) = (0, Vec::new());
-        if changed {
-            let staging = beside.map_or_else(|| Staging::create(folder.join(STAGING_DIR)), Ok)?;
-            let staged = switch::check_case(&staging, &wanted)
-                .and_then(|()| staging.fill(&reader, &plan.incoming, options.skip_damaged))
-                // Whatever is in it serves the next run.
-                .inspect_err(|_| _ = fs::remove_dir(&staging.folder))?;
-            (written_bytes, damaged) = (staged.written_bytes, staged.damaged);
-            plan.incoming.retain(|file| !damaged.contains(&file.path));
-            self.go_on()?;
-            match is_new {
-                true => switch::into_new_folder(&staging, plan.incoming.clone(), &folder)?,
-                false => switch::in_place(&staging, &plan, &folder)?,
-            }
-            staging.remove()?;
-        } else if folder.join(STAGING_DIR).symlink_metadata().is_ok() {
-            Staging::create(folder.join(STAGING_DIR))?.remove()?;
-        }
-        for (file, found) in
-            plan.kept.iter().filter(|(file, found)| file.executable != found.is_executable())
-        {
-            set_executable(
-                &File::open(&found.location).at("read", &found.location)?,
-                &found.location,
-                file.executable,
-            )?;
-            changed = true;
-        }
-        let is_replaced = |path: &str| {
-            plan.incoming.binary_search_by(|file| file.path.as_str().cmp(path)).is_ok()
-        };
-        Ok(CheckoutReport {
-            model: revision.model().to_owned(),
-            revision: revision.id(),
-            changed,
-            files: wanted.len(),
-            bytes: wanted.iter().map(|file| file.size).sum(),
-            written_files: plan.incoming.len(),
-            written_bytes,
-            removed: plan
-                .outgoing
-                .iter()
-                .map(|it| it.path.clone())
-                .filter(|it| !is_replaced(it))
-                .collect(),
-            damaged,
-        })
+    }
+    let reader = Reader::for_revision(storage, revision)?;
+    let workers = &storage.workers;
+    let target = Target::lock(workers, &folder, WhenBusy::Wait)?;
+    let mut plan = match target.is_new() {
+        true => Plan::for_new_folder(wanted.clone()),
+        false => Plan::for_folder(&reader, &folder, revision, wanted.clone(), options.force)?,
+    };
+    if let Some(root) = storage
+        .root()
+        .filter(|root| plan.outgoing.iter().any(|(it, _)| it.location.starts_with(root)))
+    {
+        return nested(root);
     }
 
-    /// Keeps other checkouts out of `folder`. If that is absent, gives a staging folder beside it.
-    fn lock_target(&self, folder: &Path) -> Result<(Option<FileLock>, Option<Staging>)> {
-        let mut name = OsString::from(".");
-        name.extend([folder.file_name().unwrap_or_default(), STAGING_DIR.as_ref()]);
-        let beside = folder.with_file_name(name);
-        loop {
-            let found = if_found(fs::symlink_metadata(folder)).at("use", folder)?;
-            if found.as_ref().is_some_and(|found| !found.is_dir()) {
-                return Err(Error::invalid(
-                    "folder",
-                    folder.display(),
-                    "something that is no folder is there",
-                ));
-            }
-            let staging = found.is_none().then(|| Staging::create(beside.clone())).transpose()?;
-            let locked = if staging.is_some() { &beside } else { folder };
-            let Some(file) = if_found(File::open(locked)).at("open", locked)? else { continue };
-            let lock = FileLock::on_folder(self, file, locked)?;
-            if lock.as_ref().is_none_or(FileLock::is_held) {
-                match &staging {
-                    // The checkout that this one waited for has made the folder.
-                    Some(staging) if folder.exists() => staging.remove()?,
-                    _ => return Ok((lock, staging)),
-                }
-            }
+    let mut changed = plan.moves_files() || target.is_new();
+    let (mut written_bytes, mut damaged, mut set_aside) = (0, Vec::new(), Vec::new());
+    if changed {
+        let mut incoming: Vec<NewFile> = plan.incoming.iter().map(|&file| file.into()).collect();
+        let staged = target.stage(workers, &incoming, |staging| {
+            workers.observer().begin("checking out", incoming.iter().map(|file| file.size).sum());
+            staging.check_case(wanted.iter().map(|file| file.path.as_str()))?;
+            staging.fill(&reader, &plan.incoming, options.skip_damaged)
+        })?;
+        (written_bytes, damaged) = (staged.written_bytes, staged.damaged);
+        plan.incoming.retain(|file| !damaged.contains(&file.path));
+        incoming.retain(|file| !damaged.iter().any(|path| path == file.path));
+        if !damaged.is_empty() {
+            set_aside = plan.take_irreplaceable(&reader)?;
         }
+        workers.go_on()?;
+        target.switch(&Switch {
+            incoming,
+            kept: plan.kept.iter().map(|(file, found)| ((*file).into(), found)).collect(),
+            outgoing: plan.outgoing.iter().map(|(found, _)| found).collect(),
+            set_aside: set_aside.iter().collect(),
+        })?;
+    } else {
+        target.clear_staging()?;
     }
+    for (file, found) in
+        plan.kept.iter().filter(|(file, found)| file.executable != found.is_executable())
+    {
+        set_executable(
+            &File::open(&found.location).at("read", &found.location)?,
+            &found.location,
+            file.executable,
+        )?;
+        changed = true;
+    }
+    let is_replaced =
+        |path: &str| plan.incoming.binary_search_by(|file| file.path.as_str().cmp(path)).is_ok();
+    Ok(CheckoutReport {
+        model: revision.model().to_owned(),
+        revision: revision.id(),
+        changed,
+        files: wanted.len(),
+        bytes: wanted.iter().map(|file| file.size).sum(),
+        written_files: plan.incoming.len(),
+        written_bytes,
+        removed: plan
+            .outgoing
+            .iter()
+            .map(|(it, _)| it.path.clone())
+            .filter(|it| !is_replaced(it))
+            .collect(),
+        damaged,
+        set_aside: set_aside.into_iter().map(|found: Found| found.path).collect(),
+    })
 }
 
 impl CheckoutOptions {

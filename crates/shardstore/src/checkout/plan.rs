@@ -1,46 +1,30 @@
 //! Decides, for each thing in an existing folder, whether it stays, goes or is in the way.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs::{self, Metadata};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use shardstore_folder::{CHECKOUT_MARKER, STAGING_DIR, Stamp, would_shadow};
+use shardstore_folder::{CHECKOUT_MARKER, STAGING_DIR, would_shadow};
 
-use super::compare::identify;
-use crate::error::IoContext;
+use crate::compare::{content_of, identify};
+use crate::error::{IoContext, unless_damaged};
 use crate::files::if_found;
 use crate::format::revision::folders_of;
-use crate::history::History;
+use crate::history::{History, traces};
+use crate::parallel::flatten;
+use crate::placing::Found;
 use crate::read::Reader;
-use crate::{Error, FileEntry, Result, Revision};
-
-/// Something in the folder that is no folder itself, as it was when it was judged.
-pub(super) struct Found {
-    pub path: String,
-    pub location: PathBuf,
-    pub metadata: Metadata,
-}
-
-impl Found {
-    pub fn is_unchanged(&self) -> bool {
-        fs::symlink_metadata(&self.location)
-            .is_ok_and(|now| Stamp::of(&now) == Stamp::of(&self.metadata))
-    }
-
-    pub fn is_executable(&self) -> bool {
-        self.metadata.permissions().mode() & 0o100 != 0
-    }
-}
+use crate::{Error, FileEntry, Notice, Result, Revision};
 
 #[derive(Default)]
 pub(super) struct Plan<'a> {
     pub incoming: Vec<&'a FileEntry>,
     /// Files of the revision that are already right, whether or not they were asked for.
     pub kept: Vec<(&'a FileEntry, Found)>,
-    pub outgoing: Vec<Found>,
+    /// Each with its copy in the store, if it has one.
+    pub outgoing: Vec<(Found, Option<FileEntry>)>,
     /// Whether an earlier checkout was interrupted while it moved files.
-    pub is_marked: bool,
+    is_marked: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -60,7 +44,7 @@ impl<'a> Plan<'a> {
             ..Self::default()
         };
         let is_empty = fs::read_dir(folder).at("list", folder)?.next().is_none();
-        let history = History::load(reader.store(), revision.model())?;
+        let history = History::load(reader.storage(), revision.model())?;
         let others = if is_empty { Vec::new() } else { history.readable(&history.live())? };
         // What the model has ever held at each path, the likeliest first.
         let mut held: HashMap<&str, Vec<&FileEntry>> = HashMap::new();
@@ -91,31 +75,43 @@ impl<'a> Plan<'a> {
                 .collect()
         };
         let to_read = found.values().filter(|found| !candidates_for(found).is_empty());
-        reader.store().observer.begin("comparing", to_read.map(|found| found.metadata.len()).sum());
+        reader
+            .storage()
+            .observer()
+            .begin("comparing", to_read.map(|found| found.metadata.len()).sum());
 
-        let mut in_the_way = Vec::new();
+        let mut strangers = Vec::new();
         for found in found.into_values() {
-            let path = found.path.as_str();
             let identity = identify(reader, &found.location, &candidates_for(&found))?;
-            if let Some(own) = revision
-                .find_file(path)
-                .filter(|own| identity.is_some_and(|it| it.content == own.content))
+            let own = revision.find_file(&found.path);
+            match (own.filter(|own| identity.is_some_and(|it| it.content == own.content)), identity)
             {
-                plan.kept.push((own, found));
-            } else if identity.map_or(Ok(false), |file| reader.knows_file(file))? {
-                plan.outgoing.push(found);
-            } else if is_under_wanted(path)
-                || wanted_folders.contains(path)
-                || would_shadow(&paths, path)
-            {
-                in_the_way.push(found);
+                (Some(own), _) => plan.kept.push((own, found)),
+                (_, Some(file)) if reader.knows_file(file)? => {
+                    plan.outgoing.push((found, Some(file.clone())));
+                }
+                _ => strangers.push(found),
             }
         }
-        if !force && !in_the_way.is_empty() {
-            let paths = in_the_way.into_iter().map(|found| found.path).collect();
-            return Err(Error::InTheWay { folder: folder.to_owned(), paths });
+        let is_in_the_way = |found: &Found| {
+            let path = found.path.as_str();
+            is_under_wanted(path) || wanted_folders.contains(path) || would_shadow(&paths, path)
+        };
+        if strangers.iter().any(is_in_the_way) {
+            // Only then is it clear that the user is moving on from a forgotten revision. Otherwise
+            // its files may be the last copy of something that they still want.
+            let (forgotten, rest) = split_off_forgotten(reader, &history, strangers)?;
+            if forgotten.iter().any(is_in_the_way) {
+                plan.outgoing.extend(forgotten.into_iter().map(|found| (found, None)));
+            }
+            let in_the_way: Vec<Found> = rest.into_iter().filter(is_in_the_way).collect();
+            if !force && !in_the_way.is_empty() {
+                name_other_model(reader, revision, &in_the_way)?;
+                let paths = in_the_way.into_iter().map(|found| found.path).collect();
+                return Err(Error::InTheWay { folder: folder.to_owned(), paths });
+            }
+            plan.outgoing.extend(in_the_way.into_iter().map(|found| (found, None)));
         }
-        plan.outgoing.extend(in_the_way);
         let kept: HashSet<&str> = plan.kept.iter().map(|(file, _)| file.path.as_str()).collect();
         plan.incoming =
             wanted.into_iter().filter(|file| !kept.contains(file.path.as_str())).collect();
@@ -125,6 +121,67 @@ impl<'a> Plan<'a> {
     pub fn moves_files(&self) -> bool {
         self.is_marked || !self.incoming.is_empty() || !self.outgoing.is_empty()
     }
+
+    /// For a store that has proved damaged: takes out the outgoing files that do not decode from it.
+    pub fn take_irreplaceable(&mut self, reader: &Reader) -> Result<Vec<Found>> {
+        let mut irreplaceable = Vec::new();
+        for (found, copy) in std::mem::take(&mut self.outgoing) {
+            let decode = |file: &FileEntry| {
+                let places = flatten(reader.layouts_of([file]).map(|(_, map)| map?.into_chunks()));
+                let chunks = places.map(|place| Ok((place?.chunk, ())));
+                unless_damaged(reader.read_each(chunks, |(), bytes| bytes.map(drop), Ok))
+            };
+            match copy.as_ref().map(decode).transpose()?.flatten() {
+                Some(()) => self.outgoing.push((found, copy)),
+                None => irreplaceable.push(found),
+            }
+        }
+        Ok(irreplaceable)
+    }
+}
+
+/// Those of `found` that a forgotten revision of the model had at their paths, and the others.
+fn split_off_forgotten(
+    reader: &Reader,
+    history: &History,
+    found: Vec<Found>,
+) -> Result<(Vec<Found>, Vec<Found>)> {
+    let traces = traces::of_model(history)?;
+    let (mut forgotten, mut others) = (Vec::new(), Vec::new());
+    for found in found {
+        let (path, size) = (&found.path, found.metadata.len());
+        let was_held = found.metadata.is_file()
+            && traces.iter().any(|trace| trace.may_have_had(path, size))
+            && {
+                let content = content_of(&reader.storage().workers, path, &found.location)?;
+                traces.iter().any(|trace| trace.had(path, size, content))
+            };
+        if was_held { forgotten.push(found) } else { others.push(found) }
+    }
+    Ok((forgotten, others))
+}
+
+/// Tells the user if the largest of the files is safe in another model.
+fn name_other_model(reader: &Reader, revision: &Revision, in_the_way: &[Found]) -> Result<()> {
+    let files = in_the_way.iter().filter(|found| found.metadata.is_file());
+    let Some(largest) = files.max_by_key(|found| found.metadata.len()) else { return Ok(()) };
+    let mut holders = Vec::new();
+    for history in History::of_all_models(reader.storage())? {
+        let others = history.live().into_iter().filter(|_| history.model != revision.model());
+        for slots in Vec::from_iter(others).chunks(256) {
+            holders.extend(history.readable(slots)?.into_iter().filter_map(|other| {
+                let file = other.find_file(&largest.path)?;
+                (file.size == largest.metadata.len()).then(|| (file.clone(), other.reference()))
+            }));
+        }
+    }
+    let candidates: Vec<&FileEntry> = holders.iter().map(|(file, _)| file).collect();
+    let identity = identify(reader, &largest.location, &candidates)?;
+    if let Some((file, holder)) = holders.iter().find(|(file, _)| identity == Some(file)) {
+        let (path, holder) = (file.path.clone(), holder.to_string());
+        reader.storage().observer().notice(&Notice::OfAnotherModel { path, holder });
+    }
+    Ok(())
 }
 
 /// Lists what is in `location`, following no link and entering only the folders that `matter`.

@@ -1,30 +1,65 @@
-//! Finds, for each tensor, the tensor of an earlier revision that it most likely grew from.
+//! Finds, for each span of a new file, the bytes of an earlier revision that it most likely grew from.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use shardstore_codec::Element;
-use shardstore_formats::TensorSpan;
+use shardstore_formats::{Piece, dtype_bits, element_len};
 
+use super::source::{NamedPiece, Source};
 use crate::error::unless_damaged;
 use crate::format::segments::{Blob, element_of};
-use crate::read::Reader;
+use crate::gather::Pieces;
+use crate::read::{PlacedBlob, Reader, StoredFiles};
+use crate::spans::Span;
 use crate::tensor_names::{canonical, without_first_part};
+use crate::weights::Reading;
 use crate::{Result, Revision};
 
-/// A tensor of the base. Names and shapes are kept as hashes: a false match only costs bytes.
-#[derive(Clone, Copy)]
-pub(super) struct BaseTensor {
-    pub blob: Blob,
+/// The most parts that a trainer's state puts before a weight's name, as in `app.model.`.
+const MAX_WRAPPER_PARTS: usize = 3;
+
+/// What a span is coded on.
+pub(super) enum SpanBase {
+    /// A blob with the same elements in the same order, whose cuts the span takes over.
+    Blob(Blob, Element),
+    /// Elements that the base holds in another arrangement.
+    Gathered(GatheredBase),
+}
+
+pub(super) struct GatheredBase {
+    /// Each piece that lies in the span, in the order of the file, with the tensor that it grew from.
+    pub parts: Vec<(Piece, Arc<Pieces>)>,
+    /// Of those tensors.
     pub element: Element,
+}
+
+/// A tensor of the base. Names and shapes are kept as hashes: a false match only costs bytes.
+#[derive(Clone)]
+struct BaseTensor {
+    place: Place,
+    element: Element,
+    elements: u64,
     name: u64,
     path: u64,
-    /// The file's path without its shard numbers.
+    /// The path of its file or the name of its set, without the numbers.
     family: u64,
     row_shape: u64,
 }
 
+#[derive(Clone)]
+enum Place {
+    /// The segment of the revision's file of this number.
+    Blob {
+        blob: Blob,
+        file: usize,
+        offset: u64,
+    },
+    Pieces(Arc<Pieces>),
+}
+
 pub(super) struct Bases {
-    pub revision: Revision,
+    pub files: StoredFiles,
     tensors: Vec<BaseTensor>,
     /// The hash of a name by which a tensor may be known, and that tensor's position. Sorted.
     by_name: Vec<(u64, usize)>,
@@ -33,69 +68,231 @@ pub(super) struct Bases {
 impl Bases {
     /// Files whose tables are damaged offer no bases.
     pub fn load(reader: &Reader, revision: Revision) -> Result<Self> {
-        let (mut tensors, mut by_name) = (Vec::new(), Vec::new());
-        let shards = revision.weight_sets().iter().flat_map(|set| &set.files);
-        for (file, table) in reader.tables(shards.filter_map(|path| revision.find_file(path))) {
-            let (path, family) = (hash(&file.path), family_of(&file.path));
+        let reading = Reading::as_recorded(reader.storage(), &revision)?;
+        let files = StoredFiles::new(reader.clone(), revision.clone());
+        let mut bases = Self { files, tensors: Vec::new(), by_name: Vec::new() };
+        let shards = reading.plain_sets().flat_map(|set| &set.files);
+        for (entry, table) in reader.tables(shards.filter_map(|path| revision.find_file(path))) {
+            let file = revision.files().partition_point(|it| it.path < entry.path);
+            let home = (hash(&entry.path), family_of(&entry.path));
             for segment in unless_damaged(table)?.into_iter().flat_map(|table| table.segments) {
-                let Some(info) = segment.tensor.filter(|_| segment.blob.len > 0) else { continue };
-                for name in [&info.name].into_iter().chain(&info.aliases).map(|it| canonical(it)) {
-                    let keys = [Some(&*name), without_first_part(&name)];
-                    by_name
-                        .extend(keys.into_iter().flatten().map(|key| (hash(key), tensors.len())));
-                    let (element, row_shape) = (element_of(&info.dtype), hash(info.shape.get(1..)));
-                    let (blob, name) = (segment.blob, hash(&*name));
-                    tensors.push(BaseTensor { blob, element, name, path, family, row_shape });
-                }
+                let Some(info) = segment.tensor else { continue };
+                let place = Place::Blob { blob: segment.blob, file, offset: segment.offset };
+                let names = [&info.name].into_iter().chain(&info.aliases);
+                bases.add(names, (&info.dtype, &info.shape, segment.blob.len), home, place);
             }
         }
-        by_name.sort_unstable();
-        Ok(Self { revision, tensors, by_name })
+        for (set, mapped) in
+            reading.sets.iter().filter_map(|it| Some((it, reading.map.0.get(&it.name)?)))
+        {
+            let (files, home): (Arc<[_]>, _) =
+                (set.files.clone().into(), (hash(&set.name), family_of(&set.name)));
+            for (tensor, _) in &mapped.tensors {
+                let (pieces, element_len) = (tensor.pieces.clone(), element_len(&tensor.dtype));
+                let place =
+                    Place::Pieces(Pieces { files: files.clone(), pieces, element_len }.into());
+                let names = [&tensor.name].into_iter().chain(&tensor.aliases);
+                bases.add(names, (&tensor.dtype, &tensor.shape, tensor.bytes()), home, place);
+            }
+        }
+        bases.by_name.sort_unstable();
+        Ok(bases)
     }
 
-    /// The best base for `tensor` of the file at `path`.
-    pub fn find(&self, path: &str, tensor: &TensorSpan) -> Option<BaseTensor> {
-        let (element, row_shape) = (element_of(&tensor.dtype), hash(tensor.shape.get(1..)));
-        let name = canonical(&tensor.name);
+    fn add<'a>(
+        &mut self,
+        names: impl Iterator<Item = &'a String>,
+        (dtype, shape, len): (&str, &[u64], u64),
+        (path, family): (u64, u64),
+        place: Place,
+    ) {
+        let (element, row_shape) = (element_of(dtype), hash(shape.get(1..)));
+        let elements = len / element.width() as u64;
+        for name in names.filter(|_| len > 0).map(|name| canonical(name)) {
+            let keys = [Some(&*name), without_first_part(&name)];
+            self.by_name
+                .extend(keys.into_iter().flatten().map(|key| (hash(key), self.tensors.len())));
+            let (place, name) = (place.clone(), hash(&*name));
+            self.tensors.push(BaseTensor {
+                place,
+                element,
+                elements,
+                name,
+                path,
+                family,
+                row_shape,
+            });
+        }
+    }
+
+    pub fn revision(&self) -> &Revision {
+        &self.files.revision
+    }
+
+    pub fn for_span(&self, source: &Source, span: Span) -> Result<Option<SpanBase>> {
+        let found = match span.tensor {
+            None => self.for_header(source, span),
+            Some(_) if span.len == 0 => Ok(None),
+            Some(tensor) if source.pieces.is_empty() => {
+                let piece =
+                    &Piece::of_range(0, span.offset, 0, span.len / element_len(&tensor.dtype));
+                let (name, dtype, shape) = (&tensor.name, &tensor.dtype, &tensor.shape);
+                self.for_pieces(&[NamedPiece { set: source.path, name, dtype, shape, piece }], span)
+            }
+            Some(_) => self.for_pieces(source.pieces_in(span.range()), span),
+        };
+        Ok(unless_damaged(found)?.flatten())
+    }
+
+    /// Where each piece has an archive of its own, the bytes between pieces add up. They are much like
+    /// those before the same piece in the base.
+    fn for_header(&self, source: &Source, span: Span) -> Result<Option<SpanBase>> {
+        let end = span.range().end;
+        let next = source.pieces_in(end..end + 1).first().filter(|_| span.is_one_chunk());
+        let Some((next, base)) = next.and_then(|it| Some((it, self.find(it)?))) else {
+            return Ok(None);
+        };
+        let Place::Pieces(base) = &base.place else { return Ok(None) };
+        let Some(piece) = same_piece(base, next.piece).or(base.pieces.first()) else {
+            return Ok(None);
+        };
+        let header = self.files.blob_at(base.path_of(piece)?, piece.offset)?.header;
+        Ok(header.map(|blob| SpanBase::Blob(blob, Element::Byte)))
+    }
+
+    fn for_pieces(&self, pieces: &[NamedPiece], span: Span) -> Result<Option<SpanBase>> {
+        let mut found: Vec<_> = pieces.iter().filter_map(|it| Some((it, self.find(it)?))).collect();
+        let Some(&(first, base)) = found.first() else { return Ok(None) };
+        // A whole tensor may have gained or lost rows, so its base need not be as long.
+        let is_whole = pieces.len() == 1 && first.piece.is_dense() && size_of(first) == span.len;
+        if let Some(blob) = self.as_blob(base)?.filter(|_| is_whole) {
+            return Ok(Some(SpanBase::Blob(blob, base.element)));
+        }
+        let element = base.element;
+        let width = span.element().width() as u64;
+        found.retain(|(it, base)| {
+            base.element == element && base.is_as_long_as(it) && element_len(it.dtype) == width
+        });
+        let parts = found.iter().map(|(it, base)| (it.piece.clone(), self.as_pieces(base)));
+        let mut parts: Vec<(Piece, Arc<Pieces>)> = parts.collect();
+        if let Some(blob) = self.blob_with_same_pieces(&parts, span)? {
+            return Ok(Some(SpanBase::Blob(blob, element)));
+        }
+        // Overlapping views would have one byte predicted twice.
+        let mut end = 0;
+        parts.retain(|(piece, _)| {
+            let is_apart = piece.is_dense() && piece.offset >= end;
+            end = if is_apart { piece.offset + piece.elements() * width } else { end };
+            is_apart
+        });
+        Ok((!parts.is_empty()).then_some(SpanBase::Gathered(GatheredBase { parts, element })))
+    }
+
+    /// The base's blob in which all these pieces lie as they do in `span`, as after a step of training.
+    fn blob_with_same_pieces(
+        &self,
+        parts: &[(Piece, Arc<Pieces>)],
+        span: Span,
+    ) -> Result<Option<Blob>> {
+        let (mut blob, width) = (None::<PlacedBlob>, span.element().width() as u64);
+        for (piece, base) in parts {
+            let Some(old) = same_piece(base, piece) else { return Ok(None) };
+            let found = self.files.blob_at(base.path_of(old)?, old.offset)?;
+            let is_alike = blob.get_or_insert(found).blob == found.blob
+                && found.blob.len / base.element_len == span.len / width
+                && (old.offset - found.offset) / base.element_len
+                    == (piece.offset - span.offset) / width;
+            if !is_alike {
+                return Ok(None);
+            }
+        }
+        Ok(blob.map(|placed| placed.blob))
+    }
+
+    fn as_blob(&self, base: &BaseTensor) -> Result<Option<Blob>> {
+        let tensor = match &base.place {
+            Place::Blob { blob, .. } => return Ok(Some(*blob)),
+            Place::Pieces(tensor) => tensor,
+        };
+        let [piece] = &tensor.pieces[..] else { return Ok(None) };
+        let found = self.files.blob_at(tensor.path_of(piece)?, piece.offset)?.blob;
+        Ok((piece.is_dense() && found.len == piece.elements() * tensor.element_len)
+            .then_some(found))
+    }
+
+    fn as_pieces(&self, base: &BaseTensor) -> Arc<Pieces> {
+        match base.place {
+            Place::Pieces(ref pieces) => pieces.clone(),
+            Place::Blob { blob, file, offset } => {
+                let (path, bytes) =
+                    (&self.revision().files()[file].path, offset..offset + blob.len);
+                Pieces::in_one(path, bytes, base.element.width() as u64).into()
+            }
+        }
+    }
+
+    /// The tensor that the one of this piece most likely grew from.
+    fn find(&self, piece: &NamedPiece) -> Option<&BaseTensor> {
+        let (element, row_shape) = (element_of(piece.dtype), hash(piece.shape.get(1..)));
+        let name = canonical(piece.name);
         let known_as = |key: u64| {
             let first = self.by_name.partition_point(|&(other, _)| other < key);
             let found = self.by_name[first..].iter().take_while(move |&&(other, _)| other == key);
             // Hundreds of ranks may each save a tensor of one name; the bound keeps this linear.
-            found.take(1024).map(|&(_, position)| self.tensors[position])
+            found.take(1024).map(|&(_, position)| &self.tensors[position])
         };
-        // One side may have a first part that the other lacks, but not each a different one.
-        let shorter = without_first_part(&name).map(hash);
-        let unprefixed =
-            shorter.into_iter().flat_map(|key| known_as(key).filter(move |it| it.name == key));
-        let is_as_long = |base: &BaseTensor| base.has_as_many_elements(tensor.len, element);
-        let (name, path, family) = (hash(&*name), hash(path), family_of(path));
-        (known_as(name).chain(unprefixed))
-            .filter(|base| {
-                base.element == element || (base.element.is_float() && element.is_float())
+        // One side may have first parts that the other lacks, but not each a different one.
+        let shorter = std::iter::successors(without_first_part(&name), |it| without_first_part(it));
+        let unwrapped =
+            (shorter.take(MAX_WRAPPER_PARTS).map(hash).zip(1..)).flat_map(|(key, dropped)| {
+                known_as(key).filter(move |it| it.name == key).map(move |it| (it, dropped))
+            });
+        let (name, path, family) = (hash(&*name), hash(piece.set), family_of(piece.set));
+        let candidates =
+            known_as(name).map(|it| (it, usize::from(it.name != name))).chain(unwrapped);
+        let best = candidates
+            .filter(|(it, _)| {
+                it.element == element || (it.element.is_float() && element.is_float())
             })
-            .filter(|base| base.row_shape == row_shape || is_as_long(base))
-            .max_by_key(|base| {
-                (
-                    base.family == family,
-                    base.name == name,
-                    base.path == path,
-                    is_as_long(base),
-                    base.element == element,
-                )
-            })
+            .filter(|(it, _)| it.row_shape == row_shape || it.is_as_long_as(piece))
+            .max_by_key(|&(it, dropped)| {
+                let is_alike = (it.is_as_long_as(piece), it.element == element);
+                (it.family == family, std::cmp::Reverse(dropped), it.path == path, is_alike)
+            });
+        best.map(|(base, _)| base)
     }
 }
 
 impl BaseTensor {
-    pub fn has_as_many_elements(&self, len: u64, element: Element) -> bool {
-        self.blob.len / self.element.width() as u64 == len / element.width() as u64
+    fn is_as_long_as(&self, piece: &NamedPiece) -> bool {
+        self.elements == size_of(piece) / element_of(piece.dtype).width() as u64
     }
+}
+
+/// The bytes of the whole tensor. A packed or quantised one is never split, so its piece tells.
+fn size_of(piece: &NamedPiece) -> u64 {
+    match dtype_bits(piece.dtype).filter(|bits| bits % 8 == 0) {
+        Some(bits) => {
+            piece.shape.iter().fold(u64::from(bits / 8), |len, &it| len.saturating_mul(it))
+        }
+        None => piece.piece.elements(),
+    }
+}
+
+fn same_piece<'a>(tensor: &'a Pieces, piece: &Piece) -> Option<&'a Piece> {
+    let found = tensor.pieces.get(tensor.pieces.partition_point(|it| it.start < piece.start))?;
+    (found.start == piece.start && found.axes == piece.axes).then_some(found)
 }
 
 fn family_of(path: &str) -> u64 {
     let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
     let letters: String = name.replace("-of-", "").chars().filter(|c| c.is_alphabetic()).collect();
-    hash((folder, letters))
+    // A folder such as `global_step500` has another name at every save.
+    let is_of_step = folder.rsplit('/').next().is_some_and(|last| last.contains("step"));
+    hash((
+        if is_of_step { folder.trim_end_matches(|c: char| c.is_ascii_digit()) } else { folder },
+        letters,
+    ))
 }
 
 fn hash(value: impl Hash) -> u64 {

@@ -2,10 +2,11 @@
 
 use shardstore_codec::{self as codec, Element};
 
+use crate::catalog::plan;
 use crate::error::unless_damaged;
 use crate::format::record::{BaseChunk, BaseRef, Record};
 use crate::format::segments::ChunkRef;
-use crate::read::Reader;
+use crate::write::Writer;
 use crate::write::chain_policy::{self, Hop};
 use crate::{Id, Result};
 
@@ -17,7 +18,7 @@ pub(super) struct Predecessor {
 }
 
 pub(super) fn encode(
-    reader: &Reader,
+    writer: &Writer,
     id: Id,
     bytes: &[u8],
     element: Element,
@@ -25,11 +26,11 @@ pub(super) fn encode(
 ) -> Result<Record> {
     // A record that is there and not known is damaged, and its replacement leans on nothing.
     if let Some(predecessor) = predecessor
-        && reader.catalog.entries(id)?.is_empty()
+        && writer.catalog.entries(id)?.is_empty()
     {
-        let predecessor = cast_source(reader, bytes, element, predecessor)?;
+        let predecessor = cast_source(writer, bytes, element, predecessor)?;
         if let Some(record) =
-            unless_damaged(on_ancestor(reader, id, bytes, element, predecessor))?.flatten()
+            unless_damaged(on_ancestor(writer, id, bytes, element, predecessor))?.flatten()
         {
             return Ok(record);
         }
@@ -39,7 +40,7 @@ pub(super) fn encode(
 
 /// If the dtype has changed, the store may hold the very chunk that this one was cast from.
 fn cast_source(
-    reader: &Reader,
+    writer: &Writer,
     bytes: &[u8],
     element: Element,
     other: Predecessor,
@@ -48,7 +49,7 @@ fn cast_source(
         && let Some(cast) = codec::cast(bytes, element, other.element)
     {
         let chunk = ChunkRef { id: Id::of(&cast), len: cast.len() as u32 };
-        if reader.catalog.knows(chunk.id)? {
+        if writer.catalog.knows(chunk.id)? {
             return Ok(Predecessor { chunk, ..other });
         }
     }
@@ -57,28 +58,30 @@ fn cast_source(
 
 /// `None` where the chunk had better begin a new chain.
 fn on_ancestor(
-    reader: &Reader,
+    writer: &Writer,
     id: Id,
     bytes: &[u8],
     element: Element,
     predecessor: Predecessor,
 ) -> Result<Option<Record>> {
-    let Some(chain) = reader.catalog.chain(predecessor.chunk.id)? else { return Ok(None) };
+    let Some(plan) = writer.catalog.plan(predecessor.chunk.id)? else { return Ok(None) };
+    let chain = plan::chain(&plan);
     let hops: Vec<Hop> = chain.iter().filter_map(|link| Hop::of(&link.header)).collect();
     // Guess that this step costs what the last one did; a wrong guess is mended below.
     let mut cost = hops.last().filter(|hop| hop.distance == 1).map_or(1, |hop| hop.cost);
     let mut limit = hops.len() + 1;
     loop {
         let (kept, distance) = chain_policy::place(&hops, Hop { cost, distance: 1 });
-        let ancestor = chain[kept].header;
+        let ancestor = &chain[kept].header;
         // An ancestor of another length is of another dtype, which its record does not name.
         if kept >= limit || ancestor.len != predecessor.chunk.len {
             return Ok(None);
         }
         let link = BaseRef { id: ancestor.id, distance };
-        let base = BaseChunk { link, element: predecessor.element, bytes: reader.record(link.id)? };
+        let base =
+            BaseChunk { link, element: predecessor.element, bytes: writer.reader.record(link.id)? };
         let record = Record::of_chunk(id, bytes, element, Some(base))?;
-        let header = record.header;
+        let header = &record.header;
         if header.base.is_none() {
             return Ok(Some(record));
         }

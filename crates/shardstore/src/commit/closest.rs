@@ -5,15 +5,15 @@
 
 use rayon::prelude::*;
 use shardstore_codec::{self as codec, Base};
-use shardstore_formats::TensorSpan;
 
-use super::Source;
-use super::base::Bases;
+use super::base::{Bases, SpanBase};
+use super::recipes::{Predictor, Rearranged};
+use super::source::Source;
 use crate::error::unless_damaged;
-use crate::files::SourceReader;
-use crate::format::segments::element_of;
 use crate::history::History;
 use crate::read::Reader;
+use crate::source::SourceReader;
+use crate::spans::Span;
 use crate::{Result, Revision};
 
 /// The revisions nearest in size that are tried.
@@ -24,8 +24,8 @@ const PROBE_LEN: u64 = 128 << 10;
 const LEAST_GAIN: f64 = 0.01;
 
 struct Probe<'a> {
-    path: &'a str,
-    tensor: &'a TensorSpan,
+    source: &'a Source<'a>,
+    span: Span<'a>,
     first_bytes: Vec<u8>,
 }
 
@@ -34,8 +34,8 @@ pub(super) fn find(
     sources: &[Source],
     model_bytes: u64,
 ) -> Result<Option<Revision>> {
-    let store = reader.store();
-    let ends = store.request_each(&History::of_all_models(store)?, |history| {
+    let storage = reader.storage();
+    let ends = storage.request_each(&History::of_all_models(storage)?, |history| {
         let live = history.live();
         let mut ends: Vec<_> = live.first().into_iter().chain(live.last()).copied().collect();
         ends.dedup();
@@ -59,13 +59,13 @@ pub(super) fn find(
 
     let probes = take_probes(sources)?;
     let score = |revision: Revision| {
-        store.go_on()?;
+        storage.workers.go_on()?;
         let bases = Bases::load(reader, revision)?;
         let gains = probes.iter().map(|probe| gain(reader, &bases, probe));
-        Ok((gains.sum::<Result<f64>>()? / probes.len() as f64, bases.revision))
+        Ok((gains.sum::<Result<f64>>()? / probes.len() as f64, bases.revision().clone()))
     };
     let scored: Vec<(f64, Revision)> =
-        store.pool().install(|| candidates.into_par_iter().map(score).collect::<Result<_>>())?;
+        storage.workers.install(|| candidates.into_par_iter().map(score).collect::<Result<_>>())?;
     let useful = scored.into_iter().filter(|(gain, _)| *gain >= LEAST_GAIN);
     Ok(useful.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, revision)| revision))
 }
@@ -73,15 +73,16 @@ pub(super) fn find(
 /// The starts of tensors that lie evenly spread over all tensor bytes.
 fn take_probes<'a>(sources: &'a [Source]) -> Result<Vec<Probe<'a>>> {
     let of_source =
-        |source: &'a Source| source.layout.tensors.iter().map(move |tensor| (source.file, tensor));
+        |source: &'a Source| source.layout.tensors.iter().map(move |tensor| (source, tensor));
     let total: u64 = sources.iter().flat_map(of_source).map(|(_, tensor)| tensor.len).sum();
     let stride = (total / PROBES).max(1);
     let (mut probes, mut passed, mut reader) = (Vec::new(), stride / 2, SourceReader::default());
-    for (file, tensor) in sources.iter().flat_map(of_source) {
+    for (source, tensor) in sources.iter().flat_map(of_source) {
         if (passed + tensor.len) / stride > passed / stride {
             let first_bytes =
-                reader.read(&file.location, tensor.offset, tensor.len.min(PROBE_LEN))?;
-            probes.push(Probe { path: &file.path, tensor, first_bytes });
+                reader.read(source.origin, tensor.offset, tensor.len.min(PROBE_LEN))?;
+            let span = Span { offset: tensor.offset, len: tensor.len, tensor: Some(tensor) };
+            probes.push(Probe { source, span, first_bytes });
         }
         passed += tensor.len;
     }
@@ -90,11 +91,19 @@ fn take_probes<'a>(sources: &'a [Source]) -> Result<Vec<Probe<'a>>> {
 
 /// The share of the probe's stored size that its base in `bases` would save.
 fn gain(reader: &Reader, bases: &Bases, probe: &Probe) -> Result<f64> {
-    let Some(base) = bases.find(probe.path, probe.tensor) else { return Ok(0.0) };
-    let first_chunk = reader.list(base.blob).and_then(|list| reader.chunk(list.chunks[0]));
-    let Some(bytes) = unless_damaged(first_chunk)? else { return Ok(0.0) };
-    let element = element_of(&probe.tensor.dtype);
+    let first_bytes = match &bases.for_span(probe.source, probe.span)? {
+        None => return Ok(0.0),
+        Some(SpanBase::Blob(blob, element)) => {
+            reader.list(*blob).and_then(|list| Ok((reader.chunk(list.chunks[0])?, *element)))
+        }
+        Some(SpanBase::Gathered(base)) => {
+            let predictor = Rearranged { files: &bases.files, base, span: probe.span };
+            let inputs = predictor.inputs(0..probe.first_bytes.len() as u64);
+            inputs.and_then(|it| Ok((it.gathers[0].0.read(&bases.files)?, base.element)))
+        }
+    };
+    let Some((bytes, element)) = unless_damaged(first_bytes)? else { return Ok(0.0) };
     let sizes =
-        codec::estimate(&probe.first_bytes, element, Base { bytes: &bytes, element: base.element });
+        codec::estimate(&probe.first_bytes, probe.span.element(), Base { bytes: &bytes, element });
     Ok(sizes.alone.saturating_sub(sizes.on_base) as f64 / sizes.alone.max(1) as f64)
 }

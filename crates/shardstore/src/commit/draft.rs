@@ -4,27 +4,30 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use jiff::Timestamp;
-use shardstore_folder::{CheckReport, Inspection, Stamp, assess, inspect, inspect_reader, scan};
+use shardstore_folder::{CheckReport, Inspection, Stamp, inspect, inspect_reader, scan};
 
 use super::base::Bases;
 use super::ingest::ingest;
-use super::{CommitOptions, CommitReport, Source, Tally, closest};
-use crate::error::IoContext;
-use crate::format::revision::{Manifest, is_safe_path};
-use crate::history::{History, keys, tags};
-use crate::read::SeekableFile;
-use crate::write::{Intake, PackWriter};
-use crate::{Error, FileEntry, Result, Revision, Store, WeightSet, names};
+use super::publish::{Publication, Sameness};
+use super::source::{NamedPiece, Source};
+use super::{CommitOptions, CommitReport, Tally, closest};
+use crate::error::{IoContext, unless_damaged};
+use crate::format::revision::is_safe_path;
+use crate::history::{History, resolve};
+use crate::source::{Joined, MadeFile, Origin, Seekable};
+use crate::storage::Storage;
+use crate::weights::assess_stored;
+use crate::write::{PackWriter, Writer};
+use crate::{Error, FileEntry, Result, Revision, RevisionRef, names};
 
 /// A revision that is put together one file at a time, for files that are never all on disk.
 ///
 /// It holds the store's lock shared until it is finished or dropped. Once a call has failed, every
 /// later one fails too.
 pub struct Draft {
-    /// Before `intake`, so that it is dropped while the lock is held.
+    /// Before `writer`, so that it is dropped while the lock is held.
     packs: PackWriter,
-    intake: Intake,
+    pub(crate) writer: Writer,
     model: String,
     options: CommitOptions,
     model_bytes: u64,
@@ -32,47 +35,32 @@ pub struct Draft {
     given_base: Option<Revision>,
     /// `None` until the first tensors come.
     bases: Option<Option<Bases>>,
-    files: BTreeMap<String, FileEntry>,
-    inspections: BTreeMap<String, Inspection>,
-    tally: Tally,
+    /// The base that was used, here or by a rank.
+    pub(super) base: Option<RevisionRef>,
+    pub(super) files: BTreeMap<String, FileEntry>,
+    pub(super) inspections: BTreeMap<String, Inspection>,
+    pub(super) tally: Tally,
+    /// The size of the packs that ranks wrote.
+    pub(super) written_by_others: u64,
     failure: Option<Error>,
 }
 
-/// Which existing revision makes a new one needless, if it has the same files.
-#[derive(Clone, Copy)]
-pub(super) enum Twin {
-    Latest,
-    /// Any revision of the same step.
-    OfStep,
+/// A file that is on no disk.
+pub(crate) struct MadeSource<'a> {
+    pub path: &'a str,
+    pub size: u64,
+    pub bytes: &'a dyn MadeFile,
 }
 
-impl Store {
-    /// Begins a revision of `model`. Its `expected_bytes` only help to find a base.
-    pub fn draft(
-        &self,
-        model: &str,
-        options: &CommitOptions,
-        expected_bytes: u64,
-    ) -> Result<Draft> {
-        check_request(model, options)?;
-        let named_base = options.base.as_deref().map(|base| self.resolve(base)).transpose()?;
-        let intake = Intake::begin(self, "commit")?;
-        let parent = History::load(self, model)?.newest(|_| true)?;
-        let with_tensors = parent.filter(|parent| !parent.weight_sets().is_empty());
-        Ok(Draft {
-            packs: PackWriter::new(self),
-            intake,
-            model: model.to_owned(),
-            options: options.clone(),
-            model_bytes: expected_bytes,
-            given_base: named_base.or(with_tensors),
-            bases: None,
-            files: BTreeMap::new(),
-            inspections: BTreeMap::new(),
-            tally: Tally::default(),
-            failure: None,
-        })
-    }
+pub(crate) fn draft(
+    storage: &Storage,
+    model: &str,
+    options: &CommitOptions,
+    expected_bytes: u64,
+) -> Result<Draft> {
+    Draft::begin(storage, model, options, expected_bytes, |storage| {
+        Writer::begin(storage, "commit")
+    })
 }
 
 pub(super) fn check_request(model: &str, options: &CommitOptions) -> Result<()> {
@@ -90,6 +78,42 @@ pub(super) fn check_path(path: &str) -> Result<()> {
 }
 
 impl Draft {
+    pub(crate) fn begin(
+        storage: &Storage,
+        model: &str,
+        options: &CommitOptions,
+        expected_bytes: u64,
+        open: impl FnOnce(&Storage) -> Result<Writer>,
+    ) -> Result<Self> {
+        check_request(model, options)?;
+        let named_base = options.base.as_deref().map(|base| resolve(storage, base)).transpose()?;
+        let writer = open(storage)?;
+        let parent = History::load(storage, model)?.newest(|_| true)?;
+        let with_tensors = parent.filter(|parent| !parent.weight_sets().is_empty());
+        Ok(Self {
+            packs: PackWriter::new(storage),
+            writer,
+            model: model.to_owned(),
+            options: options.clone(),
+            model_bytes: expected_bytes,
+            given_base: named_base.or(with_tensors),
+            bases: None,
+            base: None,
+            files: BTreeMap::new(),
+            inspections: BTreeMap::new(),
+            tally: Tally::default(),
+            written_by_others: 0,
+            failure: None,
+        })
+    }
+
+    /// Codes what follows on `base`, or on nothing, whatever the options say.
+    pub(crate) fn use_base(&mut self, base: Option<Revision>) -> Result<()> {
+        self.base = base.as_ref().map(Revision::reference);
+        self.bases = Some(base.map(|base| Bases::load(&self.writer.reader, base)).transpose()?);
+        Ok(())
+    }
+
     /// Stores the local file `source` under `path`. The file may be deleted afterwards, but it is
     /// safe only once the draft is finished. For `source_digest` see [`FileEntry::source_digest`].
     pub fn add_file(
@@ -106,9 +130,40 @@ impl Draft {
         let mut file = listing.files[0].clone();
         file.path = path.to_owned();
         let inspection = inspect(&file)?;
-        self.store_files(&[Source { file: &file, layout: &inspection.layout }])?;
+        self.store_files(&[Source::on_disk(&file, &inspection)])?;
         self.files.entry(path.to_owned()).and_modify(|entry| entry.source_digest = source_digest);
         self.inspections.insert(path.to_owned(), inspection);
+        Ok(())
+    }
+
+    /// Stores `parts`, one after another, as the file `path`. They must not change during the call.
+    pub fn add_bytes(&mut self, path: &str, parts: &[&[u8]]) -> Result<()> {
+        let bytes = &Joined::new(parts.iter().map(|part| (part.len() as u64, *part)));
+        self.add_made(&[MadeSource { path, size: bytes.size(), bytes }], Vec::new())
+    }
+
+    /// `pieces` are those of the first file.
+    pub(crate) fn add_made(
+        &mut self,
+        files: &[MadeSource],
+        mut pieces: Vec<NamedPiece>,
+    ) -> Result<()> {
+        let inspect = |&MadeSource { path, size, bytes }: &MadeSource| {
+            check_path(path)?;
+            Seekable::parse((path, size, bytes), |it| inspect_reader(path, size, it))
+        };
+        let inspections = files.iter().map(inspect).collect::<Result<Vec<_>>>()?;
+        let sources = files.iter().zip(&inspections).map(|(file, inspection)| Source {
+            path: file.path,
+            size: file.size,
+            executable: false,
+            origin: Origin::Made(file.path, file.bytes),
+            stamp: None,
+            layout: &inspection.layout,
+            pieces: std::mem::take(&mut pieces),
+        });
+        self.store_files(&Vec::from_iter(sources))?;
+        self.inspections.extend(inspections.into_iter().map(|it| (it.path.clone(), it)));
         Ok(())
     }
 
@@ -121,15 +176,13 @@ impl Draft {
         source_digest: Option<String>,
     ) -> Result<bool> {
         check_path(path)?;
-        let reader = &self.intake.reader;
+        let reader = &self.writer.reader;
         if !reader.knows_file(file)? {
             return Ok(false);
         }
-        let inspection =
-            match SeekableFile::parse(reader, file, |it| inspect_reader(path, file.size, it)) {
-                Err(Error::Damaged { .. }) => return Ok(false),
-                outcome => outcome?,
-            };
+        let Some(inspection) = unless_damaged(reader.inspect(path, file))? else {
+            return Ok(false);
+        };
         self.tally.reused_tensors += inspection.layout.tensors.len() as u64;
         self.inspections.insert(path.to_owned(), inspection);
         self.files.insert(
@@ -147,33 +200,44 @@ impl Draft {
     /// Makes the files so far durable. Should this draft never be finished, another can
     /// [reuse](Self::reuse_file) them, until the next `gc`.
     pub fn flush(&mut self) -> Result<()> {
-        self.attempt(|draft| draft.intake.settle(&mut draft.packs))
+        self.attempt(|draft| draft.writer.flush(&mut draft.packs))
     }
 
     /// Checks the files as a model, and publishes the revision.
     pub fn finish(mut self) -> Result<CommitReport> {
+        let (_, check) = self.assess()?;
+        refuse_broken(&check, &self.options)?;
+        self.prepare(&check, Sameness::AsLatest)?.publish(None)
+    }
+
+    /// Makes the files durable, and judges them as one folder.
+    pub(crate) fn assess(&mut self) -> Result<(Vec<FileEntry>, CheckReport)> {
         self.flush()?;
         let inspections: Vec<Inspection> =
             std::mem::take(&mut self.inspections).into_values().collect();
-        let (mut tables, mut failure) = (BTreeMap::new(), None);
-        let mut blob_of = |path: &str, offset: u64| {
-            let segments = tables.entry(path.to_owned()).or_insert_with(|| {
-                let table = self.intake.reader.table(&self.files[path]);
-                table
-                    .map(|table| table.segments)
-                    .map_err(|error| failure = Some(error))
-                    .unwrap_or_default()
-            });
-            let after = segments.partition_point(|segment| segment.offset <= offset);
-            segments[..after].last().map(|segment| segment.blob.id)
+        let files: Vec<FileEntry> = self.files.values().cloned().collect();
+        assess_stored(&self.writer.reader, &files, &inspections).map(|check| (files, check))
+    }
+
+    /// The size of the packs that were written for it.
+    pub(super) fn written_bytes(&self) -> u64 {
+        self.packs.written_bytes() + self.written_by_others
+    }
+
+    pub(super) fn prepare(
+        &mut self,
+        check: &CheckReport,
+        sameness: Sameness,
+    ) -> Result<Publication<'_>> {
+        self.flush()?;
+        let report = CommitReport {
+            model: self.model.clone(),
+            stored_bytes: self.written_bytes(),
+            base: self.base.clone(),
+            ..CommitReport::of(self.tally, check)
         };
-        let report = assess(&inspections, &mut |(a, in_a), (b, in_b)| {
-            in_a.len == in_b.len
-                && (in_a.len == 0 || blob_of(&a.path, in_a.offset) == blob_of(&b.path, in_b.offset))
-        });
-        failure.map_or(Ok(()), Err)?;
-        refuse_broken(&report, &self.options)?;
-        self.publish(report, Twin::Latest)
+        let files = std::mem::take(&mut self.files).into_values().collect();
+        Publication::new(&self.writer, &self.options, (files, check), sameness, report)
     }
 
     fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
@@ -185,19 +249,21 @@ impl Draft {
     pub(super) fn store_files(&mut self, sources: &[Source]) -> Result<()> {
         self.attempt(|draft| {
             draft.choose_base(sources)?;
-            let Self { intake, packs, bases, tally, .. } = draft;
+            let Self { writer, packs, bases, tally, .. } = draft;
             let counted = (tally.new_tensors, tally.reused_tensors);
-            let stored = intake.until_no_new_damage(packs, |packs| {
+            let stored = writer.until_no_new_damage(packs, |packs| {
                 (tally.new_tensors, tally.reused_tensors) = counted;
-                ingest(intake, packs, bases.as_ref().and_then(Option::as_ref), sources, tally)
+                ingest(writer, packs, bases.as_ref().and_then(Option::as_ref), sources, tally)
             })?;
-            for (Source { file, .. }, stored) in sources.iter().zip(stored) {
-                if Stamp::of(&fs::metadata(&file.location).at("read", &file.location)?)
-                    != file.stamp
+            for (source, stored) in sources.iter().zip(stored) {
+                if let Origin::Disk(location) = source.origin
+                    && Some(Stamp::of(&fs::metadata(location).at("read", location)?))
+                        != source.stamp
                 {
-                    return Err(Error::SourceChanged { path: file.location.clone() });
+                    return Err(source.origin.changed());
                 }
-                let (path, size, executable) = (file.path.clone(), file.size, file.executable);
+                let (path, size, executable) =
+                    (source.path.to_owned(), source.size, source.executable);
                 let (content, table) = (stored.content, stored.table);
                 draft.files.insert(
                     path.clone(),
@@ -210,138 +276,14 @@ impl Draft {
 
     fn choose_base(&mut self, sources: &[Source]) -> Result<()> {
         if self.bases.is_none() && sources.iter().any(|source| !source.layout.tensors.is_empty()) {
-            let reader = &self.intake.reader;
+            let reader = &self.writer.reader;
             let base = match self.given_base.clone() {
                 None => closest::find(reader, sources, self.model_bytes)?,
                 given => given,
             };
-            self.bases = Some(base.map(|base| Bases::load(reader, base)).transpose()?);
+            self.use_base(base)?;
         }
         Ok(())
-    }
-
-    pub(super) fn publish(mut self, check: CheckReport, twin: Twin) -> Result<CommitReport> {
-        self.flush()?;
-        let (store, reader) = (self.intake.store(), &self.intake.reader);
-        let files: Vec<FileEntry> = std::mem::take(&mut self.files).into_values().collect();
-        if files.is_empty() {
-            return Err(Error::NothingToCommit { path: self.model.into() });
-        }
-        if reader.catalog.damage.found_count() > 0 {
-            for file in &files {
-                if !reader.knows_file(file)? {
-                    return Err(Error::damaged(
-                        &file.path,
-                        "its stored copy proved damaged; run this again",
-                    ));
-                }
-            }
-        }
-        let history = History::load(store, &self.model)?;
-        let existing = self.twin_of(&history, &files, twin)?;
-        let created = existing.is_none();
-        let dropped =
-            |file: &&FileEntry| existing.iter().any(|it| it.find_file(&file.path).is_none());
-        let left_out = files.iter().filter(dropped).map(|file| file.path.clone()).collect();
-        let revision = existing.map_or_else(|| self.new_revision(&history, files, &check), Ok)?;
-        for tag in &self.options.tags {
-            if let Some(pinned) =
-                tags::read(store, &self.model, tag)?.filter(|id| *id != revision.id())
-            {
-                return Err(Error::TagExists {
-                    model: self.model.clone(),
-                    tag: tag.clone(),
-                    pinned,
-                });
-            }
-        }
-        match created {
-            true => self.intake.publish(&revision)?,
-            false => store.backend().settle(&keys::revision(&self.model, (&revision).into()))?,
-        }
-        for tag in &self.options.tags {
-            tags::create(store, &self.model, tag, revision.id())?;
-        }
-        let Tally { new_bytes, delta_bytes, new_tensors, reused_tensors } = self.tally;
-        Ok(CommitReport {
-            revision: revision.id(),
-            created,
-            files: revision.files().len(),
-            bytes: revision.bytes(),
-            stored_bytes: self.packs.written_bytes()
-                + if created { revision.object.len() as u64 } else { 0 },
-            new_bytes,
-            delta_bytes,
-            reused_bytes: revision.bytes().saturating_sub(new_bytes + delta_bytes),
-            new_tensors,
-            reused_tensors,
-            base: revision.base().cloned(),
-            tags: self.options.tags.clone(),
-            left_out,
-            findings: check.findings,
-            model: self.model.clone(),
-        })
-    }
-
-    fn twin_of(
-        &self,
-        history: &History,
-        files: &[FileEntry],
-        twin: Twin,
-    ) -> Result<Option<Revision>> {
-        let is_among = |file: &FileEntry| {
-            let found =
-                files.binary_search_by(|other| other.path.cmp(&file.path)).map(|at| &files[at]);
-            found.is_ok_and(|found| {
-                (found.content, found.executable) == (file.content, file.executable)
-            })
-        };
-        let has_files =
-            |it: &Revision| it.files().len() == files.len() && it.files().iter().all(is_among);
-        let CommitOptions { message, meta, .. } = &self.options;
-        match twin {
-            Twin::Latest => Ok(history.newest(|_| true)?.filter(|latest| {
-                has_files(latest)
-                    && (message.is_empty() || message == latest.message())
-                    && meta.iter().all(|(key, value)| latest.meta().get(key) == Some(value))
-            })),
-            Twin::OfStep => history.newest(|it| {
-                // Files that `forget --files` dropped must not return as the model's latest.
-                let is_lighter = || it.replaces().is_some() && it.files().iter().all(is_among);
-                it.meta().get("step") == meta.get("step") && (has_files(it) || is_lighter())
-            }),
-        }
-    }
-
-    fn new_revision(
-        &self,
-        history: &History,
-        files: Vec<FileEntry>,
-        check: &CheckReport,
-    ) -> Result<Revision> {
-        let parent = history.newest(|_| true)?;
-        let after_latest = history.slots.last().map_or(0, |latest| i128::from(latest.time) + 1);
-        let weight_sets = check.weight_sets.iter().map(|set| WeightSet {
-            name: set.name.clone(),
-            files: set.files.clone(),
-            shard_index: set.shard_index.clone(),
-            training_state: set.training_state,
-        });
-        let manifest = Manifest {
-            time: Timestamp::now()
-                .max(Timestamp::from_nanosecond(after_latest).unwrap_or_default()),
-            number: parent.as_ref().map_or(0, |parent| parent.manifest.number.saturating_add(1)),
-            parent: parent.as_ref().map(Revision::id),
-            base: self.bases.iter().flatten().map(|bases| bases.revision.reference()).next(),
-            replaces: None,
-            author: self.intake.store().settings().author.clone(),
-            message: self.options.message.clone(),
-            meta: self.options.meta.clone(),
-            files,
-            weight_sets: weight_sets.collect(),
-            findings: check.findings.clone(),
-        };
-        Revision::new(&self.model, &manifest)
     }
 }
 

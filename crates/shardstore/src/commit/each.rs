@@ -5,59 +5,155 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::Deserialize;
 use shardstore_folder::Listing;
+use shardstore_formats::parse_json;
 
-use super::draft::{Twin, check_request};
-use super::{CommitOptions, CommitReport};
+use super::draft::check_request;
+use super::folder::{Surveyed, commit_surveyed, survey_source};
+use super::publish::Save;
+use super::{CommitOptions, CommitReport, Tally};
+use crate::compare::content_by_layout;
+use crate::history::History;
+use crate::history::traces::{self, Trace};
+use crate::storage::Storage;
 use crate::tensor_names::natural_key;
-use crate::{Error, Result, Store};
+use crate::{Error, Id, Result, Revision};
 
-impl Store {
-    /// Commits each of `sources` in natural order, `checkpoint-5` before `checkpoint-10`, and tells
-    /// `on_commit` as each is durable. It stops at the first that fails.
-    ///
-    /// Each revision gets the metadata `step` and `source_time`. A source that some revision of
-    /// the same step already holds makes no new one, so this is safe to run again.
-    pub fn commit_each(
-        &self,
-        sources: &[impl AsRef<Path>],
-        model: &str,
-        options: &CommitOptions,
-        mut on_commit: impl FnMut(&Path, &CommitReport),
-    ) -> Result<Vec<CommitReport>> {
-        check_request(model, options)?;
-        if let ([tag, ..], [_, _, ..]) = (&options.tags[..], sources) {
-            return Err(Error::invalid(
-                "tag",
-                tag,
-                "it cannot pin several revisions; tag one afterwards",
-            ));
-        }
-        let mut sources: Vec<PathBuf> =
-            sources.iter().map(|it| it.as_ref().components().collect()).collect();
-        sources.sort_by_cached_key(|path| (natural_key(&path.to_string_lossy()), path.clone()));
-        sources.dedup();
-        let (mut base, mut reports) = (options.base.clone(), Vec::new());
-        for source in &sources {
-            let listing = self.list_source(source, options)?;
-            // Only the first takes the given base; each later one is closest to the one before.
-            let mut options = CommitOptions { base: base.take(), ..options.clone() };
-            let newest = listing.files.iter().map(|file| file.stamp.mtime_ns).max();
-            let time = newest.and_then(|time| Timestamp::from_nanosecond(time).ok());
-            let found = [
-                ("step", step_of(&listing).map(|it| it.to_string())),
-                ("source_time", time.map(|it| format!("{it:.0}"))),
-            ];
-            for (key, value) in found.into_iter().filter_map(|(key, value)| Some((key, value?))) {
-                options.meta.entry(key.into()).or_insert(value);
-            }
-            let folder = if listing.is_lone_file() { source.parent() } else { Some(&**source) };
-            let report = (self.commit_listing(listing, model, &options, Twin::OfStep))
-                .map_err(|error| located(error, folder.unwrap_or(source)))?;
-            on_commit(source, &report);
-            reports.push(report);
-        }
-        Ok(reports)
+pub(crate) fn commit_each(
+    storage: &Storage,
+    sources: &[impl AsRef<Path>],
+    model: &str,
+    options: &CommitOptions,
+    mut on_commit: impl FnMut(&Path, &CommitReport),
+) -> Result<Vec<CommitReport>> {
+    check_request(model, options)?;
+    if let ([tag, ..], [_, _, ..]) = (&options.tags[..], sources) {
+        return Err(Error::invalid(
+            "tag",
+            tag,
+            "it cannot pin several revisions; tag one afterwards",
+        ));
     }
+    let mut sources: Vec<PathBuf> =
+        sources.iter().map(|it| it.as_ref().components().collect()).collect();
+    sources.sort_by_cached_key(|path| (natural_key(&path.to_string_lossy()), path.clone()));
+    sources.dedup();
+    let (mut base, mut reports) = (options.base.clone(), Vec::new());
+    for source in &sources {
+        // Only the first takes the given base; each later one is closest to the one before.
+        let options = CommitOptions { base: base.take(), ..options.clone() };
+        let folder = if source.is_file() { source.parent() } else { Some(&**source) };
+        let report = commit_save(storage, source, model, options)
+            .map_err(|error| located(error, folder.unwrap_or(source)))?;
+        on_commit(source, &report);
+        reports.push(report);
+    }
+    Ok(reports)
+}
+
+fn commit_save(
+    storage: &Storage,
+    source: &Path,
+    model: &str,
+    mut options: CommitOptions,
+) -> Result<CommitReport> {
+    let surveyed = survey_source(storage, source, &options)?;
+    let Surveyed { listing, check, .. } = &surveyed;
+    let written = |wanted: &dyn Fn(&String) -> bool| {
+        let files = listing.files.iter().filter(|file| wanted(&file.path));
+        Timestamp::from_nanosecond(files.map(|file| file.stamp.mtime_ns).max()?).ok()
+    };
+    let newest = written(&|_| true);
+    let found = [
+        ("step", step_of(listing).map(|it| it.to_string())),
+        ("source_time", newest.map(|it| format!("{it:.0}"))),
+    ];
+    for (key, value) in found.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+        options.meta.entry(key.into()).or_insert(value);
+    }
+    // Evaluations and notes are added to a folder later, so the weights say when it was saved.
+    let models = check.weight_sets.iter().filter(|set| !set.training_state);
+    let of_sets: Vec<_> =
+        models.filter_map(|set| written(&|path| set.files.binary_search(path).is_ok())).collect();
+    let step = options.meta.get("step");
+    let mut save = Save {
+        step: step.and_then(|step| step.parse().ok()),
+        written: of_sets.iter().max().copied().or(newest).unwrap_or_default(),
+        follows: None,
+    };
+    let history = match History::load(storage, model) {
+        Err(Error::NoStore { .. }) => None,
+        history => Some(history?),
+    };
+    if let Some(history) = history
+        && let Some((trace, contents)) = forgotten_within(&history, step, &surveyed)?
+    {
+        let is_live = |it: &Revision| {
+            it.meta().get("step") == step
+                && it.files().iter().map(|it| it.content).eq(contents.iter().copied())
+        };
+        // A tag asks for the files to be there.
+        if trace.file_count() == contents.len()
+            && options.tags.is_empty()
+            && history.newest(is_live)?.is_none()
+        {
+            return report_on_forgotten(&history, &trace, &surveyed);
+        }
+        save.follows = Some(trace.time);
+        save.written = of_sets.iter().min().copied().unwrap_or(save.written);
+    }
+    commit_surveyed(storage, surveyed, model, &options, Some(save))
+}
+
+/// The fullest forgotten revision of this step whose files are all in the folder, and the content
+/// ids of the folder's files.
+fn forgotten_within(
+    history: &History,
+    step: Option<&String>,
+    surveyed: &Surveyed,
+) -> Result<Option<(Trace, Vec<Id>)>> {
+    let (workers, files) = (&history.storage.workers, &surveyed.listing.files);
+    let mut traces = traces::of_step(history, step.map(String::as_str))?;
+    traces.retain(|trace| {
+        files.iter().filter(|it| trace.may_have_had(&it.path, it.size)).count()
+            == trace.file_count()
+    });
+    if traces.is_empty() {
+        return Ok(None);
+    }
+    let contents = (files.iter().zip(&surveyed.inspections))
+        .map(|(file, it)| content_by_layout(workers, &file.location, &it.layout, file.size));
+    let contents = contents.collect::<Result<Vec<Id>>>()?;
+    traces.retain(|trace| {
+        let had = files.iter().zip(&contents).filter(|(it, id)| trace.had(&it.path, it.size, **id));
+        had.count() == trace.file_count()
+    });
+    Ok(traces.into_iter().max_by_key(Trace::file_count).map(|trace| (trace, contents)))
+}
+
+fn report_on_forgotten(
+    history: &History,
+    trace: &Trace,
+    surveyed: &Surveyed,
+) -> Result<CommitReport> {
+    let mut kin = history.live();
+    kin.retain(|slot| slot.time == trace.time);
+    let lighter = history.readable(&kin)?.into_iter().find(|it| it.replaces().is_some());
+    let files = lighter.as_ref().map_or(&[][..], Revision::files);
+    let paths = surveyed.listing.files.iter().map(|file| &file.path);
+    let dropped =
+        paths.filter(|path| lighter.as_ref().is_some_and(|it| it.find_file(path).is_none()));
+    let bytes = files.iter().map(|file| file.size).sum();
+    Ok(CommitReport {
+        model: history.model.clone(),
+        revision: lighter.as_ref().map_or(trace.revision, Revision::id),
+        forgotten: lighter.is_none(),
+        thinned: lighter.is_some(),
+        files: files.len(),
+        bytes,
+        reused_bytes: bytes,
+        left_out: dropped.chain(&surveyed.listing.left_out).cloned().collect(),
+        ..CommitReport::of(Tally::default(), &surveyed.check)
+    })
 }
 
 /// Says which of the folders is the broken one.
@@ -79,7 +175,8 @@ fn step_of(listing: &Listing) -> Option<u64> {
     let state =
         listing.files.iter().find(|file| file.path == "trainer_state.json" && file.size < 1 << 28);
     let state = state.and_then(|file| {
-        serde_json::from_slice::<TrainerState>(&std::fs::read(&file.location).ok()?).ok()
+        let json = std::fs::read(&file.location).ok()?;
+        parse_json(&json, |json| serde_json::from_slice::<TrainerState>(json)).ok()
     });
     let name =
         if listing.is_lone_file() { listing.root.file_stem() } else { listing.root.file_name() };

@@ -6,19 +6,20 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::Tally;
 use super::base::Bases;
-use super::spans::{Span, spans_of};
-use super::window::{BlobBase, Coded, WindowBytes};
-use super::{Source, Tally};
+use super::source::Source;
+use super::window::{Coded, SharedBase, WindowBytes};
 use crate::error::unless_damaged;
-use crate::files::SourceReader;
 use crate::format::record::{Kind, Record};
 use crate::format::segments::{Blob, ChunkRef, content_id};
 use crate::hashing::{SpanHash, Window, hash_spans};
 use crate::parallel::{ITEM_WEIGHT, JOB_WEIGHT, batches};
-use crate::read::maps::{Piece, list_of};
-use crate::write::{Intake, PackWriter};
-use crate::{Error, Id, Result};
+use crate::read::layouts::{PlacedChunk, list_of};
+use crate::source::SourceReader;
+use crate::spans::{Span, spans_of};
+use crate::write::{PackWriter, Writer};
+use crate::{Id, Result};
 
 /// Large tensors are hashed before they are cut, in case they are known. So much per thread is
 /// taken at a time, so that the second read finds it in the page cache.
@@ -37,23 +38,23 @@ struct Item<'a> {
     span: Span<'a>,
 }
 
-enum Task {
+enum Task<'a> {
     /// One window, and the id that an earlier read gave for its blob.
-    Read { window: Window, hint: Option<Id>, base: Option<Arc<BlobBase>> },
+    Read { window: Window, expected: Option<Id>, base: Option<Arc<SharedBase<'a>>> },
     /// The blob is in the store, or an earlier task brings it.
     Reuse(Id),
     /// A damaged chunk of a blob whose list survives.
-    Mend(Piece),
+    Mend(PlacedChunk),
 }
 
 enum Outcome {
-    Read { window: Window, hint: Option<Id>, hash: [u8; 32], coded: Coded },
+    Read { window: Window, expected: Option<Id>, hash: [u8; 32], coded: Coded },
     Reuse(Id),
-    Mended(Vec<Record>),
+    Mended(Coded),
 }
 
 struct Ingest<'a> {
-    intake: &'a Intake,
+    writer: &'a Writer,
     bases: Option<&'a Bases>,
     /// Blob to chunk list, for what this commit has stored or found and may meet again.
     lists: Mutex<HashMap<Id, Id>>,
@@ -72,27 +73,27 @@ struct Assembly<'a> {
 }
 
 pub(super) fn ingest(
-    intake: &Intake,
+    writer: &Writer,
     packs: &mut PackWriter,
     bases: Option<&Bases>,
     sources: &[Source],
     tally: &mut Tally,
 ) -> Result<Vec<StoredFile>> {
-    let ingest = Ingest { intake, bases, lists: Mutex::default() };
+    let ingest = Ingest { writer, bases, lists: Mutex::default() };
     let (span_hash, chunks, table, blobs, files) = Default::default();
     let mut assembly =
         Assembly { packs, tally, span_hash, chunks, is_new: false, table, blobs, files };
     // Each file ends in a `None`.
     let items = sources.iter().flat_map(|source| {
-        let spans = spans_of(source.layout, source.file.size);
+        let spans = spans_of(source.layout, source.size);
         spans.map(move |span| Some(Item { source, span })).chain([None])
     });
-    let wave_len = WAVE_LEN * intake.store().pool().current_num_threads() as u64;
+    let wave_len = WAVE_LEN * writer.storage().workers.threads() as u64;
     for wave in
         batches(items.map(Ok), wave_len, |item| ITEM_WEIGHT + item.map_or(0, |it| it.span.len))
     {
         ingest.run_wave(&wave?, &mut assembly)?;
-        if intake.settle_if_due(assembly.packs)? {
+        if writer.flush_if_due(assembly.packs)? {
             ingest.lists.lock().clear();
         }
     }
@@ -101,40 +102,43 @@ pub(super) fn ingest(
 
 impl Ingest<'_> {
     fn run_wave(&self, wave: &[Option<Item>], assembly: &mut Assembly) -> Result<()> {
-        let store = self.intake.store();
+        let storage = self.writer.storage();
         let (mut looked_up, mut begun) = (self.look_up_large(wave)?.into_iter(), HashSet::new());
         let tasks = wave.iter().flat_map(|&item| -> Box<dyn Iterator<Item = _>> {
-            let Some(item) = item else { return Box::new([None].into_iter()) };
-            let (hint, damaged) =
+            let Some(item) = item else { return Box::new([Ok(None)].into_iter()) };
+            let (expected, damaged) =
                 item.span.has_many_windows().then(|| looked_up.next()).flatten().unzip();
-            let tasks: Box<dyn Iterator<Item = Task>> = match (hint, damaged.flatten()) {
+            let tasks: Box<dyn Iterator<Item = Task>> = match (expected, damaged.flatten()) {
                 (Some(id), Some(damaged)) => {
                     Box::new(damaged.into_iter().map(Task::Mend).chain([Task::Reuse(id)]))
                 }
                 (Some(id), None) if !begun.insert(id) => Box::new([Task::Reuse(id)].into_iter()),
                 _ => {
-                    let base = item
+                    let base = match item
                         .span
                         .has_many_windows()
                         .then(|| self.base_of(item))
-                        .flatten()
-                        .map(Arc::new);
+                        .transpose()
+                    {
+                        Ok(base) => base.map(Arc::new),
+                        Err(error) => return Box::new([Err(error)].into_iter()),
+                    };
                     Box::new(item.span.windows().map(move |window| Task::Read {
                         window,
-                        hint,
+                        expected,
                         base: base.clone(),
                     }))
                 }
             };
-            Box::new(tasks.map(move |task| Some((item, task))))
+            Box::new(tasks.map(move |task| Ok(Some((item, task)))))
         });
         let weigh = |task: &Option<(Item, Task)>| match task {
             Some((_, Task::Read { window, .. })) => ITEM_WEIGHT + window.len,
-            Some((_, Task::Mend(piece))) => ITEM_WEIGHT + u64::from(piece.chunk.len),
+            Some((_, Task::Mend(place))) => ITEM_WEIGHT + u64::from(place.chunk.len),
             _ => ITEM_WEIGHT,
         };
-        store.pipeline(
-            batches(tasks.map(Ok), JOB_WEIGHT, weigh),
+        storage.workers.pipeline(
+            batches(tasks, JOB_WEIGHT, weigh),
             |tasks| {
                 let mut source = SourceReader::default();
                 let mut run = |(item, task)| Ok((item, self.run(item, task, &mut source)?));
@@ -146,46 +150,46 @@ impl Ingest<'_> {
             |outcomes| {
                 outcomes.into_iter().try_for_each(|outcome| match outcome {
                     Some((item, outcome)) => assembly.take(self, item, outcome),
-                    None => assembly.end_file(self.intake),
+                    None => assembly.end_file(self.writer),
                 })
             },
         )
     }
 
     /// For each blob of many windows: its id and, if the store has its list, its damaged chunks.
-    fn look_up_large(&self, wave: &[Option<Item>]) -> Result<Vec<(Id, Option<Vec<Piece>>)>> {
-        let store = self.intake.store();
-        if self.intake.reader.catalog.view().packs.is_empty() {
+    fn look_up_large(&self, wave: &[Option<Item>]) -> Result<Vec<(Id, Option<Vec<PlacedChunk>>)>> {
+        let storage = self.writer.storage();
+        if self.writer.catalog.view().packs.is_empty() {
             return Ok(Vec::new());
         }
         let large: Vec<&Item> =
             wave.iter().flatten().filter(|it| it.span.has_many_windows()).collect();
         let ids = hash_spans(
-            store,
-            large.iter().map(|it| (&*it.source.file.location, it.span.range())),
+            &storage.workers,
+            large.iter().map(|it| (it.source.origin, it.span.range())),
             drop,
         )?;
         let look_up = |(item, id): (&&Item, Id)| Ok((id, self.look_up(id, item.span.len)?));
-        store.pool().install(|| large.par_iter().zip(ids).map(look_up).collect())
+        storage.workers.install(|| large.par_iter().zip(ids).map(look_up).collect())
     }
 
     /// If a list of this blob is at hand, remembers it and gives the chunks that need mending.
-    fn look_up(&self, id: Id, len: u64) -> Result<Option<Vec<Piece>>> {
+    fn look_up(&self, id: Id, len: u64) -> Result<Option<Vec<PlacedChunk>>> {
         if self.lists.lock().contains_key(&id) {
             return Ok(Some(Vec::new()));
         }
-        let (reader, blob) = (&self.intake.reader, Blob { id, len, list: None });
+        let (reader, blob) = (&self.writer.reader, Blob { id, len, list: None });
         let (mut first, mut damaged) = (None, Vec::new());
         // Each of its lists may be the one that some revision needs.
-        for list_id in reader.catalog.layouts(id)? {
-            if reader.catalog.knows(list_id)?
+        for list_id in self.writer.catalog.layouts(id)? {
+            if self.writer.catalog.knows(list_id)?
                 && let Some(list) = unless_damaged(
                     reader.record(list_id).and_then(|it| list_of(blob, list_id, &it)),
                 )?
             {
                 first.get_or_insert(list_id);
-                for piece in list.pieces(0) {
-                    damaged.extend((!self.intake.has(piece.chunk.id)?).then_some(piece));
+                for place in list.placed_at(0) {
+                    damaged.extend((!self.writer.has(place.chunk.id)?).then_some(place));
                 }
             }
         }
@@ -195,8 +199,9 @@ impl Ingest<'_> {
         }))
     }
 
-    fn base_of(&self, item: Item) -> Option<BlobBase> {
-        self.bases?.find(&item.source.file.path, item.span.tensor?).map(BlobBase::new)
+    fn base_of(&self, item: Item) -> Result<SharedBase<'_>> {
+        let Some(bases) = self.bases else { return Ok(SharedBase::None) };
+        SharedBase::new(self.writer, bases, bases.for_span(item.source, item.span)?)
     }
 
     fn run<'a>(
@@ -205,69 +210,71 @@ impl Ingest<'_> {
         task: Task,
         source: &mut SourceReader<'a>,
     ) -> Result<Outcome> {
-        let Item { source: Source { file, .. }, span } = item;
-        let (window, hint, base) = match task {
+        let span = item.span;
+        let (window, expected, base) = match task {
             Task::Reuse(id) => return Ok(Outcome::Reuse(id)),
-            Task::Mend(piece) => {
+            Task::Mend(place) => {
                 let bytes = source.read(
-                    &file.location,
-                    span.offset + piece.offset,
-                    piece.chunk.len.into(),
+                    item.source.origin,
+                    span.offset + place.offset,
+                    place.chunk.len.into(),
                 )?;
-                return Ok(Outcome::Mended(Vec::from_iter(self.mend(item, piece, &bytes)?)));
+                let mut coded = Coded::default();
+                return self.mend(item, place, &bytes, &mut coded).map(|()| Outcome::Mended(coded));
             }
-            Task::Read { window, hint, base } => (window, hint, base),
+            Task::Read { window, expected, base } => (window, expected, base),
         };
-        let bytes = source.read(&file.location, span.offset + window.offset, window.len)?;
+        let bytes = source.read(item.source.origin, span.offset + window.offset, window.len)?;
         let hash = window.hash(&bytes);
-        let content = WindowBytes { intake: self.intake, span, window, bytes: &bytes };
-        let coded = if !window.is_whole_span() {
-            content.code(base.as_deref())?
+        let content = WindowBytes { writer: self.writer, span, window, bytes: &bytes };
+        let coded = if let Some(base) = base {
+            content.code(&base)?
         } else if span.is_one_chunk() {
-            content.code_whole(Id(hash), self.base_of(item).as_ref())?
+            content.code_whole(Id(hash), || self.base_of(item))?
         } else if let Some(damaged) = self.look_up(Id(hash), span.len)? {
-            let mend = |piece: Piece| {
-                self.mend(item, piece, &bytes[piece.offset as usize..piece.range().end as usize])
-                    .transpose()
-            };
-            Coded {
-                chunks: Vec::new(),
-                records: damaged.into_iter().filter_map(mend).collect::<Result<_>>()?,
+            let mut coded = Coded::default();
+            for place in damaged {
+                self.mend(
+                    item,
+                    place,
+                    &bytes[place.offset as usize..place.range().end as usize],
+                    &mut coded,
+                )?;
             }
+            coded
         } else {
-            content.code(self.base_of(item).as_ref())?
+            content.code(&self.base_of(item)?)?
         };
-        Ok(Outcome::Read { window, hint, hash, coded })
+        Ok(Outcome::Read { window, expected, hash, coded })
     }
 
-    fn mend(&self, item: Item, piece: Piece, bytes: &[u8]) -> Result<Option<Record>> {
-        let id = piece.chunk.id;
+    fn mend(&self, item: Item, place: PlacedChunk, bytes: &[u8], coded: &mut Coded) -> Result<()> {
+        let id = place.chunk.id;
         if Id::of(bytes) != id {
-            return Err(changed(item));
+            return Err(item.source.origin.changed());
         }
-        self.intake
-            .claim(id)
-            .then(|| Record::of_chunk(id, bytes, item.span.element(), None))
-            .transpose()
+        if self.writer.claim(id) {
+            coded.take(vec![Record::of_chunk(id, bytes, item.span.element(), None)?]);
+        }
+        Ok(())
     }
 }
 
 impl Assembly<'_> {
     fn take(&mut self, ingest: &Ingest, item: Item, outcome: Outcome) -> Result<()> {
-        let observer = &ingest.intake.store().observer;
+        let observer = ingest.writer.storage().observer();
         let id = match outcome {
-            Outcome::Mended(records) => return self.add_records(records),
+            Outcome::Mended(coded) => return self.add(coded),
             Outcome::Reuse(id) => {
                 observer.advance(item.span.len);
                 id
             }
-            Outcome::Read { window, hint, hash, coded } => {
+            Outcome::Read { window, expected, hash, coded } => {
                 observer.advance(window.len);
-                self.add_records(coded.records)?;
-                self.chunks.extend(coded.chunks);
+                self.add(coded)?;
                 let Some(id) = self.span_hash.push(window, hash) else { return Ok(()) };
-                if hint.is_some_and(|hint| hint != id) {
-                    return Err(changed(item));
+                if expected.is_some_and(|expected| expected != id) {
+                    return Err(item.source.origin.changed());
                 }
                 id
             }
@@ -278,7 +285,7 @@ impl Assembly<'_> {
         } else if chunks.is_empty() {
             ingest.lists.lock().get(&id).copied()
         } else {
-            let list = ingest.intake.add_metadata(
+            let list = ingest.writer.add_metadata(
                 self.packs,
                 Kind::List(id),
                 &Blob::encode_list(id, &chunks),
@@ -297,20 +304,17 @@ impl Assembly<'_> {
         Ok(())
     }
 
-    fn add_records(&mut self, records: Vec<Record>) -> Result<()> {
-        for record in records {
-            let Tally { delta_bytes, new_bytes, .. } = self.tally;
-            *(if record.header.base.is_some() { delta_bytes } else { new_bytes }) +=
-                u64::from(record.header.len);
-            self.is_new = true;
-            self.packs.push(record)?;
-        }
-        Ok(())
+    fn add(&mut self, coded: Coded) -> Result<()> {
+        self.tally.new_bytes += coded.new_bytes;
+        self.tally.delta_bytes += coded.delta_bytes;
+        self.is_new |= !coded.records.is_empty();
+        self.chunks.extend(coded.chunks);
+        coded.records.into_iter().try_for_each(|record| self.packs.push(record))
     }
 
-    fn end_file(&mut self, intake: &Intake) -> Result<()> {
+    fn end_file(&mut self, writer: &Writer) -> Result<()> {
         let content = content_id(self.blobs.drain(..));
-        let table = intake.add_metadata(
+        let table = writer.add_metadata(
             self.packs,
             Kind::Table(content),
             &std::mem::take(&mut self.table),
@@ -318,8 +322,4 @@ impl Assembly<'_> {
         self.files.push(StoredFile { content, table });
         Ok(())
     }
-}
-
-fn changed(item: Item) -> Error {
-    Error::SourceChanged { path: item.source.file.location.clone() }
 }

@@ -1,4 +1,4 @@
-//! Makes revisions: from a folder, from a series of folders, or file by file.
+//! Makes revisions: from a folder, from a series of folders, from memory, or file by file.
 
 mod base;
 mod chunk;
@@ -7,16 +7,27 @@ mod draft;
 mod each;
 mod folder;
 mod ingest;
-pub(crate) mod spans;
+mod memory;
+mod part;
+mod publish;
+mod recipes;
+mod source;
 mod window;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-use shardstore_folder::{Finding, SourceFile};
-use shardstore_formats::Layout;
+use serde::{Deserialize, Serialize};
+use shardstore_folder::{CheckReport, Finding};
 
 pub use self::draft::Draft;
+pub(crate) use self::draft::{MadeSource, draft};
+pub(crate) use self::each::commit_each;
+pub(crate) use self::folder::commit;
+pub use self::memory::TensorData;
+pub(crate) use self::memory::commit_tensors;
+pub(crate) use self::part::draft_part;
+pub use self::part::{DraftPart, FilePart};
+pub(crate) use self::publish::record_reading;
 use crate::{Globs, Id, RevisionRef};
 
 /// What to record with a revision, and what to let pass.
@@ -48,6 +59,10 @@ pub struct CommitReport {
     pub revision: Id,
     /// Whether that revision is new.
     pub created: bool,
+    /// Whether nothing was stored, since `revision` held these very files and has been forgotten.
+    pub forgotten: bool,
+    /// Whether nothing was stored, since these very files were, and were thinned to `revision`.
+    pub thinned: bool,
     /// The number of files.
     pub files: usize,
     /// Their size.
@@ -74,16 +89,45 @@ pub struct CommitReport {
     pub findings: Vec<Finding>,
 }
 
-/// A local file, and where its tensors lie.
-struct Source<'a> {
-    file: &'a SourceFile,
-    layout: &'a Layout,
+impl CommitReport {
+    /// With what is known before the revision is.
+    fn of(tally: Tally, check: &CheckReport) -> Self {
+        let Tally { new_bytes, delta_bytes, new_tensors, reused_tensors } = tally;
+        Self {
+            model: String::new(),
+            revision: Id([0; 32]),
+            created: false,
+            forgotten: false,
+            thinned: false,
+            files: 0,
+            bytes: 0,
+            stored_bytes: 0,
+            new_bytes,
+            delta_bytes,
+            reused_bytes: 0,
+            new_tensors,
+            reused_tensors,
+            base: None,
+            tags: Vec::new(),
+            left_out: Vec::new(),
+            findings: check.findings.clone(),
+        }
+    }
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Tally {
     new_bytes: u64,
     delta_bytes: u64,
     new_tensors: u64,
     reused_tensors: u64,
+}
+
+impl Tally {
+    fn add(&mut self, other: Self) {
+        self.new_bytes += other.new_bytes;
+        self.delta_bytes += other.delta_bytes;
+        self.new_tensors += other.new_tensors;
+        self.reused_tensors += other.reused_tensors;
+    }
 }

@@ -3,46 +3,68 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::base::BaseTensor;
+use shardstore_codec::Element;
+
+use super::base::{Bases, GatheredBase, SpanBase};
 use super::chunk::{self, Predecessor};
-use super::spans::Span;
+use super::recipes::{Planned, Rearranged, RecipeCoder};
 use crate::error::unless_damaged;
+use crate::format::config::Feature;
 use crate::format::record::Record;
-use crate::format::segments::ChunkRef;
+use crate::format::segments::{Blob, ChunkRef};
 use crate::hashing::Window;
-use crate::read::maps::Piece;
-use crate::write::Intake;
+use crate::read::layouts::PlacedChunk;
+use crate::spans::Span;
+use crate::write::Writer;
 use crate::{Id, Result};
 
-/// A blob's base, shared by the workers of its windows. The first to need the chunks reads them.
+/// A span's base, shared by the workers of its windows.
+pub(super) enum SharedBase<'a> {
+    None,
+    Blob(BlobBase),
+    Gathered(&'a Bases, GatheredBase),
+}
+
+impl<'a> SharedBase<'a> {
+    pub fn new(writer: &Writer, bases: &'a Bases, base: Option<SpanBase>) -> Result<Self> {
+        Ok(match base {
+            Some(SpanBase::Blob(blob, element)) => {
+                Self::Blob(BlobBase { blob, element, places: OnceLock::new() })
+            }
+            Some(SpanBase::Gathered(base)) if writer.may_use(Feature::Recipes)? => {
+                Self::Gathered(bases, base)
+            }
+            _ => Self::None,
+        })
+    }
+}
+
+/// The first worker to need the chunks reads their list.
 pub(super) struct BlobBase {
-    tensor: BaseTensor,
-    pieces: OnceLock<Result<Vec<Piece>>>,
+    blob: Blob,
+    element: Element,
+    places: OnceLock<Result<Vec<PlacedChunk>>>,
 }
 
 impl BlobBase {
-    pub fn new(tensor: BaseTensor) -> Self {
-        Self { tensor, pieces: OnceLock::new() }
-    }
-
     /// The base's cuts within `window`, from its start and without a gap.
-    fn cuts(&self, intake: &Intake, span: Span, window: Window) -> Result<Vec<Cut>> {
+    fn cuts(&self, writer: &Writer, span: Span, window: Window) -> Result<Vec<Cut>> {
         let load = || {
-            let list = unless_damaged(intake.reader.list(self.tensor.blob))?;
-            Ok(list.into_iter().flat_map(|list| list.pieces(0)).collect())
+            let list = unless_damaged(writer.reader.list(self.blob))?;
+            Ok(list.into_iter().flat_map(|list| list.placed_at(0)).collect())
         };
-        let pieces = self.pieces.get_or_init(load).as_ref().map_err(Clone::clone)?;
-        let element = self.tensor.element;
+        let places = self.places.get_or_init(load).as_ref().map_err(Clone::clone)?;
+        let element = self.element;
         let scaled = |offset: u64| offset / element.width() as u64 * span.element().width() as u64;
         let within =
             |offset: u64| scaled(offset).saturating_sub(window.offset).min(window.len) as usize;
-        let first = pieces.partition_point(|piece| scaled(piece.range().end) <= window.offset);
+        let first = places.partition_point(|place| scaled(place.range().end) <= window.offset);
         let cuts =
-            pieces[first..].iter().take_while(|piece| within(piece.offset) < window.len as usize);
-        let cuts = cuts.map(|piece| Cut {
-            range: within(piece.offset)..within(piece.range().end),
-            predecessor: (scaled(piece.offset) >= window.offset)
-                .then_some(Predecessor { chunk: piece.chunk, element }),
+            places[first..].iter().take_while(|place| within(place.offset) < window.len as usize);
+        let cuts = cuts.map(|place| Cut {
+            range: within(place.offset)..within(place.range().end),
+            predecessor: (scaled(place.offset) >= window.offset)
+                .then_some(Predecessor { chunk: place.chunk, element }),
         });
         Ok(cuts.filter(|cut| !cut.range.is_empty()).collect())
     }
@@ -58,31 +80,124 @@ struct Cut {
 pub(super) struct Coded {
     pub chunks: Vec<ChunkRef>,
     pub records: Vec<Record>,
+    /// The bytes of the chunks that were coded alone, and of those that were coded on others.
+    pub new_bytes: u64,
+    pub delta_bytes: u64,
+}
+
+impl Coded {
+    /// Takes the records of one chunk, of which its own is the last.
+    pub fn take(&mut self, records: Vec<Record>) {
+        if let Some(Record { header, .. }) = records.last() {
+            let is_alone = header.needs().next().is_none();
+            *(if is_alone { &mut self.new_bytes } else { &mut self.delta_bytes }) +=
+                u64::from(header.len);
+        }
+        self.records.extend(records);
+    }
 }
 
 pub(super) struct WindowBytes<'a> {
-    pub intake: &'a Intake,
+    pub writer: &'a Writer,
     pub span: Span<'a>,
     pub window: Window,
     pub bytes: &'a [u8],
 }
 
 impl WindowBytes<'_> {
-    /// For a blob that is its own chunk, `id`.
-    pub fn code_whole(&self, id: Id, base: Option<&BlobBase>) -> Result<Coded> {
-        let mut coded = Coded::default();
-        if !self.bytes.is_empty() && !self.intake.has(id)? {
-            let predecessor = self.inherited(base)?.first().and_then(|cut| cut.predecessor);
-            self.add(&mut coded, id, &Cut { range: 0..self.bytes.len(), predecessor })?;
+    /// For a blob that is its own chunk, `id`. The base is sought only if the store lacks that.
+    pub fn code_whole<'b>(
+        &self,
+        id: Id,
+        base: impl FnOnce() -> Result<SharedBase<'b>>,
+    ) -> Result<Coded> {
+        let (mut coded, range) = (Coded::default(), 0..self.bytes.len());
+        if self.bytes.is_empty() || self.writer.has(id)? {
+            return Ok(coded);
+        }
+        let predecessor = match base()? {
+            SharedBase::None => None,
+            SharedBase::Blob(base) => {
+                self.inherited(Some(&base))?.first().and_then(|cut| cut.predecessor)
+            }
+            SharedBase::Gathered(bases, base) => {
+                let predictor = &Rearranged { files: &bases.files, base: &base, span: self.span };
+                let coder =
+                    RecipeCoder { writer: self.writer, predictor, element: self.span.element() };
+                if let Some(planned) = coder.plan_whole(0..self.span.len)? {
+                    return self.add_predicted(&mut coded, &coder, range, planned).map(|()| coded);
+                }
+                None
+            }
+        };
+        self.add(&mut coded, id, &Cut { range, predecessor }).map(|()| coded)
+    }
+
+    pub fn code(&self, base: &SharedBase) -> Result<Coded> {
+        match base {
+            SharedBase::None => self.code_on_blob(None),
+            SharedBase::Blob(base) => self.code_on_blob(Some(base)),
+            SharedBase::Gathered(bases, base) => {
+                let predictor = &Rearranged { files: &bases.files, base, span: self.span };
+                self.code_by_recipes(&RecipeCoder {
+                    writer: self.writer,
+                    predictor,
+                    element: self.span.element(),
+                })
+            }
+        }
+    }
+
+    fn code_by_recipes(&self, coder: &RecipeCoder) -> Result<Coded> {
+        let (mut coded, start) = (Coded::default(), self.window.offset);
+        for (bytes, planned) in coder.cut(start..start + self.window.len)? {
+            let range = (bytes.start - start) as usize..(bytes.end - start) as usize;
+            if let Some(planned) = planned {
+                self.add_predicted(&mut coded, coder, range, planned)?;
+                continue;
+            }
+            for range in self.span.cut(&self.bytes[..range.end], range.start) {
+                self.add(
+                    &mut coded,
+                    Id::of(&self.bytes[range.clone()]),
+                    &Cut { range, predecessor: None },
+                )?;
+            }
         }
         Ok(coded)
     }
 
-    pub fn code(&self, base: Option<&BlobBase>) -> Result<Coded> {
+    fn add_predicted(
+        &self,
+        coded: &mut Coded,
+        coder: &RecipeCoder,
+        range: Range<usize>,
+        planned: Planned,
+    ) -> Result<()> {
+        let (content, start) =
+            (&self.bytes[range.clone()], self.window.offset + range.start as u64);
+        let id = Id::of(content);
+        if self.is_new(coded, id, content.len())? {
+            let records =
+                coder.encode((id, content), start..start + content.len() as u64, planned)?;
+            coded.take(records);
+        }
+        Ok(())
+    }
+
+    /// Lists the chunk, and says whether this worker is to store it.
+    fn is_new(&self, coded: &mut Coded, id: Id, len: usize) -> Result<bool> {
+        coded.chunks.push(ChunkRef { id, len: len as u32 });
+        Ok(!self.writer.has(id)? && self.writer.claim(id))
+    }
+
+    fn code_on_blob(&self, base: Option<&BlobBase>) -> Result<Coded> {
         let mut cuts = self.inherited(base)?;
         // Rows that were inserted or removed shift the rest, which only fresh cuts can follow.
-        let may_be_shifted = base
-            .is_some_and(|it| !it.tensor.has_as_many_elements(self.span.len, self.span.element()));
+        let may_be_shifted = base.is_some_and(|it| {
+            it.blob.len / it.element.width() as u64
+                != self.span.len / self.span.element().width() as u64
+        });
         if may_be_shifted && !cuts.is_empty() && !self.is_aligned(&cuts[cuts.len() / 2])? {
             cuts.clear();
         }
@@ -96,24 +211,23 @@ impl WindowBytes<'_> {
     }
 
     fn inherited(&self, base: Option<&BlobBase>) -> Result<Vec<Cut>> {
-        base.map_or(Ok(Vec::new()), |base| base.cuts(self.intake, self.span, self.window))
+        base.map_or(Ok(Vec::new()), |base| base.cuts(self.writer, self.span, self.window))
     }
 
     fn is_aligned(&self, cut: &Cut) -> Result<bool> {
         let id = Id::of(&self.bytes[cut.range.clone()]);
-        Ok(self.intake.has(id)? || self.encode(id, cut)?.header.base.is_some())
+        Ok(self.writer.has(id)? || self.encode(id, cut)?.header.base.is_some())
     }
 
     fn add(&self, coded: &mut Coded, id: Id, cut: &Cut) -> Result<()> {
-        coded.chunks.push(ChunkRef { id, len: cut.range.len() as u32 });
-        if !self.intake.has(id)? && self.intake.claim(id) {
-            coded.records.push(self.encode(id, cut)?);
+        if self.is_new(coded, id, cut.range.len())? {
+            coded.take(vec![self.encode(id, cut)?]);
         }
         Ok(())
     }
 
     fn encode(&self, id: Id, cut: &Cut) -> Result<Record> {
         let bytes = &self.bytes[cut.range.clone()];
-        chunk::encode(&self.intake.reader, id, bytes, self.span.element(), cut.predecessor)
+        chunk::encode(self.writer, id, bytes, self.span.element(), cut.predecessor)
     }
 }

@@ -1,6 +1,6 @@
 //! What changed between two revisions or folders.
 //!
-//! [`Store::diff`] takes two [`Side`]s and gives a [`Diff`]. Of a revision it reads only the
+//! [`Store::diff`](crate::Store::diff) takes two [`Side`]s and gives a [`Diff`]. Of a revision it reads only the
 //! segment tables and the changed JSON files, unless it is asked for [`Values`].
 
 mod contents;
@@ -18,8 +18,10 @@ use self::pairing::Pair;
 pub use self::report::{
     Change, Diff, FileChange, FileState, Form, KeyChange, SideSummary, TensorChange, Values,
 };
+use crate::history::resolve;
+use crate::storage::Storage;
 use crate::tensor_names::natural_key;
-use crate::{Error, Globs, Result, Revision, Store, names};
+use crate::{Error, Globs, Result, Revision, names};
 
 /// One of the two things to compare.
 #[derive(Clone, Debug)]
@@ -32,7 +34,7 @@ pub enum Side {
 }
 
 impl Side {
-    /// Whether [`Store::side`] takes `text` for a path: `.`, `..`, or what begins with `/`, `./`
+    /// Whether [`Store::side`](crate::Store::side) takes `text` for a path: `.`, `..`, or what begins with `/`, `./`
     /// or `../`.
     pub fn is_path(text: &str) -> bool {
         !text.is_empty() && matches!(text.split('/').next(), Some("" | "." | ".."))
@@ -51,69 +53,71 @@ pub struct DiffOptions {
     pub expect_only: Globs,
 }
 
-impl Store {
-    /// The folder or file at `text` if [`Side::is_path`] says so, and otherwise the revision that
-    /// it selects.
-    pub fn side(&self, text: &str) -> Result<Side> {
-        if Side::is_path(text) {
-            return Ok(Side::Folder(text.into()));
-        }
-        match self.resolve(text) {
-            Err(Error::NoStore { .. } | Error::UnknownModel { .. } | Error::Invalid { .. })
-                if Path::new(text).exists() =>
-            {
-                Err(Error::UnknownModel { name: text.into(), near: vec![format!("./{text}")] })
-            }
-            outcome => outcome.map(Side::Revision),
-        }
+pub(crate) fn side(storage: &Storage, text: &str) -> Result<Side> {
+    if Side::is_path(text) {
+        return Ok(Side::Folder(text.into()));
     }
-
-    /// Compares two sides. Between two folders the store is not touched, and need not exist.
-    pub fn diff(&self, old: &Side, new: &Side, options: &DiffOptions) -> Result<Diff> {
-        let (old, new) = (Contents::load(self, old)?, Contents::load(self, new)?);
-        let files = files::compare(&old, &new)?;
-        let unread_weights = files::unread_weights(&files, &old, &new);
-
-        let mut pairs = Vec::new();
-        for (old_set, new_set) in sets::pair(&old.tensors, &new.tensors) {
-            self.go_on()?;
-            pairs.extend(pairing::pair(old_set, new_set));
+    match resolve(storage, text) {
+        Err(Error::NoStore { .. } | Error::UnknownModel { .. } | Error::Invalid { .. })
+            if Path::new(text).exists() =>
+        {
+            Err(Error::UnknownModel { name: text.into(), near: vec![format!("./{text}")] })
         }
-        let selected = count_selected(&pairs, &options.tensors)?;
-        pairs.retain(|pair| pair.change().is_some());
-        pairs.sort_by_cached_key(|pair| (&pair.tensor().set, natural_key(pair.name)));
-
-        // The verdicts come before the filter, which must not hide a change from them.
-        let changed_weights = || pairs.iter().filter(|pair| !pair.tensor().training_state);
-        let same_weights = changed_weights().next().is_none()
-            && unread_weights.is_empty()
-            && (files.is_empty() || files::has_weights(&new));
-        let unexpected = (!options.expect_only.is_empty()).then(|| {
-            let is_expected = |pair: &Pair| pair.names().all(|it| options.expect_only.matches(it));
-            let tensors = changed_weights().filter(|pair| !is_expected(pair));
-            tensors.map(|pair| pair.name.to_owned()).chain(unread_weights.clone()).collect()
-        });
-
-        pairs.retain(|pair| is_selected(pair, &options.tensors));
-        let mut tensors: Vec<TensorChange> = Vec::with_capacity(pairs.len());
-        tensors.extend(pairs.iter().filter_map(TensorChange::of));
-        if options.values {
-            values::measure(self, [&old, &new], &pairs, |at, values| {
-                tensors[at].values = Some(Box::new(values));
-            })?;
-        }
-        Ok(Diff {
-            old: old.finish()?,
-            new: new.finish()?,
-            identical: files.is_empty(),
-            same_weights,
-            files,
-            unread_weights,
-            unchanged_tensors: selected - tensors.len(),
-            tensors,
-            unexpected,
-        })
+        outcome => outcome.map(Side::Revision),
     }
+}
+
+pub(crate) fn diff(
+    storage: &Storage,
+    old: &Side,
+    new: &Side,
+    options: &DiffOptions,
+) -> Result<Diff> {
+    let (mut old, mut new) = (Contents::load(storage, old)?, Contents::load(storage, new)?);
+    sets::restore_prefixes(&mut old, &new);
+    sets::restore_prefixes(&mut new, &old);
+    let files = files::compare(&old, &new)?;
+    let unread_weights = files::unread_weights(&files, &old, &new);
+
+    let mut pairs = Vec::new();
+    for (old_set, new_set) in sets::pair(&old.tensors, &new.tensors) {
+        storage.workers.go_on()?;
+        pairs.extend(pairing::pair(old_set, new_set));
+    }
+    let selected = count_selected(&pairs, &options.tensors)?;
+    pairs.retain(|pair| pair.change().is_some());
+    pairs.sort_by_cached_key(|pair| (&pair.tensor().set, natural_key(pair.name)));
+
+    // The verdicts come before the filter, which must not hide a change from them.
+    let changed_weights = || pairs.iter().filter(|pair| !pair.tensor().training_state);
+    let same_weights = changed_weights().next().is_none()
+        && unread_weights.is_empty()
+        && (files.is_empty() || files::has_weights(&new));
+    let unexpected = (!options.expect_only.is_empty()).then(|| {
+        let is_expected = |pair: &Pair| pair.names().all(|it| options.expect_only.matches(it));
+        let tensors = changed_weights().filter(|pair| !is_expected(pair));
+        tensors.map(|pair| pair.name.to_owned()).chain(unread_weights.clone()).collect()
+    });
+
+    pairs.retain(|pair| is_selected(pair, &options.tensors));
+    let mut tensors: Vec<TensorChange> = Vec::with_capacity(pairs.len());
+    tensors.extend(pairs.iter().filter_map(TensorChange::of));
+    if options.values {
+        values::measure(storage, [&old, &new], &pairs, |at, values| {
+            tensors[at].values = Some(Box::new(values));
+        })?;
+    }
+    Ok(Diff {
+        old: old.finish()?,
+        new: new.finish()?,
+        identical: files.is_empty(),
+        same_weights,
+        files,
+        unread_weights,
+        unchanged_tensors: selected - tensors.len(),
+        tensors,
+        unexpected,
+    })
 }
 
 fn is_selected(pair: &Pair, globs: &Globs) -> bool {

@@ -20,7 +20,7 @@ pub struct Diff {
     pub same_weights: bool,
     /// The files that differ, by path.
     pub files: Vec<FileChange>,
-    /// The paths among `files` that may hold weights in a form that cannot be read, such as ONNX.
+    /// Where weights may differ unseen: changed files that were not read whole, and missing parts.
     pub unread_weights: Vec<String>,
     /// The selected tensors that differ, by weight set and then in natural order.
     pub tensors: Vec<TensorChange>,

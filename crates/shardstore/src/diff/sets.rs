@@ -1,5 +1,6 @@
 //! Finds which weight set of the old side each one of the new side continues.
 
+use super::contents::Contents;
 use super::pairing::{Open, digest};
 use crate::Tensor;
 use crate::weights::weights_id;
@@ -25,6 +26,24 @@ pub(super) fn pair<'a>(old: &'a [Tensor], new: &'a [Tensor]) -> Vec<(&'a [Tensor
     let removed = open.old.into_iter().map(|set| (set, &[][..]));
     let added = open.new.into_iter().map(|set| (&[][..], set));
     open.pairs.into_iter().chain(removed).chain(added).collect()
+}
+
+/// Puts back what a wrapper had put before the names of a set, if the other side still has that.
+pub(super) fn restore_prefixes(side: &mut Contents, other: &Contents) {
+    for set in side.tensors.chunk_by_mut(|a, b| a.set == b.set) {
+        let prefix = side.reading.prefix_of(&set[0].set);
+        let is_there = |name: &str| {
+            other.tensors.iter().any(|it| it.name == name || it.aliases.iter().any(|it| it == name))
+        };
+        if !prefix.is_empty()
+            && !is_there(&set[0].name)
+            && is_there(&format!("{prefix}{}", set[0].name))
+        {
+            let names =
+                set.iter_mut().flat_map(|it| [&mut it.name].into_iter().chain(&mut it.aliases));
+            names.for_each(|name| name.insert_str(0, prefix));
+        }
+    }
 }
 
 /// The folder, and the name that the set would have as safetensors.

@@ -1,23 +1,23 @@
 //! Writes the tensors of a revision in a new shard layout.
 //!
-//! [`Store::export`] gives safetensors files with standard names, whatever the format and the
+//! [`Store::export`](crate::Store::export) gives safetensors files with standard names, whatever the format and the
 //! sharding were. Each tensor keeps its name, dtype, shape and bytes, and so each weight set keeps
 //! its weights id.
 
 mod plan;
-mod shards;
-mod target;
 mod write;
 
 use std::path::Path;
 
 use serde::Serialize;
 
-use self::plan::Plan;
-use self::target::Target;
-use crate::{Error, Globs, Id, Result, Revision, Severity, Store};
+pub(crate) use self::plan::{Made, Plan, Rewrite};
+use crate::shards::DEFAULT_SHARD_SIZE;
+use crate::snapshot::snapshot;
+use crate::storage::Storage;
+use crate::{Error, Globs, Id, Result, Revision, Severity};
 
-/// What to export, and in what pieces.
+/// What to export, and in what places.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ExportOptions {
@@ -32,7 +32,7 @@ pub struct ExportOptions {
 
 impl Default for ExportOptions {
     fn default() -> Self {
-        Self { max_shard_size: 5_000_000_000, tensors: Globs::default(), allow_broken: false }
+        Self { max_shard_size: DEFAULT_SHARD_SIZE, tensors: Globs::default(), allow_broken: false }
     }
 }
 
@@ -70,39 +70,29 @@ pub struct ExportedSet {
     pub tensors: usize,
     /// Their size.
     pub bytes: u64,
-    /// The same as in the revision, unless some tensors were left out.
+    /// The same as in the revision, unless some tensors were left out, or tied ones were written twice.
     pub weights_id: Id,
 }
 
-impl Store {
-    /// Writes the model's tensors as safetensors into `folder`, which must be absent or empty,
-    /// with the revision's other files but without its training state.
-    ///
-    /// Every byte is verified, and the files appear only once they are all whole and durable.
-    pub fn export(
-        &self,
-        revision: &Revision,
-        folder: impl AsRef<Path>,
-        options: &ExportOptions,
-    ) -> Result<ExportReport> {
-        let findings = revision.findings();
-        if !options.allow_broken && findings.iter().any(|it| it.severity == Severity::Error) {
-            return Err(Error::BrokenModel { findings: findings.to_vec() });
-        }
-        let snapshot = self.snapshot(revision)?;
-        let mut tensors = snapshot.tensors()?;
-        let plan = Plan::new(&snapshot, &mut tensors, options)?;
-        let target = Target::prepare(self, folder.as_ref(), plan.bytes())?;
-        write::files(&snapshot, &plan, &target.staged())?;
-        self.go_on()?;
-        target.publish()?;
-        Ok(ExportReport {
-            model: revision.model().to_owned(),
-            revision: revision.id(),
-            files: plan.paths().count(),
-            bytes: plan.bytes(),
-            weight_sets: plan.sets,
-            left_out: plan.left_out,
-        })
+pub(crate) fn export(
+    storage: &Storage,
+    revision: &Revision,
+    folder: impl AsRef<Path>,
+    options: &ExportOptions,
+) -> Result<ExportReport> {
+    let snapshot = snapshot(storage, revision)?;
+    let findings = snapshot.with_reading(|reading| Ok(reading.findings.clone()))?;
+    if !options.allow_broken && findings.iter().any(|it| it.severity == Severity::Error) {
+        return Err(Error::BrokenModel { findings });
     }
+    let plan = Plan::new(&snapshot, options, Rewrite::All)?;
+    write::files(&snapshot, &plan, folder.as_ref())?;
+    Ok(ExportReport {
+        model: revision.model().to_owned(),
+        revision: revision.id(),
+        files: plan.paths().count(),
+        bytes: plan.bytes(),
+        weight_sets: plan.sets,
+        left_out: plan.left_out,
+    })
 }

@@ -3,119 +3,163 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use shardstore_folder::{is_any_weight_file, is_shard_index, is_training_state};
-use shardstore_formats::{Format, STORAGE_SUFFIX, dtype_bits, format_by_name, limits};
+use shardstore_formats::{Format, format_by_name, limits, parse_json};
 
-use super::shards::{self, Metadata};
 use super::{ExportOptions, ExportedSet};
-use crate::weights::weights_id;
-use crate::{Error, FileEntry, Globs, Result, Revision, Snapshot, Tensor, WeightSet, names};
+use crate::shards::{self, Entry, Metadata};
+use crate::tensor_names::{is_embedding, is_output_head};
+use crate::weights::{Reading, weights_id};
+use crate::{Error, FileEntry, Globs, Result, Snapshot, Tensor, Unread, WeightSet, names};
 
 #[derive(Default)]
-pub(super) struct Plan<'a> {
+pub(crate) struct Plan<'a> {
     /// Shards and shard indexes.
-    pub made: Vec<Made<'a>>,
+    pub made: Vec<Made>,
     pub copied: Vec<&'a FileEntry>,
     pub sets: Vec<ExportedSet>,
     pub left_out: Vec<String>,
 }
 
 /// A new file: some bytes, and then those of its tensors.
-pub(super) struct Made<'a> {
+pub(crate) struct Made {
     pub path: String,
     pub head: Vec<u8>,
-    pub tensors: Vec<&'a Tensor>,
+    pub tensors: Vec<Tensor>,
+}
+
+impl Made {
+    pub fn size(&self) -> u64 {
+        self.head.len() as u64 + self.tensors.iter().map(|tensor| tensor.bytes).sum::<u64>()
+    }
+}
+
+/// Which weight sets are written anew as safetensors.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rewrite {
+    All,
+    /// Only those whose files also hold training state. The others keep their exact files.
+    Mixed,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(
-        snapshot: &'a Snapshot,
-        tensors: &'a mut Vec<Tensor>,
-        options: &ExportOptions,
-    ) -> Result<Self> {
-        let revision = snapshot.revision();
-        let has_tensors: HashSet<&String> = tensors.iter().map(|tensor| &tensor.file).collect();
-        let has_tensors: HashSet<String> = has_tensors.into_iter().cloned().collect();
-        select(revision, tensors, &options.tensors)?;
+    pub fn new(snapshot: &'a Snapshot, options: &ExportOptions, rewrite: Rewrite) -> Result<Self> {
+        let (revision, mut tensors) = (snapshot.revision(), snapshot.tensors()?);
+        let reading = snapshot.with_reading(|it| Ok(it.clone_without_map()))?;
+        let mixed: HashSet<String> = (tensors.iter().filter(|it| it.training_state))
+            .filter_map(|it| Some(it.set.rsplit_once('#')?.0.to_owned()))
+            .collect();
+        // Loaders skip a shard that its index does not list, and under a new name it would be a puzzle.
+        let unlisted = reading.findings.iter().filter(|finding| finding.code == "unlisted-shard");
+        let unlisted: HashSet<&String> = unlisted.map(|finding| &finding.path).collect();
+        tensors.retain(|tensor| !tensor.training_state && !unlisted.contains(&tensor.file));
+        if let Some(unread) = reading
+            .unread
+            .iter()
+            .find(|it| !options.allow_broken && is_lost_by_export(it, &tensors))
+        {
+            return Err(refusal("the export of", &unread.path, &unread.reason));
+        }
+        select(snapshot, &mut tensors, &options.tensors)?;
         let tensors_of: HashMap<&str, &[Tensor]> =
             tensors.chunk_by(|a, b| a.set == b.set).map(|set| (&*set[0].set, set)).collect();
 
-        let mut sets: Vec<&WeightSet> = revision.weight_sets().iter().collect();
+        let mut sets: Vec<&WeightSet> = reading.sets.iter().collect();
         // Where two formats want one name, what was safetensors keeps it.
         sets.sort_by_key(|set| !is_safetensors(set));
-        let (mut plan, mut replaced, mut unread) =
+        let has_main_set = sets.iter().any(|set| !set.training_state && !is_of_other_runtime(set));
+        let stays = |set: &WeightSet| match rewrite {
+            Rewrite::All => !set.training_state && has_main_set && is_of_other_runtime(set),
+            Rewrite::Mixed => !set.training_state && !mixed.contains(&set.name),
+        };
+        let (mut plan, mut replaced, mut dropped) =
             (Self::default(), HashSet::new(), HashSet::new());
-        let mut dropped = HashSet::new();
+        let mut kept: HashSet<&String> = reading.unread.iter().map(|it| &it.path).collect();
         for set in sets {
             let paths = set.files.iter().chain(&set.shard_index);
             match tensors_of.get(&*set.name) {
-                Some(tensors) if plan.add_set(snapshot, set, tensors, options)? => {
-                    replaced.extend(paths)
-                }
-                None if !set.training_state
-                    && !set.files.iter().any(|it| has_tensors.contains(it)) =>
+                _ if stays(set) => kept.extend(paths),
+                Some(tensors)
+                    if plan.add_set((snapshot, &reading), set, tensors, options, &stays)? =>
                 {
-                    unread.extend(paths)
+                    replaced.extend(paths)
                 }
                 _ => dropped.extend(paths),
             }
         }
-        for file in revision.files().iter().filter(|file| !replaced.contains(&file.path)) {
+        // DeepSpeed's `latest` names the folder of its own files, and would lead nowhere.
+        let has_lost_state =
+            replaced.iter().chain(&dropped).any(|path| path.contains("_model_states."));
+        for file in revision.files() {
             let path = &file.path;
-            let is_dropped = dropped.contains(path) || is_shard_index(path) || is_of_trainer(path);
-            match is_dropped && !unread.contains(path) {
+            let is_state = match rewrite {
+                Rewrite::All => is_shard_index(path) || is_of_trainer(path),
+                // It is the run's log, and the Trainer's sign that the save is finished.
+                Rewrite::Mixed => is_of_trainer(path) && !path.ends_with("trainer_state.json"),
+            };
+            let is_stale = has_lost_state && split(path).1 == "latest";
+            if replaced.contains(path) && (rewrite == Rewrite::All || !kept.contains(path)) {
+                continue;
+            }
+            match (dropped.contains(path) || is_state || is_stale) && !kept.contains(path) {
                 true => plan.left_out.push(path.clone()),
                 false => plan.copied.push(file),
             }
         }
         plan.sets.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(plan)
+        let mut paths = HashSet::new();
+        let clash = plan.paths().find(|path| !paths.insert(*path)).cloned();
+        match clash {
+            Some(path) => Err(refusal("the export of", &path, "two files would have this name")),
+            None => Ok(plan),
+        }
     }
 
     /// Gives `false` if these weights are already there, from another format.
     fn add_set(
         &mut self,
-        snapshot: &Snapshot,
+        (snapshot, reading): (&Snapshot, &Reading),
         set: &WeightSet,
-        tensors: &'a [Tensor],
+        tensors: &[Tensor],
         options: &ExportOptions,
+        stays: &dyn Fn(&WeightSet) -> bool,
     ) -> Result<bool> {
-        if !options.allow_broken {
-            ensure_understood(snapshot.revision(), set)?;
-        }
-        let (weights_id, wanted) = (weights_id(tensors), standard_name(snapshot.revision(), set));
-        let holder = |name: &str| self.sets.iter().find(|other| other.name == name);
-        let name = match holder(&wanted) {
+        let wanted = standard_name(&reading.sets, set);
+        let tensors = with_needed_aliases(snapshot, split(&wanted).0, tensors)?;
+        let weights_id = weights_id(&tensors);
+        let name = match self.sets.iter().find(|other| other.name == wanted) {
             Some(other) if other.weights_id == weights_id => return Ok(false),
-            Some(_) => set.name.clone(),
-            None => wanted,
+            None if !reading.sets.iter().any(|other| other.name == wanted && stays(other)) => {
+                wanted
+            }
+            _ => set.name.clone(),
         };
-        let is_adapter = split(&name).1.starts_with("adapter_model");
-        let limit = if is_adapter { u64::MAX } else { options.max_shard_size };
-        let metadata = metadata_of(snapshot, &tensors[0].file)?;
-        let shards = shards::pack(tensors, &metadata, limit);
-        let files: Vec<String> = match shards.len() {
-            1 => vec![format!("{name}.safetensors")],
-            all => (1..=all).map(|at| format!("{name}-{at:05}-of-{all:05}.safetensors")).collect(),
-        };
-
-        let bytes = tensors.iter().map(|tensor| tensor.bytes).sum();
-        let shard_index = (files.len() > 1).then(|| index_path(&name));
-        if let Some(path) = shard_index.clone() {
-            let places = shards.iter().zip(&files).flat_map(|(tensors, path)| {
-                tensors.iter().map(|tensor| (&tensor.name, split(path).1))
-            });
-            let weight_map: BTreeMap<_, _> = places.collect();
-            let index = json!({ "metadata": { "total_size": bytes }, "weight_map": weight_map });
-            self.made.push(Made { path, head: format!("{index:#}\n").into(), tensors: Vec::new() });
-        }
-        self.made.extend(shards.into_iter().zip(&files).map(|(tensors, path)| Made {
-            path: path.clone(),
-            head: shards::header(&tensors, &metadata),
-            tensors,
+        let entries = tensors.iter().enumerate().map(|(number, it)| Entry {
+            name: &it.name,
+            dtype: &it.dtype,
+            shape: &it.shape,
+            bytes: it.bytes,
+            number,
+        });
+        let metadata = metadata_of(snapshot, &tensors[0])?;
+        let shards =
+            shards::lay_out(&name, &Vec::from_iter(entries), &metadata, options.max_shard_size)
+                .map_err(|error| match error {
+                    Error::Invalid { value, reason, .. } => {
+                        refusal("the export of tensor", &value, &reason)
+                    }
+                    other => other,
+                })?;
+        let (indexes, files): (Vec<_>, _) =
+            shards.iter().map(|it| it.path.clone()).partition(|it| is_shard_index(it));
+        self.made.extend(shards.into_iter().map(|shard| Made {
+            path: shard.path,
+            head: shard.head,
+            tensors: shard.tensors.iter().map(|&number| tensors[number].clone()).collect(),
         }));
-        let (from, tensors) = (set.name.clone(), tensors.len());
+        let (from, shard_index) = (set.name.clone(), indexes.into_iter().next());
+        let (bytes, tensors) = (tensors.iter().map(|tensor| tensor.bytes).sum(), tensors.len());
         self.sets.push(ExportedSet { name, from, files, shard_index, tensors, bytes, weights_id });
         Ok(true)
     }
@@ -125,20 +169,20 @@ impl<'a> Plan<'a> {
     }
 
     pub fn bytes(&self) -> u64 {
-        let heads = self.made.iter().map(|file| file.head.len() as u64);
-        let copies = self.copied.iter().map(|file| file.size);
-        heads.chain(copies).chain(self.sets.iter().map(|set| set.bytes)).sum()
+        self.made.iter().map(Made::size).chain(self.copied.iter().map(|file| file.size)).sum()
     }
 }
 
-/// Keeps the tensors to export, and fails unless there are some and safetensors can hold them.
-fn select(revision: &Revision, tensors: &mut Vec<Tensor>, globs: &Globs) -> Result<()> {
-    // Loaders skip a shard that its index does not list, and under a new name it would be a puzzle.
-    let unlisted = revision.findings().iter().filter(|finding| finding.code == "unlisted-shard");
-    let unlisted: HashSet<&String> = unlisted.map(|finding| &finding.path).collect();
-    tensors.retain(|tensor| !tensor.training_state && !unlisted.contains(&tensor.file));
+/// A whole copy in another format is simply copied. Anything else that was not read would be missing
+/// from an export that looks whole.
+fn is_lost_by_export(unread: &Unread, tensors: &[Tensor]) -> bool {
+    !unread.alternative || tensors.is_empty()
+}
+
+/// Keeps the tensors to export, and fails unless there are some.
+fn select(snapshot: &Snapshot, tensors: &mut Vec<Tensor>, globs: &Globs) -> Result<()> {
     if tensors.is_empty() {
-        let name = revision.reference().to_string();
+        let name = snapshot.revision().reference().to_string();
         return Err(refusal("the export of", &name, "it has no model tensors that can be read"));
     }
     let matches = |it: &Tensor| it.aliases.iter().chain([&it.name]).any(|name| globs.matches(name));
@@ -148,31 +192,54 @@ fn select(revision: &Revision, tensors: &mut Vec<Tensor>, globs: &Globs) -> Resu
         return Err(Error::UnknownTensor { name, near });
     }
     tensors.retain(|tensor| globs.is_empty() || matches(tensor));
-    for Tensor { name, dtype, .. } in tensors {
-        let cause = if dtype_bits(dtype).is_none() {
-            format!("safetensors has no dtype {dtype}")
-        } else if name.ends_with(STORAGE_SUFFIX) {
-            "it was saved as a strided or overlapping view, which safetensors cannot hold".into()
-        } else if name == "__metadata__" {
-            "safetensors keeps that name for itself".into()
-        } else {
-            continue;
-        };
-        return Err(refusal("the export of tensor", name, &cause));
-    }
     Ok(())
 }
 
-/// Fails if the set has data that is no tensor to us, since the export would lack it.
-fn ensure_understood(revision: &Revision, set: &WeightSet) -> Result<()> {
-    let mut opaque = revision.findings().iter().filter(|finding| finding.code == "opaque");
-    opaque
-        .find(|finding| set.files.contains(&finding.path))
-        .map_or(Ok(()), |finding| Err(refusal("the export of", &finding.path, &finding.message)))
+/// `tensors`, and a copy for each further name of one, since safetensors has no such names. Those that
+/// transformers will tie again are left out, as it leaves them out itself.
+fn with_needed_aliases(
+    snapshot: &Snapshot,
+    folder: &str,
+    tensors: &[Tensor],
+) -> Result<Vec<Tensor>> {
+    #[derive(Deserialize)]
+    struct Config {
+        tie_word_embeddings: Option<bool>,
+    }
+    let mut all = tensors.to_vec();
+    if tensors.iter().all(|tensor| tensor.aliases.is_empty()) {
+        return Ok(all);
+    }
+    let (path, mut json) =
+        ([folder, "config.json"].join(if folder.is_empty() { "" } else { "/" }), Vec::new());
+    if snapshot.revision().find_file(&path).is_some() {
+        snapshot.read_file(&path, ..1 << 24, &mut json)?;
+    }
+    let config = parse_json(&json, |json| serde_json::from_slice::<Config>(json));
+    let ties_again = config.is_ok_and(|config| config.tie_word_embeddings != Some(false));
+    for tensor in tensors {
+        let is_tied_again =
+            |alias: &str| ties_again && is_output_head(alias) && is_embedding(&tensor.name);
+        let needed = tensor.aliases.iter().filter(|alias| !is_tied_again(alias));
+        all.extend(needed.map(|alias| Tensor { name: alias.clone(), ..tensor.clone() }));
+    }
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(all)
 }
 
 fn refusal(what: &'static str, name: &str, cause: &str) -> Error {
     Error::invalid(what, name, format!("{cause}; a checkout gives the files as they are"))
+}
+
+/// An ONNX graph is more than its tensors, and arrays beside a model are seldom its weights.
+fn is_of_other_runtime(set: &WeightSet) -> bool {
+    set.files.iter().any(|path| [".onnx", ".npy", ".npz"].iter().any(|it| path.ends_with(it)))
+}
+
+fn is_of_rank(path: &str) -> bool {
+    path.ends_with(".distcp")
+        || path.contains("_model_states.")
+        || split(path).1.starts_with("shard-")
 }
 
 fn is_safetensors(set: &WeightSet) -> bool {
@@ -188,10 +255,18 @@ fn is_of_trainer(path: &str) -> bool {
 }
 
 /// The name under which loaders look for the set as safetensors.
-fn standard_name(revision: &Revision, set: &WeightSet) -> String {
-    let (folder, name) = split(&set.name);
-    let is_neighbour = |other: &&WeightSet| !other.training_state && split(&other.name).0 == folder;
-    let is_alone = revision.weight_sets().iter().filter(is_neighbour).count() == 1;
+fn standard_name(sets: &[WeightSet], set: &WeightSet) -> String {
+    let (mut folder, name) = split(&set.name);
+    let models =
+        || sets.iter().filter(|other| !other.training_state && !is_of_other_runtime(other));
+    let is_alone = models().filter(|other| split(&other.name).0 == folder).count() <= 1;
+    // Trainers put a sharded save in a folder of its own, and the config above that.
+    if models().count() == 1 && set.files.iter().any(|path| is_of_rank(path)) {
+        return if name.contains("adapter") { "adapter_model" } else { "model" }.into();
+    }
+    if split(folder).1 == "global_step" {
+        folder = split(folder).0;
+    }
     let name = match name.strip_prefix("pytorch_model") {
         _ if is_safetensors(set) => name.into(),
         Some(variant) => format!("model{variant}"),
@@ -202,31 +277,20 @@ fn standard_name(revision: &Revision, set: &WeightSet) -> String {
     if folder.is_empty() { name } else { format!("{folder}/{name}") }
 }
 
-/// A variant goes last, as in `model.safetensors.index.fp16.json`.
-fn index_path(name: &str) -> String {
-    let is_variant = |part: &str| {
-        part.starts_with(char::is_alphabetic)
-            && part.chars().all(|c| c.is_alphanumeric() || c == '_')
-    };
-    match name.rsplit_once('.').filter(|(_, last)| is_variant(last)) {
-        Some((stem, variant)) => format!("{stem}.safetensors.index.{variant}.json"),
-        None => format!("{name}.safetensors.index.json"),
-    }
-}
-
 fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
-/// What the header of the file at `path` notes, with the `format` that transformers asks for.
-fn metadata_of(snapshot: &Snapshot, path: &str) -> Result<Metadata> {
+/// What the header of the tensor's file notes.
+fn metadata_of(snapshot: &Snapshot, tensor: &Tensor) -> Result<Metadata> {
     #[derive(Deserialize)]
     struct Header {
         #[serde(rename = "__metadata__")]
         notes: BTreeMap<String, Value>,
     }
-    let mut metadata = Metadata::from([("format".into(), "pt".into())]);
-    if format_by_name(path) == Format::Safetensors {
+    let (mut metadata, path) = (shards::default_metadata(), &tensor.file);
+    // The notes of a rank's file are about its pieces, and would be false of the whole.
+    if format_by_name(path) == Format::Safetensors && tensor.blob().is_some() {
         let (mut len, mut json) = ([0; 8], Vec::new());
         snapshot.read_file(path, ..8, &mut &mut len[..])?;
         let len = u64::from_le_bytes(len).min(limits::SAFETENSORS_HEADER_BYTES);

@@ -1,70 +1,101 @@
-//! Fills a folder with the files of a plan, verified and durable.
+//! Fills an empty folder with the files of a plan, verified and durable.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::FileExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::path::Path;
+
+use shardstore_folder::STAGING_DIR;
 
 use super::plan::{Made, Plan};
 use crate::error::IoContext;
-use crate::format::revision::folders_of;
+use crate::files::{if_found, resolved};
+use crate::gather::Gather;
+use crate::hashing::Window;
 use crate::parallel::flatten;
-use crate::read::Reader;
-use crate::{Result, Snapshot};
+use crate::placing::{NewFile, Staging, Switch, Target, WhenBusy};
+use crate::{Error, Id, Result, Snapshot};
 
-pub(super) fn files(snapshot: &Snapshot, plan: &Plan, root: &Path) -> Result<()> {
-    let store = snapshot.reader.store();
-    store.observer.begin("exporting", plan.bytes());
-    let folders: BTreeSet<&str> = plan.paths().flat_map(|it| folders_of(it)).chain([""]).collect();
-    for folder in folders.iter().map(|folder| root.join(folder)) {
-        fs::create_dir(&folder).at("create", &folder)?;
+pub(super) fn files(snapshot: &Snapshot, plan: &Plan, folder: &Path) -> Result<()> {
+    let (reader, folder) = (snapshot.reader(), resolved(folder)?);
+    let (storage, workers) = (reader.storage(), &reader.storage().workers);
+    if let Some(root) = storage.root().filter(|root| folder.starts_with(root)) {
+        return Err(Error::Nested { store: root.to_owned(), folder });
     }
-    for file in &plan.copied {
-        let mut out = create(&root.join(&file.path), file.executable)?;
-        snapshot.read_file(&file.path, .., &mut out)?;
-    }
-    for file in &plan.made {
-        make(&snapshot.reader, file, &root.join(&file.path))?;
-    }
-    let paths = plan.paths().map(String::as_str).chain(folders);
-    let paths: Vec<_> = paths.map(|path| root.join(path)).collect();
-    store.request_each(&paths, |path| {
-        File::open(path).and_then(|it| it.sync_all()).at("sync", path)
-    })?;
-    Ok(())
+    let target = Target::lock(workers, &folder, WhenBusy::Refuse)?;
+    ensure_empty(&folder)?;
+    let copies = plan.copied.iter().map(|&file| file.into());
+    let incoming: Vec<NewFile> = plan.made.iter().map(new_file).chain(copies).collect();
+    let written = target.stage(workers, &incoming, |staging| {
+        workers.observer().begin("exporting", plan.bytes());
+        staging.check_case(incoming.iter().map(|file| file.path))?;
+        staging.fill(reader, &plan.copied, false)?;
+        plan.made.iter().try_for_each(|file| make(snapshot, file, staging))
+    });
+    // Staging may have taken hours, in which someone may have saved their work here.
+    (written.and_then(|()| workers.go_on()).and_then(|()| ensure_empty(&folder)))
+        .and_then(|()| target.switch(&Switch { incoming, ..Switch::default() }))
+        .inspect_err(|_| _ = target.clear_staging())
 }
 
-/// Fails if the name is taken, as it may be by another file of the plan where case is ignored.
-fn create(path: &Path, executable: bool) -> Result<File> {
-    let mode = if executable { 0o777 } else { 0o666 };
-    File::options().write(true).create_new(true).mode(mode).open(path).at("write", path)
+fn ensure_empty(folder: &Path) -> Result<()> {
+    let mut paths = Vec::new();
+    for entry in if_found(fs::read_dir(folder)).at("list", folder)?.into_iter().flatten() {
+        paths.push(entry.at("list", folder)?.file_name().to_string_lossy().into_owned());
+    }
+    paths.retain(|name| ![STAGING_DIR, "lost+found"].contains(&name.as_str()));
+    paths.sort();
+    if paths.is_empty() { Ok(()) } else { Err(Error::InTheWay { folder: folder.into(), paths }) }
 }
 
-fn make(reader: &Reader, made: &Made, path: &Path) -> Result<()> {
-    let observer = &reader.store().observer;
-    let mut file = create(path, false)?;
-    file.write_all(&made.head).at("write", path)?;
-    observer.advance(made.head.len() as u64);
+/// Every byte of it is written anew, so its head is enough to name it.
+fn new_file(made: &Made) -> NewFile<'_> {
+    NewFile { path: &made.path, size: made.size(), executable: false, content: Id::of(&made.head) }
+}
 
-    let lists = reader.lists(made.tensors.iter().map(|tensor| tensor.blob).collect());
-    let mut end = made.head.len() as u64;
-    let pieces = made.tensors.iter().zip(lists).map(|(tensor, list)| {
-        let pieces = list.map_err(|error| error.reaching(&tensor.name))?.pieces(end);
+fn make(snapshot: &Snapshot, made: &Made, staging: &Staging) -> Result<()> {
+    let (reader, output) = (snapshot.reader(), staging.output(new_file(made)));
+    let advance = |written| {
+        reader.storage().observer().advance(written);
+        Ok(())
+    };
+    output.write(0, &made.head)?;
+    advance(made.head.len() as u64)?;
+
+    let (mut end, mut blobs, mut pieced) = (made.head.len() as u64, Vec::new(), Vec::new());
+    for tensor in &made.tensors {
+        match tensor.blob() {
+            Some(blob) => blobs.push((blob, end, &tensor.name)),
+            None => pieced.push((tensor, end)),
+        }
         end += tensor.bytes;
-        Ok(pieces.map(|piece| (piece.chunk, (piece.offset, &tensor.name))).collect())
+    }
+    let lists = reader.lists(blobs.iter().map(|(blob, ..)| *blob).collect());
+    let chunks = blobs.iter().zip(lists).map(|(&(_, start, name), list)| {
+        let chunks = list.map_err(|error| error.reaching(name))?.placed_at(start);
+        Ok(chunks.map(|placed| (placed.chunk, (placed.offset, name))).collect())
     });
     reader.read_each(
-        flatten(pieces),
+        flatten(chunks),
         |(offset, name), bytes| {
             let bytes = bytes.map_err(|error| error.reaching(name))?;
-            file.write_all_at(&bytes, offset).at("write", path)?;
-            Ok(bytes.len() as u64)
+            output.write(offset, &bytes).map(|()| bytes.len() as u64)
         },
-        |written| {
-            observer.advance(written);
-            Ok(())
+        advance,
+    )?;
+
+    let windows = pieced.into_iter().flat_map(|(tensor, start)| {
+        let pieces = tensor.as_pieces();
+        Window::all(tensor.bytes, pieces.window_len()).map(move |Window { offset, len, .. }| {
+            let gather = Gather::of_range(&snapshot.files, &pieces, offset..offset + len)?;
+            Ok((gather, (start + offset, len, &tensor.name)))
+        })
+    });
+    snapshot.files.gather_each(
+        windows,
+        |(offset, len, name), fill| {
+            let mut bytes = vec![0; len as usize];
+            fill(&mut bytes).map_err(|error| error.reaching(name))?;
+            output.write(offset, &bytes).map(|()| len)
         },
+        advance,
     )
 }

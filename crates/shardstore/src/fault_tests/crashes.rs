@@ -171,7 +171,7 @@ fn forget_and_its_undoing_last() {
 fn dropping_files_never_drops_the_others() {
     let (before, lighter) = (World::new(), files_of(&series(1)[0]));
     let full = before.commit("m", &with_extra(lighter.clone(), 1));
-    let options = ForgetOptions { files: Globs::new([EXTRA]).unwrap(), dry_run: false };
+    let options = ForgetOptions { files: Globs::new([EXTRA]).unwrap(), ..Default::default() };
     let trial = Trial {
         before: &before,
         acknowledged: &[],

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::backend::disk::{Disk, RealDisk};
-use crate::backend::{Backend, IfPresent, Local, Object};
+use crate::backend::{Backend, Costs, IfPresent, Local, Object};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -204,11 +204,11 @@ impl Backend for FaultyBackend {
         self.local.delete(key)
     }
 
-    fn settle(&self, key: &str) -> Result<()> {
-        self.local.settle(key)
+    fn make_durable(&self, key: &str) -> Result<()> {
+        self.local.make_durable(key)
     }
 
-    fn is_remote(&self) -> bool {
-        false
+    fn costs(&self) -> &'static Costs {
+        self.local.costs()
     }
 }

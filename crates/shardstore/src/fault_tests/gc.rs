@@ -109,7 +109,7 @@ fn it_stops_at_what_it_cannot_read_or_does_not_know() {
 
 /// Stores a second record of `bytes`, without a base, as a commit beside another would.
 fn store_again(world: &World, bytes: &[u8]) {
-    let mut packs = PackWriter::new(&world.store());
+    let mut packs = PackWriter::new(&world.store().storage);
     packs.push(Record::of_chunk(Id::of(bytes), bytes, Element::BF16, None).unwrap()).unwrap();
     packs.flush().unwrap();
 }

@@ -58,7 +58,7 @@ fn other_cuts_stand_in_for_a_damaged_table_and_list() {
     let saved = [world.try_commit("m", &files_of(&series[1]), &on("base")).unwrap()];
     let is_own = |pack| world.metadata_packs().contains(&pack) && !before.contains(&pack);
     let own: Vec<_> = world.records().into_iter().filter(|it| is_own(it.pack)).collect();
-    own.iter().for_each(|record| world.damage(*record));
+    own.iter().for_each(|record| world.damage(record.clone()));
     assert!(!world.verify().ok);
 
     let unrelated = Model { tensors: vec![Tensor::weights("w", "BF16", &[1024, 1024], 2)] };

@@ -7,7 +7,8 @@ use shardstore_fixtures::{Model, Tree};
 
 use super::world::{World, edit, files_of};
 use crate::format::revision::Manifest;
-use crate::write::Intake;
+use crate::history::select;
+use crate::write::Writer;
 use crate::{Error, ForgetOptions, Globs, Retention, Revision, Spacing};
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -17,19 +18,19 @@ fn ten_days(has_steps: bool) -> World {
     let world = World::new();
     world.commit("pattern", &Tree::from([("a.txt".into(), b"a".into())]));
     let (store, pattern) = (world.store(), world.store().resolve("pattern").unwrap());
-    let intake = Intake::begin(&store, "a test").unwrap();
+    let writer = Writer::begin(&store.storage, "a test").unwrap();
     for number in 0..10 {
         let time = Timestamp::from_second((DAY.as_secs() * number) as i64).unwrap();
         let meta =
             has_steps.then(|| ("step".into(), (100 * number).to_string())).into_iter().collect();
         let manifest = Manifest { time, number, meta, ..Manifest::clone(&pattern.manifest) };
-        intake.publish(&Revision::new("m", &manifest).unwrap()).unwrap();
+        writer.publish(&Revision::new("m", &manifest).unwrap()).unwrap();
     }
     world
 }
 
 fn left(world: &World) -> Vec<u64> {
-    let (history, _) = world.store().select("m").unwrap();
+    let (history, _) = select(&world.store().storage, "m").unwrap();
     history.live().into_iter().map(|slot| history.read(slot).unwrap().manifest.number).collect()
 }
 
@@ -98,7 +99,7 @@ fn undoing_the_drop_of_files_leaves_only_the_original() {
     let (world, names) = (World::new(), ["a", "b", "c"]);
     let saved = [world.commit("m", &names.map(|name| (name.into(), name.into())).into())];
     for name in &names[..2] {
-        let options = ForgetOptions { files: Globs::new([*name]).unwrap(), dry_run: false };
+        let options = ForgetOptions { files: Globs::new([*name]).unwrap(), ..Default::default() };
         world.store().forget(&["m~0"], &options).unwrap();
     }
     for restored in [1, 0] {
@@ -116,7 +117,7 @@ fn dropping_files_leaves_no_part_of_a_weight_set() {
     Model::new(1, 1, 16).save(folder.path(), 2);
     world.store().commit(&folder, "m", &Default::default()).unwrap();
     for pattern in ["*00001-of*", "*.index.json", "*.safetensors", "*"] {
-        let options = ForgetOptions { files: Globs::new([pattern]).unwrap(), dry_run: false };
+        let options = ForgetOptions { files: Globs::new([pattern]).unwrap(), ..Default::default() };
         assert!(matches!(world.store().forget(&["m~0"], &options), Err(Error::Invalid { .. })));
     }
 }

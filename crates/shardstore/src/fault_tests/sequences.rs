@@ -9,7 +9,7 @@ use shardstore_fixtures::Model;
 use super::disk::Loss;
 use super::world::{EXTRA, Saved, World, edit, files_of, with_extra};
 use super::{Case, seeds};
-use crate::history::History;
+use crate::history::{History, select};
 use crate::{CommitOptions, Error, ForgetOptions, GcOptions, Globs, Id, Retention, TagOptions};
 
 const MODELS: [&str; 2] = ["a", "org/b"];
@@ -75,7 +75,7 @@ impl Run {
 
     fn forget(&mut self, saved: &Saved, only_extra: bool) {
         let files = Globs::new(only_extra.then_some(EXTRA)).unwrap();
-        let options = ForgetOptions { files, dry_run: false };
+        let options = ForgetOptions { files, ..Default::default() };
         let report = match self.world.store().forget(&[saved.name()], &options) {
             Err(Error::Tagged { .. }) => return assert!(self.is_tagged(saved)),
             report => report.unwrap(),
@@ -119,7 +119,7 @@ impl Run {
     fn gc(&mut self) {
         let options = GcOptions { dry_run: false, thorough: self.rng.u8(..4) == 0 };
         let report = self.world.store().gc(&options).unwrap_or_else(|error| {
-            assert!(error.to_string().contains("its table cannot be read"), "{error}");
+            assert!(error.to_string().contains("its directory cannot be read"), "{error}");
             assert!(self.world.store().repair(false).unwrap().ok);
             self.world.store().gc(&options).unwrap()
         });
@@ -142,7 +142,7 @@ impl Run {
         // Packs have random names, so their order would not follow the seed.
         let mut records = self.world.records();
         records.sort_by_key(|it| it.header.id);
-        let Some(&record) = self.rng.choice(&records) else { return };
+        let Some(record) = self.rng.choice(&records).cloned() else { return };
         let path = self.world.object(&record.pack.key());
         match self.rng.u8(..4) {
             0 => fs::remove_file(path).unwrap(),
@@ -156,7 +156,7 @@ impl Run {
         // Forgotten revisions are healed too, as they may be brought back.
         for at in 0..self.revisions.len() {
             let (store, saved) = (self.world.store(), self.revisions[at].0.clone());
-            let (history, slot) = store.select(&saved.name()).unwrap();
+            let (history, slot) = select(&store.storage, &saved.name()).unwrap();
             if !store
                 .verify_revision(&history.read(slot).unwrap(), crate::Depth::Metadata)
                 .unwrap()
@@ -195,7 +195,7 @@ impl Run {
     fn assert_agrees(&self) {
         let (live, mut tags) = (self.live(), BTreeMap::new());
         self.world.assert_sound(&live);
-        for history in History::of_all_models(&self.world.store()).unwrap() {
+        for history in History::of_all_models(&self.world.store().storage).unwrap() {
             let expected = live.iter().filter(|it| it.model == history.model).map(|it| it.id);
             assert!(history.live().iter().map(|slot| slot.id).eq(expected));
             let pins = history.tags().unwrap().into_iter();

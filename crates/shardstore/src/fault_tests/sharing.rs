@@ -53,7 +53,7 @@ fn writers_wait_for_gc_and_repair_and_readers_do_not() {
     let world = World::new();
     let saved = [world.commit("m", &files_of(&Model::new(1, 1, 16)))];
     let folder = world.folder_of(&saved[0].files);
-    let lock = Lock::on_store(&world.store(), Mode::Exclusive, "gc").unwrap();
+    let lock = Lock::on_store(&world.store().storage, Mode::Exclusive, "gc").unwrap();
     world.assert_sound(&saved);
     let waiting = [
         until_it_waits(&world, |it| it.commit(folder, "n", &Default::default()).map(drop)),
@@ -110,7 +110,7 @@ fn a_read_only_store_is_checked_out_and_verified() {
         let mut rights = capabilities(None).unwrap();
         rights.effective.remove(CapabilitySet::DAC_OVERRIDE);
         set_capabilities(None, rights).unwrap();
-        let store = Store::open(world.path("store"), world.store().settings()).unwrap();
+        let store = Store::open(world.path("store"), world.store().storage.settings()).unwrap();
         store
             .checkout(&store.resolve("m").unwrap(), world.path("out"), &Default::default())
             .unwrap();

@@ -12,6 +12,7 @@ use crate::catalog::{Catalog, packs};
 use crate::format::pack::Entry;
 use crate::format::record::Kind;
 use crate::id::PackId;
+use crate::storage::Storage;
 use crate::{CommitOptions, Depth, GcOptions, GcReport, Id, Result, Settings, Store, VerifyReport};
 
 pub const WEIGHTS: &str = "model.safetensors";
@@ -84,7 +85,10 @@ impl World {
         let cache_dir = Some(self.path("cache"));
         let settings = Settings { threads: 2, cache_dir, ..Settings::default() };
         let backend = Arc::new(FaultyBackend::new(root.clone(), self.disk.clone()));
-        Store::over(root.display().to_string(), Some(root), backend, &settings).unwrap()
+        Store {
+            storage: Storage::over(root.display().to_string(), Some(root), backend, &settings)
+                .unwrap(),
+        }
     }
 
     pub fn folder_of(&self, files: &Tree) -> TempDir {
@@ -139,12 +143,14 @@ impl World {
     }
 
     pub fn packs(&self) -> packs::Packs {
-        packs::list(&self.store()).unwrap()
+        packs::list(&self.store().storage).unwrap()
     }
 
     pub fn records(&self) -> Vec<Entry> {
         let (store, listed) = (self.store(), Vec::from_iter(self.packs()));
-        packs::read_tables(&store, &listed).flat_map(|it| it.unwrap().entries).collect()
+        packs::read_directories(&store.storage, &listed)
+            .flat_map(|it| it.unwrap().entries)
+            .collect()
     }
 
     /// The packs of tables and lists.
@@ -157,8 +163,8 @@ impl World {
 
     /// The record that a reader takes for a chunk with these bytes.
     pub fn record_of(&self, bytes: &[u8]) -> Entry {
-        let catalog = Catalog::open(&self.store()).unwrap();
-        catalog.chain(Id::of(bytes)).unwrap().unwrap().pop().unwrap()
+        let catalog = Catalog::open(&self.store().storage).unwrap();
+        catalog.plan(Id::of(bytes)).unwrap().unwrap().pop().unwrap()
     }
 
     /// Flips a bit in the middle of the record's payload.

@@ -4,7 +4,9 @@
 pub(crate) mod config;
 pub(crate) mod notes;
 pub(crate) mod pack;
+pub(crate) mod recipe;
 pub(crate) mod record;
 pub(crate) mod revision;
 pub(crate) mod segments;
+pub(crate) mod tensor_map;
 pub(crate) mod wire;

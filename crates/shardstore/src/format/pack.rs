@@ -1,4 +1,4 @@
-//! A pack: records one after another, then a table of their headers.
+//! A pack: records one after another, then a directory of their headers.
 
 use std::ops::Range;
 
@@ -9,14 +9,14 @@ use super::wire::{Cursor, Put, seal, unseal};
 use crate::id::PackId;
 
 const MAGIC: [u8; 4] = *b"SSp1";
-/// The length of the sealed table, then the magic.
+/// The length of the sealed directory, then the magic.
 const FOOTER_LEN: usize = 8;
-const MAX_TABLE_LEN: usize = 64 << 20;
+const MAX_DIRECTORY_LEN: usize = 64 << 20;
 /// Shorter payloads are copied beside their headers, which keeps the parts few.
 const COPIED_PAYLOAD_LEN: usize = 16 << 10;
 
 /// A record and where it lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub header: Header,
     pub pack: PackId,
@@ -25,6 +25,12 @@ pub(crate) struct Entry {
 
 /// Names one record, as an id may have several.
 pub(crate) type Place = (PackId, u64);
+
+impl AsRef<Self> for Entry {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
 
 impl Entry {
     pub fn place(&self) -> Place {
@@ -52,14 +58,14 @@ pub(crate) struct PackBuilder {
     pub id: PackId,
     parts: Vec<Bytes>,
     open_part: Vec<u8>,
-    table: Vec<u8>,
+    directory: Vec<u8>,
     len: u64,
 }
 
 impl PackBuilder {
     pub fn new() -> Self {
-        let (parts, open_part, table) = Default::default();
-        Self { id: PackId::random(), parts, open_part, table, len: 0 }
+        let (parts, open_part, directory) = Default::default();
+        Self { id: PackId::random(), parts, open_part, directory, len: 0 }
     }
 
     pub fn len(&self) -> u64 {
@@ -67,13 +73,13 @@ impl PackBuilder {
     }
 
     pub fn has_room(&self, target_len: u64) -> bool {
-        self.len < target_len && self.table.len() < MAX_TABLE_LEN / 16
+        self.len < target_len && self.directory.len() < MAX_DIRECTORY_LEN / 16
     }
 
     pub fn push(&mut self, record: Record) {
         let (lead, checksum) = record.frame(self.id);
         self.len += (lead.len() + record.payload.len() + checksum.len()) as u64;
-        record.header.write(&mut self.table);
+        record.header.write(&mut self.directory);
         self.open_part.extend(lead);
         if record.payload.len() < COPIED_PAYLOAD_LEN {
             self.open_part.extend_from_slice(&record.payload);
@@ -84,7 +90,7 @@ impl PackBuilder {
     }
 
     pub fn finish(mut self) -> Vec<Bytes> {
-        let mut tail = seal(&self.id.key(), self.table);
+        let mut tail = seal(&self.id.key(), self.directory);
         tail.extend((tail.len() as u32).to_le_bytes());
         tail.extend(MAGIC);
         self.parts.extend([self.open_part.into(), tail.into()]);
@@ -92,41 +98,43 @@ impl PackBuilder {
     }
 }
 
-pub(crate) enum Table {
+pub(crate) enum Directory {
     Whole(Vec<Entry>),
-    /// The table begins earlier: this many bytes from the end.
+    /// The directory begins earlier: this many bytes from the end.
     Longer(u64),
     Damaged,
     /// The checksum holds, so a later version wrote what does not parse.
     Unknown,
 }
 
-/// Reads the table from `tail`, the last bytes of a pack of `size` bytes.
-pub(crate) fn parse_table(pack: PackId, size: u64, tail: &[u8]) -> Table {
+/// Reads the directory from `tail`, the last bytes of a pack of `size` bytes.
+pub(crate) fn parse_directory(pack: PackId, size: u64, tail: &[u8]) -> Directory {
     let Some((body, &[a, b, c, d, ref magic @ ..])) = tail.split_last_chunk::<FOOTER_LEN>() else {
-        return Table::Damaged;
+        return Directory::Damaged;
     };
-    let table_len = u32::from_le_bytes([a, b, c, d]) as usize;
-    let tail_len = table_len as u64 + FOOTER_LEN as u64;
-    if *magic != MAGIC || table_len > MAX_TABLE_LEN || tail_len > size {
-        return Table::Damaged;
+    let directory_len = u32::from_le_bytes([a, b, c, d]) as usize;
+    let tail_len = directory_len as u64 + FOOTER_LEN as u64;
+    if *magic != MAGIC || directory_len > MAX_DIRECTORY_LEN || tail_len > size {
+        return Directory::Damaged;
     }
-    let Some(start) = body.len().checked_sub(table_len) else { return Table::Longer(tail_len) };
-    let Some(table) = unseal(&pack.key(), &body[start..]) else { return Table::Damaged };
+    let Some(start) = body.len().checked_sub(directory_len) else {
+        return Directory::Longer(tail_len);
+    };
+    let Some(directory) = unseal(&pack.key(), &body[start..]) else { return Directory::Damaged };
     let mut offset = 0;
-    let entries = Cursor(table).rest(|bytes| {
+    let entries = Cursor(directory).rest(|bytes| {
         let entry = Entry { header: Header::read(bytes)?, pack, offset };
         offset = entry.range().end;
         Some(entry)
     });
     match entries {
-        Some(entries) if offset + tail_len == size => Table::Whole(entries),
-        Some(_) => Table::Damaged,
-        None => Table::Unknown,
+        Some(entries) if offset + tail_len == size => Directory::Whole(entries),
+        Some(_) => Directory::Damaged,
+        None => Directory::Unknown,
     }
 }
 
-/// Finds the intact records of a pack without its table.
+/// Finds the intact records of a pack without its directory.
 pub(crate) fn scan(pack: PackId, bytes: &[u8]) -> Vec<Entry> {
     let intact_at = |offset: usize| {
         let header = Header::read(&mut Cursor(bytes[offset..].strip_prefix(&record::MAGIC)?))?;
@@ -136,7 +144,7 @@ pub(crate) fn scan(pack: PackId, bytes: &[u8]) -> Vec<Entry> {
     let (mut entries, mut offset) = (Vec::new(), 0);
     while offset < bytes.len() {
         let entry = intact_at(offset);
-        offset = entry.map_or(offset + 1, |entry| entry.range().end as usize);
+        offset = entry.as_ref().map_or(offset + 1, |entry| entry.range().end as usize);
         entries.extend(entry);
     }
     entries

@@ -1,15 +1,17 @@
-//! A record: one chunk, chunk list or segment table, encoded.
+//! A record: one chunk, chunk list or segment table, encoded. A chunk may be a delta or a recipe.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use shardstore_codec::{self as codec, Base, Codec, Element};
 
+use super::recipe::{MAX_SOURCES, Recipe};
 use super::wire::{Cursor, Put};
 use crate::id::PackId;
 use crate::{Error, Id, Result};
 
-/// Marks the start of a record, for a scan of a pack whose table is gone.
+/// Marks the start of a record, for a scan of a pack whose directory is gone.
 pub(crate) const MAGIC: [u8; 4] = *b"\xf3SSr";
 const CHECKSUM_LEN: usize = 4;
 /// The most that a chunk list or a segment table may decode to.
@@ -42,9 +44,31 @@ pub(crate) struct BaseRef {
     pub distance: u32,
 }
 
-/// All that is known of a record without its payload. It stands before the payload and again in
-/// the pack's table.
+/// A chunk that a recipe draws on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SourceChunk {
+    pub id: Id,
+    /// For `gc`, which may have to code the source again when no revision names its dtype.
+    pub element: Element,
+}
+
+/// In the order of the bytes that name them in a header.
+const ELEMENTS: [Element; 10] = {
+    use Element::*;
+    [Byte, Int16, Int32, Int64, F8E4M3, F8E5M2, F16, BF16, F32, F64]
+};
+
+pub(crate) fn element_byte(element: Element) -> u8 {
+    ELEMENTS.iter().position(|known| *known == element).unwrap_or(0) as u8
+}
+
+pub(crate) fn element_from(byte: u8) -> Option<Element> {
+    ELEMENTS.get(usize::from(byte)).copied()
+}
+
+/// All that is known of a record without its payload. It stands before the payload and again in
+/// the pack's directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
     pub id: Id,
     pub kind: Kind,
@@ -52,9 +76,17 @@ pub(crate) struct Header {
     pub len: u32,
     pub payload_len: u32,
     pub base: Option<BaseRef>,
+    /// Present if the payload is a recipe, which has no base.
+    pub sources: Option<Arc<[SourceChunk]>>,
 }
 
 impl Header {
+    /// The ids that must be decoded before this record, in the order in which it takes them.
+    pub fn needs(&self) -> impl Iterator<Item = Id> {
+        let sources = self.sources.iter().flat_map(|sources| sources.iter());
+        self.base.map(|base| base.id).into_iter().chain(sources.map(|source| source.id))
+    }
+
     pub fn write(&self, out: &mut Vec<u8>) {
         out.extend(self.id.0);
         self.write_after_id(out);
@@ -62,7 +94,7 @@ impl Header {
 
     pub fn write_after_id(&self, out: &mut Vec<u8>) {
         match self.kind {
-            Kind::Chunk => out.push(0),
+            Kind::Chunk => out.push(if self.sources.is_some() { 3 } else { 0 }),
             Kind::List(blob) => out.extend([1].iter().chain(&blob.0)),
             Kind::Table(content) => out.extend([2].iter().chain(&content.0)),
         }
@@ -73,6 +105,12 @@ impl Header {
             out.extend(base.id.0);
             out.put_number(base.distance.into());
         }
+        if let Some(sources) = &self.sources {
+            out.put_number(sources.len() as u64);
+            sources
+                .iter()
+                .for_each(|it| out.extend(it.id.0.into_iter().chain([element_byte(it.element)])));
+        }
     }
 
     pub fn read(bytes: &mut Cursor) -> Option<Self> {
@@ -80,8 +118,9 @@ impl Header {
     }
 
     pub fn read_after_id(id: Id, bytes: &mut Cursor) -> Option<Self> {
-        let kind = match bytes.byte()? {
-            0 => Kind::Chunk,
+        let kind_byte = bytes.byte()?;
+        let kind = match kind_byte {
+            0 | 3 => Kind::Chunk,
             1 => Kind::List(bytes.id()?),
             2 => Kind::Table(bytes.id()?),
             _ => return None,
@@ -97,7 +136,15 @@ impl Header {
             true => Some(BaseRef { id: bytes.id()?, distance: bytes.small_number()? }),
             false => None,
         };
-        let header = Self { id, kind, codec, len, payload_len, base };
+        let source = |it: &mut Cursor| {
+            Some(SourceChunk { id: it.id()?, element: element_from(it.byte()?)? })
+        };
+        let sources = match (kind_byte, codec) {
+            (3, Codec::Raw) => Some(bytes.counted(MAX_SOURCES, source)?.into()),
+            (3, _) => return None,
+            _ => None,
+        };
+        let header = Self { id, kind, codec, len, payload_len, base, sources };
         (len as usize <= limit && payload_len <= len).then_some(header)
     }
 
@@ -127,13 +174,30 @@ impl Header {
             })
     }
 
-    /// The time to decode, which is never nothing, so that a longer chain always costs more.
+    /// The time to decode a byte, which is never nothing, so that a longer chain always costs more.
     pub fn decode_cost(&self) -> u32 {
+        if self.sources.is_some() {
+            return codec::DENSE_COST;
+        }
         codec::decode_cost(self.codec, self.payload_len as usize, self.len as usize).max(1)
     }
 
-    /// Replaces `bytes`, which hold the base if there is one. The caller checks the id.
-    pub fn decode(&self, payload: &[u8], bytes: &mut Vec<u8>) -> Option<()> {
+    /// Takes what the record [needs](Self::needs) off the top of `stack`, and puts its bytes there.
+    /// The caller checks the id.
+    pub fn decode(&self, payload: &[u8], stack: &mut Vec<Vec<u8>>) -> Option<()> {
+        let mut needed = stack.split_off(stack.len().checked_sub(self.needs().count())?);
+        if self.sources.is_some() {
+            let recipe = Recipe::parse(payload)?;
+            let inputs = recipe.gather(&std::mem::take(&mut needed))?;
+            stack.push(recipe.finish(inputs, self.len as usize)?);
+            return Some(());
+        }
+        let mut bytes = needed.pop().unwrap_or_default();
+        self.decode_in_place(payload, &mut bytes).map(|()| stack.push(bytes))
+    }
+
+    /// Replaces `bytes`, which hold the base if there is one.
+    fn decode_in_place(&self, payload: &[u8], bytes: &mut Vec<u8>) -> Option<()> {
         let len = self.len as usize;
         if self.kind == Kind::Chunk {
             return codec::decode(self.codec, payload, len, bytes).ok();
@@ -150,8 +214,9 @@ impl Header {
     }
 
     /// Decodes as [`Self::decode`] does, and checks the id.
-    pub fn decodes_right(&self, payload: &[u8], bytes: &mut Vec<u8>) -> bool {
-        self.decode(payload, bytes).is_some() && Id::of(bytes) == self.id
+    pub fn decodes_right(&self, payload: &[u8], stack: &mut Vec<Vec<u8>>) -> bool {
+        self.decode(payload, stack).is_some()
+            && stack.last().is_some_and(|it| Id::of(it) == self.id)
     }
 }
 
@@ -184,7 +249,7 @@ impl Record {
         mut base: Vec<u8>,
         original: &[u8],
     ) -> Result<Self> {
-        match header.decode(&payload, &mut base) {
+        match header.decode_in_place(&payload, &mut base) {
             Some(()) if base == original && header.payload_len <= header.len => {
                 Ok(Self::new(header, payload.into()))
             }
@@ -207,8 +272,30 @@ impl Record {
         let (link, scratch) = base.map(|base| (base.link, base.bytes)).unzip();
         let (len, payload_len) = (bytes.len() as u32, payload.len() as u32);
         let base = link.filter(|_| codec.needs_base());
-        let header = Header { id, kind: Kind::Chunk, codec, len, payload_len, base };
+        let header = Header { id, kind: Kind::Chunk, codec, len, payload_len, base, sources: None };
         Self::proven(header, payload, scratch.unwrap_or_default(), bytes)
+    }
+
+    /// The record of what `recipe` makes of the `inputs` that it gathered, and those `len` bytes.
+    /// They come from the payload as a reader will parse it (invariant 4). `None` if that fails.
+    pub fn of_recipe(
+        recipe: &Recipe,
+        sources: &[SourceChunk],
+        inputs: Vec<Vec<u8>>,
+        len: usize,
+    ) -> Option<(Self, Vec<u8>)> {
+        let payload = Some(recipe.to_bytes()).filter(|payload| payload.len() <= len)?;
+        let made = Recipe::parse(&payload).filter(|it| it == recipe)?.finish(inputs, len)?;
+        let header = Header {
+            id: Id::of(&made),
+            kind: Kind::Chunk,
+            codec: Codec::Raw,
+            len: len as u32,
+            payload_len: payload.len() as u32,
+            base: None,
+            sources: Some(sources.into()),
+        };
+        Some((Self::new(header, payload.into()), made))
     }
 
     /// Encodes a chunk list or a segment table.
@@ -226,7 +313,8 @@ impl Record {
             _ => (Codec::Raw, bytes.to_vec()),
         };
         let (len, payload_len) = (bytes.len() as u32, payload.len() as u32);
-        let header = Header { id: Id::of(bytes), kind, codec, len, payload_len, base: None };
+        let header =
+            Header { id: Id::of(bytes), kind, codec, len, payload_len, base: None, sources: None };
         Self::proven(header, payload, Vec::new(), bytes)
     }
 

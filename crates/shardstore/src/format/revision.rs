@@ -6,7 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use shardstore_folder::{CHECKOUT_MARKER, Finding, STAGING_DIR};
+use serde_json::{Map, Value};
+use shardstore_folder::{CHECKOUT_MARKER, Finding, STAGING_DIR, Unread, WeightSet as CheckedSet};
 
 use crate::{Error, Id, Result, names};
 
@@ -47,6 +48,14 @@ pub struct WeightSet {
     pub training_state: bool,
 }
 
+impl From<&CheckedSet> for WeightSet {
+    fn from(set: &CheckedSet) -> Self {
+        let (name, files, shard_index) =
+            (set.name.clone(), set.files.clone(), set.shard_index.clone());
+        Self { name, files, shard_index, training_state: set.training_state }
+    }
+}
+
 /// A revision of some model. It prints as a selector.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -77,6 +86,28 @@ pub(crate) struct Manifest {
     pub files: Vec<FileEntry>,
     pub weight_sets: Vec<WeightSet>,
     pub findings: Vec<Finding>,
+    /// What the committing machine's clock showed, if `time` had to be another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub committed: Option<Timestamp>,
+    /// When a training run wrote the weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved: Option<Timestamp>,
+    /// The first of the revisions that this one was thinned from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Id>,
+    /// Absent if the files have to be read again, to learn what their tensors are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reading: Option<RecordedReading>,
+}
+
+/// What the check learned of the weights, beyond the weight sets.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct RecordedReading {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unread: Vec<Unread>,
+    /// The hash of the tensor map, if some tensors are not simply the segments of their files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub map: Option<Id>,
 }
 
 /// One version of a model: its files, and what was recorded with them. Cheap to clone.
@@ -92,7 +123,19 @@ pub struct Revision {
 impl Revision {
     pub(crate) fn new(model: &str, manifest: &Manifest) -> Result<Self> {
         let object = serde_json::to_vec(manifest).expect("a manifest is plain data");
-        // Reading it back means that nothing is written which a reader would refuse.
+        Self::of_new_object(model, object)
+    }
+
+    /// The revision that `edit` makes of this one's JSON. Fields that a later version wrote stay.
+    pub(crate) fn edited(&self, edit: impl FnOnce(&mut Map<String, Value>)) -> Result<Self> {
+        let mut object = serde_json::from_slice(&self.object)
+            .map_err(|cause| Error::damaged(self.reference(), cause))?;
+        edit(&mut object);
+        Self::of_new_object(&self.model, Value::Object(object).to_string().into())
+    }
+
+    /// Parsing it means that nothing is written which a reader would refuse.
+    fn of_new_object(model: &str, object: Vec<u8>) -> Result<Self> {
         Self::parse(model, object.into())
             .map_err(|reason| Error::invalid("the new revision of", model, reason))
     }
@@ -120,9 +163,37 @@ impl Revision {
         RevisionRef { model: self.model.clone(), revision: self.id }
     }
 
-    /// When it was committed. A model's revisions are ordered by this.
+    /// When it was committed. A model's revisions are ordered by this, so it is adjusted where a
+    /// clock was wrong or an old save came late; see [`Self::committed`].
     pub fn time(&self) -> Timestamp {
         self.manifest.time
+    }
+
+    /// When it was committed, by the clock of the machine that did so.
+    pub fn committed(&self) -> Timestamp {
+        self.manifest.committed.unwrap_or(self.manifest.time)
+    }
+
+    pub(crate) fn step(&self) -> Option<u64> {
+        self.meta().get("step")?.parse().ok()
+    }
+
+    /// When a training run wrote its weights, if that is known and not still to come.
+    pub(crate) fn saved(&self, now: Timestamp) -> Option<Timestamp> {
+        let to_the_second = || self.meta().get("source_time")?.parse().ok();
+        self.manifest.saved.or_else(to_the_second).filter(|saved| *saved <= now)
+    }
+
+    /// Whether `lighter` is this revision with less in it.
+    pub(crate) fn was_thinned_to(&self, lighter: &Self) -> bool {
+        let is_own = |file: &FileEntry| self.find_file(&file.path) == Some(file);
+        self.id != lighter.id
+            && self.time() == lighter.time()
+            && lighter.replaces().is_some_and(|replaced| {
+                replaced == self.id
+                    || lighter.manifest.origin == Some(self.id)
+                    || lighter.files().iter().all(is_own)
+            })
     }
 
     /// The model's latest revision when this one was published. It may be gone by now.

@@ -10,7 +10,7 @@ const IS_TENSOR: u8 = 2;
 /// The most dimensions, and the most aliases, of one tensor.
 const MAX_COUNT: u32 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ChunkRef {
     pub id: Id,
     pub len: u32,
@@ -122,6 +122,13 @@ pub(crate) fn element_of(dtype: &str) -> Element {
         _ if dtype.starts_with("F8_E5M2") => Element::F8E5M2,
         _ => Element::Byte,
     }
+}
+
+/// A dtype that [`element_of`] takes for this float type.
+pub(crate) fn float_dtype(element: Element) -> Option<&'static str> {
+    ["BF16", "F16", "F32", "F64", "F8_E4M3", "F8_E5M2"]
+        .into_iter()
+        .find(|it| element_of(it) == element)
 }
 
 /// Parses a segment table, which must describe a file of this `size` and `content` id.

@@ -1,22 +1,23 @@
 //! A model's revisions and tags.
 
-mod forget;
 pub(crate) mod keys;
-mod log;
+pub(crate) mod order;
 mod selector;
 pub(crate) mod tags;
+pub(crate) mod traces;
 
 use std::collections::HashSet;
 
-pub use self::forget::{ForgetOptions, ForgetReport, Forgotten, Retention, Spacing};
 use self::keys::{Key, Slot};
-pub use self::log::{LogEntry, LogOptions, ModelSummary};
+pub(crate) use self::selector::{model_of, resolve, select};
 pub use self::tags::{TagOptions, TagReport};
-use crate::{Error, Id, Notice, Result, Revision, Store, names};
+pub(crate) use self::tags::{tag, tags, untag};
+use crate::storage::Storage;
+use crate::{Error, Id, Notice, Result, Revision, names};
 
 /// One listing of a model's objects.
 pub(crate) struct History {
-    store: Store,
+    pub storage: Storage,
     pub model: String,
     /// Every revision, forgotten or not, oldest first.
     pub slots: Vec<Slot>,
@@ -33,19 +34,19 @@ pub(crate) struct History {
 
 impl History {
     /// Empty for a model that does not exist.
-    pub fn load(store: &Store, model: &str) -> Result<Self> {
+    pub fn load(storage: &Storage, model: &str) -> Result<Self> {
         names::check_model(model)?;
         // Two requests that do not depend on each other, ahead of every read.
         let (config, objects) = std::thread::scope(|scope| {
-            let config = scope.spawn(|| store.config());
-            let objects = store.backend().list(&keys::model(model));
+            let config = scope.spawn(|| storage.config());
+            let objects = storage.backend().list(&keys::model(model));
             (config.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), objects)
         });
         config?;
         let (slots, marked, forgotten, tag_names, hinted, foreign) = Default::default();
-        let (store, model) = (store.clone(), model.to_owned());
+        let (storage, model) = (storage.clone(), model.to_owned());
         let mut history = Self {
-            store,
+            storage,
             model,
             slots,
             marked,
@@ -78,10 +79,10 @@ impl History {
     }
 
     /// Fails for a model that does not exist.
-    pub fn of_known(store: &Store, model: &str) -> Result<Self> {
-        let history = Self::load(store, model)?;
+    pub fn of_known(storage: &Storage, model: &str) -> Result<Self> {
+        let history = Self::load(storage, model)?;
         if history.slots.is_empty() && history.tag_names.is_empty() {
-            let models = store.model_names()?;
+            let models = model_names(storage)?;
             let others = models.iter().map(String::as_str).filter(|other| *other != model);
             return Err(Error::UnknownModel {
                 name: model.into(),
@@ -91,8 +92,8 @@ impl History {
         Ok(history)
     }
 
-    pub fn of_all_models(store: &Store) -> Result<Vec<Self>> {
-        store.request_each(&store.model_names()?, |model| Self::load(store, model))
+    pub fn of_all_models(storage: &Storage) -> Result<Vec<Self>> {
+        storage.request_each(&model_names(storage)?, |model| Self::load(storage, model))
     }
 
     pub fn is_forgotten(&self, id: Id) -> bool {
@@ -110,7 +111,7 @@ impl History {
 
     pub fn read(&self, slot: Slot) -> Result<Revision> {
         let key = keys::revision(&self.model, slot);
-        let Some(object) = self.store.backend().read(&key, None)? else {
+        let Some(object) = self.storage.backend().read(&key, None)? else {
             return Err(Error::UnknownRevision {
                 selector: self.name_of(slot.id),
                 near: Vec::new(),
@@ -126,10 +127,10 @@ impl History {
 
     /// Those of `slots` that can be read. The observer hears of damaged ones.
     pub fn readable(&self, slots: &[Slot]) -> Result<Vec<Revision>> {
-        let revisions = self.store.request_each(slots, |&slot| match self.read(slot) {
+        let revisions = self.storage.request_each(slots, |&slot| match self.read(slot) {
             Err(Error::UnknownRevision { .. }) => Ok(None),
             Err(Error::Damaged { object, .. }) => {
-                self.store.observer.notice(&Notice::FoundDamage(object));
+                self.storage.observer().notice(&Notice::FoundDamage(object));
                 Ok(None)
             }
             outcome => outcome.map(Some),
@@ -155,17 +156,14 @@ impl History {
     }
 }
 
-impl Store {
-    pub(crate) fn model_names(&self) -> Result<Vec<String>> {
-        self.config()?;
-        let parts = self.backend().children(keys::MODELS)?;
-        let mut models: Vec<String> =
-            parts.iter().filter_map(|part| names::unescape(part)).collect();
-        models.retain(|model| names::check_model(model).is_ok());
-        models.sort();
-        models.dedup();
-        Ok(models)
-    }
+pub(crate) fn model_names(storage: &Storage) -> Result<Vec<String>> {
+    storage.config()?;
+    let parts = storage.backend().children(keys::MODELS)?;
+    let mut models: Vec<String> = parts.iter().filter_map(|part| names::unescape(part)).collect();
+    models.retain(|model| names::check_model(model).is_ok());
+    models.sort();
+    models.dedup();
+    Ok(models)
 }
 
 /// Whether `key` is a hidden file, such as file managers and NFS leave about.

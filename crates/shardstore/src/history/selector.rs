@@ -2,24 +2,21 @@
 
 use super::History;
 use super::keys::Slot;
-use crate::{Error, Result, Revision, Store, names};
+use crate::storage::Storage;
+use crate::{Error, Result, Revision, names};
 
-impl Store {
-    /// The revision that `selector` names: `model`, `model@tag`, `model@<8 or more digits of an
-    /// id>` or `model@key=value`. Any but the last may end in `~N`, for N revisions before that.
-    pub fn resolve(&self, selector: &str) -> Result<Revision> {
-        let (history, slot) = self.select(selector)?;
-        if history.is_forgotten(slot.id) {
-            return Err(Error::Forgotten { model: history.model, revision: slot.id });
-        }
-        history.read(slot)
+pub(crate) fn resolve(storage: &Storage, selector: &str) -> Result<Revision> {
+    let (history, slot) = select(storage, selector)?;
+    if history.is_forgotten(slot.id) {
+        return Err(Error::Forgotten { model: history.model, revision: slot.id });
     }
+    history.read(slot)
+}
 
-    /// Like [`Self::resolve`], but an id may name a revision that is forgotten or damaged.
-    pub(crate) fn select(&self, selector: &str) -> Result<(History, Slot)> {
-        let history = History::of_known(self, model_of(selector))?;
-        history.select(selector).map(|slot| (history, slot))
-    }
+/// Like [`Self::resolve`], but an id may name a revision that is forgotten or damaged.
+pub(crate) fn select(storage: &Storage, selector: &str) -> Result<(History, Slot)> {
+    let history = History::of_known(storage, model_of(selector))?;
+    history.select(selector).map(|slot| (history, slot))
 }
 
 pub(crate) fn model_of(selector: &str) -> &str {

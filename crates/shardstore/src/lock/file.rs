@@ -5,9 +5,12 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{LockHolder, Mode, Wait};
+use super::Mode;
+use super::holder::LockHolder;
+use super::wait::Wait;
 use crate::error::IoContext;
-use crate::{Error, Result, Store};
+use crate::parallel::Workers;
+use crate::{Error, Result};
 
 pub(crate) struct FileLock {
     file: File,
@@ -16,12 +19,12 @@ pub(crate) struct FileLock {
 
 impl FileLock {
     /// Locks the file at `path`, which is made if need be, and signs it for those who wait.
-    pub fn acquire(store: &Store, path: &Path, mode: Mode, operation: &str) -> Result<Self> {
+    pub fn acquire(workers: &Workers, path: &Path, mode: Mode, operation: &str) -> Result<Self> {
         let open = || {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             File::options().read(true).write(true).create(true).truncate(false).open(path)
         };
-        let lock = Self::wait_for(store, open().at("lock", path)?, path, mode, || {
+        let lock = Self::wait_for(workers, open().at("lock", path)?, path, mode, || {
             let signature = fs::read(path).unwrap_or_default();
             match serde_json::from_slice::<LockHolder>(&signature) {
                 Ok(holder) => format!("{}, last taken by {holder}", path.display()),
@@ -36,22 +39,22 @@ impl FileLock {
     }
 
     /// Locks a folder against other checkouts. `None` where the filesystem has no such lock.
-    pub fn on_folder(store: &Store, folder: File, path: &Path) -> Result<Option<Self>> {
+    pub fn on_folder(workers: &Workers, folder: File, path: &Path) -> Result<Option<Self>> {
         let holder = || format!("another process that writes to {}", path.display());
-        match Self::wait_for(store, folder, path, Mode::Exclusive, holder) {
+        match Self::wait_for(workers, folder, path, Mode::Exclusive, holder) {
             Err(Error::Io { .. }) => Ok(None),
             outcome => outcome.map(Some),
         }
     }
 
     fn wait_for(
-        store: &Store,
+        workers: &Workers,
         file: File,
         path: &Path,
         mode: Mode,
         holder: impl Fn() -> String,
     ) -> Result<Self> {
-        let mut wait = Wait::new(store);
+        let mut wait = Wait::new(workers);
         loop {
             match if mode == Mode::Shared { file.try_lock_shared() } else { file.try_lock() } {
                 Ok(()) => return Ok(Self { file, path: path.to_owned() }),

@@ -1,18 +1,20 @@
 //! Keeps `gc` and `repair` apart from whatever adds to a store (invariant 6).
 
 mod file;
+mod holder;
 mod objects;
-
-use std::fmt;
-use std::time::{Duration, Instant};
-
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+mod unlock;
+mod wait;
 
 pub(crate) use self::file::FileLock;
+pub use self::holder::{HolderState, LockHolder};
+pub use self::objects::HeldLock;
 use self::objects::ObjectLock;
+pub(crate) use self::unlock::unlock;
+pub use self::unlock::{UnlockOptions, UnlockReport};
 use crate::format::config::LockKind;
-use crate::{Error, Notice, Result, Store};
+use crate::storage::Storage;
+use crate::{Error, Result};
 
 const FOLDER: &str = "locks";
 
@@ -22,38 +24,6 @@ pub(crate) enum Mode {
     Exclusive,
 }
 
-/// Who took a lock. It prints as a phrase.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct LockHolder {
-    /// The operation, such as `commit`.
-    pub operation: String,
-    /// The machine's name.
-    pub host: String,
-    /// The process on that machine.
-    pub pid: u32,
-    /// When it asked for the lock, by its own clock.
-    pub since: Timestamp,
-}
-
-impl LockHolder {
-    fn this_process(operation: &str) -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into();
-        Self { operation: operation.into(), host, pid: std::process::id(), since: Timestamp::now() }
-    }
-
-    fn to_bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("a holder is plain data")
-    }
-}
-
-impl fmt::Display for LockHolder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { operation, host, pid, since } = self;
-        write!(f, "{operation} (process {pid} on {host}, since {since:.0})")
-    }
-}
-
 /// Released on drop.
 pub(crate) enum Lock {
     File(FileLock),
@@ -61,25 +31,31 @@ pub(crate) enum Lock {
 }
 
 impl Lock {
-    pub fn on_store(store: &Store, mode: Mode, operation: &str) -> Result<Self> {
-        Self::acquire(store, "store", mode, operation)
+    pub fn on_store(storage: &Storage, mode: Mode, operation: &str) -> Result<Self> {
+        let lock = Self::acquire(storage, "store", mode, operation)?;
+        // A later version may have upgraded the store while this one waited or sat idle.
+        storage.reload_config().map(|_| lock)
     }
 
     /// Makes "read a tag, then change it" one step.
-    pub fn on_tags(store: &Store) -> Result<Self> {
-        Self::acquire(store, "tags", Mode::Exclusive, "tag")
+    pub fn on_tags(storage: &Storage) -> Result<Self> {
+        Self::acquire(storage, "tags", Mode::Exclusive, "tag")
     }
 
-    fn acquire(store: &Store, subject: &str, mode: Mode, operation: &str) -> Result<Self> {
-        let root = match (store.config()?.lock, store.root()) {
+    fn acquire(storage: &Storage, subject: &str, mode: Mode, operation: &str) -> Result<Self> {
+        let root = match (storage.config()?.lock, storage.root()) {
             (LockKind::Flock, Some(root)) => root,
-            _ => return ObjectLock::acquire(store, subject, mode, operation).map(Self::Object),
+            _ => return ObjectLock::acquire(storage, subject, mode, operation).map(Self::Object),
         };
         // Whoever waits for the lock holds the gate, so a stream of commits cannot starve `gc`.
         let folder = root.join(FOLDER);
-        let _gate =
-            FileLock::acquire(store, &folder.join(format!("{subject}-gate")), mode, operation)?;
-        FileLock::acquire(store, &folder.join(subject), mode, operation).map(Self::File)
+        let _gate = FileLock::acquire(
+            &storage.workers,
+            &folder.join(format!("{subject}-gate")),
+            mode,
+            operation,
+        )?;
+        FileLock::acquire(&storage.workers, &folder.join(subject), mode, operation).map(Self::File)
     }
 
     /// Fails if someone has removed the lock. Comes before any step that relies on it.
@@ -89,29 +65,5 @@ impl Lock {
             Self::Object(lock) => lock.is_held()?,
         };
         if is_held { Ok(()) } else { Err(Error::LockLost) }
-    }
-}
-
-/// Paces the tries for a lock, and says what is waited for once the wait can be noticed.
-struct Wait<'a> {
-    store: &'a Store,
-    began: Instant,
-    is_announced: bool,
-}
-
-impl<'a> Wait<'a> {
-    fn new(store: &'a Store) -> Self {
-        Self { store, began: Instant::now(), is_announced: false }
-    }
-
-    fn pause(&mut self, longest: Duration, holder: impl FnOnce() -> String) -> Result<()> {
-        let waited = self.began.elapsed();
-        if !self.is_announced && waited > Duration::from_millis(250) {
-            self.is_announced = true;
-            self.store.observer.notice(&Notice::Waiting(holder()));
-        }
-        let pause = (waited / 4).clamp(longest / 32, longest);
-        std::thread::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
-        self.store.go_on()
     }
 }

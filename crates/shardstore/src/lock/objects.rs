@@ -1,29 +1,35 @@
 //! Locks as objects, for buckets and network filesystems. Each contender writes its own and then
 //! lists, so of any two at least one sees the other.
 
+use std::fmt;
 use std::time::Duration;
 
-use super::{FOLDER, LockHolder, Mode, Wait};
+use serde::Serialize;
+
+use super::holder::{HolderState, LockHolder, Signature};
+use super::wait::Wait;
+use super::{FOLDER, Mode};
+use crate::Result;
 use crate::backend::IfPresent;
 use crate::id::unique_name;
-use crate::{Result, Store};
+use crate::storage::Storage;
 
 pub(crate) struct ObjectLock {
-    store: Store,
+    storage: Storage,
     key: String,
 }
 
 impl ObjectLock {
-    pub fn acquire(store: &Store, subject: &str, mode: Mode, operation: &str) -> Result<Self> {
+    pub fn acquire(storage: &Storage, subject: &str, mode: Mode, operation: &str) -> Result<Self> {
         let (any, exclusive) =
             (format!("{FOLDER}/{subject}."), format!("{FOLDER}/{subject}.exclusive."));
         let (own, rival) = match mode {
             Mode::Shared => (format!("{any}shared."), &exclusive),
             Mode::Exclusive => (exclusive.clone(), &any),
         };
-        let lock = Self { store: store.clone(), key: own + &unique_name() };
-        let (backend, holder) = (store.backend(), LockHolder::this_process(operation));
-        let (mut wait, mut is_written, mut gives_way) = (Wait::new(store), false, false);
+        let lock = Self { storage: storage.clone(), key: own + &unique_name() };
+        let (backend, holder) = (storage.backend(), Signature::of_this_process(operation));
+        let (mut wait, mut is_written, mut gives_way) = (Wait::new(&storage.workers), false, false);
         loop {
             if !is_written && !gives_way {
                 backend.put(&lock.key, holder.to_bytes(), IfPresent::Replace)?;
@@ -31,8 +37,7 @@ impl ObjectLock {
             let keys: Vec<String> = backend.list(FOLDER)?.into_iter().map(|it| it.key).collect();
             is_written = keys.contains(&lock.key);
             let rivals = || keys.iter().filter(|key| key.starts_with(rival) && **key != lock.key);
-            let first_rival = rivals().min();
-            if is_written && first_rival.is_none() {
+            if is_written && rivals().next().is_none() {
                 return Ok(lock);
             }
             // The first exclusive lock stays while it waits, which keeps newcomers out.
@@ -43,49 +48,67 @@ impl ObjectLock {
                 backend.delete(&lock.key)?;
                 is_written = false;
             }
-            wait.pause(Duration::from_millis(500), || {
-                let holder = first_rival.and_then(|key| read_holder(store, key).ok().flatten());
-                let holder = holder.map_or("a lock".into(), |holder| holder.to_string());
-                format!("{holder}; if that has ended, `shardstore unlock` clears its lock")
-            })?;
+            // The lock that is waited for may itself be waiting, so every other one is named.
+            let others = || keys.iter().filter(|key| key.starts_with(&any) && **key != lock.key);
+            wait.pause(Duration::from_millis(500), || describe(storage, others()))?;
         }
     }
 
     pub fn is_held(&self) -> Result<bool> {
-        Ok(self.store.backend().read(&self.key, None)?.is_some())
+        Ok(self.storage.backend().read(&self.key, None)?.is_some())
     }
 }
 
 impl Drop for ObjectLock {
     fn drop(&mut self) {
         // What cannot be deleted now is named to whoever waits for it.
-        let _ = self.store.backend().delete(&self.key);
+        let _ = self.storage.backend().delete(&self.key);
     }
 }
 
-fn read_holder(store: &Store, key: &str) -> Result<Option<LockHolder>> {
-    Ok(store.backend().read(key, None)?.map(|bytes| {
-        serde_json::from_slice(&bytes).unwrap_or_else(|_| {
-            let (operation, host) = ("an unknown operation".into(), "an unknown host".into());
-            LockHolder { operation, host, pid: 0, since: Default::default() }
-        })
-    }))
+/// A lock object, and what can be told of its holder. It prints as a phrase.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HeldLock {
+    /// Who took it.
+    #[serde(flatten)]
+    pub holder: LockHolder,
+    /// Whether that process is still there.
+    pub state: HolderState,
 }
 
-impl Store {
-    /// Removes the lock objects that killed processes left in a bucket or on a network filesystem,
-    /// and says whose they were. An operation that is still running fails at its next step.
-    pub fn unlock(&self, dry_run: bool) -> Result<Vec<LockHolder>> {
-        self.config()?;
-        let mut holders = Vec::new();
-        // The files of `flock` must stay.
-        let is_lock = |key: &str| key.contains(".shared.") || key.contains(".exclusive.");
-        for object in self.backend().list(FOLDER)?.iter().filter(|it| is_lock(&it.key)) {
-            holders.extend(read_holder(self, &object.key)?);
-            if !dry_run {
-                self.backend().delete(&object.key)?;
-            }
+impl HeldLock {
+    pub(super) fn read(storage: &Storage, key: &str) -> Result<Option<Self>> {
+        let signature = storage.backend().read(key, None)?.map(|bytes| Signature::parse(&bytes));
+        Ok(signature.map(|it| Self { state: it.state(), holder: it.holder }))
+    }
+}
+
+impl fmt::Display for HeldLock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.state {
+            HolderState::Running => write!(f, "{}, which is running", self.holder),
+            HolderState::Ended => write!(f, "{}, which has ended", self.holder),
+            HolderState::Unknown => self.holder.fmt(f),
         }
-        Ok(holders)
     }
+}
+
+/// The holders of these locks, and what the user can do about them.
+fn describe<'a>(storage: &Storage, keys: impl Iterator<Item = &'a String>) -> String {
+    let mut locks: Vec<HeldLock> =
+        keys.take(32).filter_map(|key| HeldLock::read(storage, key).ok()?).collect();
+    locks.sort_by_key(|it| {
+        (it.state == HolderState::Running, it.state != HolderState::Ended, it.holder.since)
+    });
+    let advice = match locks.first().map(|lock| (lock.state, &lock.holder.host)) {
+        None => return "a lock".into(),
+        Some((HolderState::Running, _)) => String::new(),
+        Some((HolderState::Ended, _)) => "; `shardstore unlock` clears what has ended".into(),
+        Some((HolderState::Unknown, host)) => {
+            format!("; if that has ended, run `shardstore unlock` on {host}")
+        }
+    };
+    let named: Vec<String> = locks.iter().take(4).map(HeldLock::to_string).collect();
+    named.join(", and for ") + &advice
 }

@@ -8,13 +8,13 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 use crate::backend::Backend;
+use crate::catalog::plan;
 use crate::format::pack::Entry;
 use crate::id::PackId;
 use crate::parallel::{ITEM_WEIGHT, JOB_WEIGHT, batches, flatten};
-use crate::{Result, Store};
+use crate::storage::Storage;
+use crate::{Id, Result};
 
-/// How many decoded bytes are planned together for a bucket. It bounds the memory held.
-const HORIZON: u64 = 320 << 20;
 /// How many stored bytes per thread, and how many requests, may run ahead of the workers.
 const BYTES_AHEAD: u64 = 32 << 20;
 const REQUESTS_AHEAD: usize = 32;
@@ -38,6 +38,12 @@ impl Request {
 pub(crate) struct Stored {
     pub entry: Entry,
     request: Arc<Request>,
+}
+
+impl AsRef<Entry> for Stored {
+    fn as_ref(&self) -> &Entry {
+        &self.entry
+    }
 }
 
 impl Stored {
@@ -71,8 +77,7 @@ impl Stored {
 /// Plans the reads for several lists of records, and gives the lists back in their order.
 fn merge(backend: &Arc<dyn Backend>, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>> {
     // A request closes as a pack does, with the record that fills it, so none is left a sliver.
-    let (max_gap, full_len) =
-        if backend.is_remote() { (256 << 10, 8 << 20) } else { (4 << 10, 256 << 10) };
+    let (max_gap, full_len) = (backend.costs().gap_worth_reading, backend.costs().read_len);
     let mut wanted: Vec<_> =
         routes.iter().flatten().map(|entry| (entry.pack, entry.range())).collect();
     wanted.sort_unstable_by_key(|(pack, range)| (*pack, range.start));
@@ -103,22 +108,22 @@ fn merge(backend: &Arc<dyn Backend>, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>
 }
 
 /// Plans the reads for a few lists of records. On a bucket they begin at once.
-pub(crate) fn fetch(store: &Store, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>> {
-    let planned = merge(store.backend(), routes);
-    if store.backend().is_remote() {
+pub(crate) fn fetch(storage: &Storage, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>> {
+    let planned = merge(storage.backend(), routes);
+    if storage.costs().planning_horizon > 0 {
         planned.iter().flatten().filter_map(Stored::start).take(REQUESTS_AHEAD).for_each(drop);
     }
     planned
 }
 
-pub(crate) fn fetch_route(store: &Store, route: Vec<Entry>) -> Vec<Stored> {
-    fetch(store, vec![route]).remove(0)
+pub(crate) fn fetch_route(storage: &Storage, route: Vec<Entry>) -> Vec<Stored> {
+    fetch(storage, vec![route]).remove(0)
 }
 
 /// Gives `work`, on the pool, each item with the records that `route` names for it, and gives
 /// `sink` the results in order. `weigh` says how many bytes an item decodes to.
 pub(crate) fn fetch_each<T: Send, R: Send>(
-    store: &Store,
+    storage: &Storage,
     items: impl IntoIterator<Item = Result<T>>,
     weigh: impl Fn(&T) -> u64,
     route: impl Fn(&T) -> Result<Vec<Entry>> + Sync,
@@ -128,18 +133,27 @@ pub(crate) fn fetch_each<T: Send, R: Send>(
     let weigh = |item: &T| weigh(item) + ITEM_WEIGHT;
     let plan = |items: Vec<T>| -> Result<Vec<(T, Vec<Stored>)>> {
         let routes = items.iter().map(&route).collect::<Result<_>>()?;
-        Ok(items.into_iter().zip(merge(store.backend(), routes)).collect())
+        Ok(items.into_iter().zip(merge(storage.backend(), routes)).collect())
     };
     let run = |planned: Vec<(T, Vec<Stored>)>| -> Result<Vec<R>> {
         planned.into_iter().map(|(item, stored)| work(item, stored)).collect()
     };
     let drain = |results: Vec<R>| results.into_iter().try_for_each(&mut sink);
-    if !store.backend().is_remote() {
-        return store.pipeline(batches(items, JOB_WEIGHT, weigh), |items| run(plan(items)?), drain);
+    let horizon = storage.costs().planning_horizon;
+    if horizon == 0 {
+        return storage.workers.pipeline(
+            batches(items, JOB_WEIGHT, weigh),
+            |items| run(plan(items)?),
+            drain,
+        );
     }
-    let planned = flatten(batches(items, HORIZON, weigh).map(|items| plan(items?)));
-    let limit = BYTES_AHEAD * store.pool().current_num_threads().clamp(2, 8) as u64;
-    store.pipeline(batches(ahead(planned, limit), JOB_WEIGHT, |(item, _)| weigh(item)), run, drain)
+    let planned = flatten(batches(items, horizon, weigh).map(|items| plan(items?)));
+    let limit = BYTES_AHEAD * storage.workers.threads().clamp(2, 8) as u64;
+    storage.workers.pipeline(
+        batches(ahead(planned, limit), JOB_WEIGHT, |(item, _)| weigh(item)),
+        run,
+        drain,
+    )
 }
 
 /// Passes `planned` on, having started the requests of what comes next.
@@ -164,4 +178,10 @@ fn ahead<T>(
         requests -= started.len();
         Some(next)
     })
+}
+
+/// The plan for `id` among `stored`, which holds several one after another. Empty if it is not there.
+pub(crate) fn plan_in(stored: &[Stored], id: Id) -> &[Stored] {
+    let last = stored.iter().position(|it| it.entry.header.id == id);
+    last.map_or(&[], |last| plan::last_of(&stored[..=last]))
 }

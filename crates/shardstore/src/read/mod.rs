@@ -2,51 +2,72 @@
 
 pub(crate) mod fetch;
 pub(crate) mod hints;
-pub(crate) mod maps;
-mod seekable;
+mod inspect;
+pub(crate) mod layouts;
+mod ranges;
 mod small_packs;
-mod snapshot;
+
+use std::sync::Arc;
 
 use self::fetch::{Stored, fetch, fetch_each, fetch_route};
-pub(crate) use self::seekable::SeekableFile;
-pub use self::snapshot::Snapshot;
-use crate::catalog::{Catalog, Chain};
+pub(crate) use self::ranges::{PlacedBlob, StoredFiles};
+use crate::catalog::{Catalog, Plan};
+use crate::error::unless_damaged;
+use crate::format::recipe::MAX_SOURCE_BYTES;
+use crate::format::record::Header;
 use crate::format::segments::ChunkRef;
-use crate::{Error, Id, Result, Revision, Store};
+use crate::storage::Storage;
+use crate::{Error, Id, Result, Revision};
 
 /// Takes no lock: when a pack has gone, it looks again (invariant 6).
+#[derive(Clone)]
 pub(crate) struct Reader {
-    pub catalog: Catalog,
+    catalog: Arc<Catalog>,
 }
 
 impl Reader {
-    pub fn open(store: &Store) -> Result<Self> {
-        Ok(Self { catalog: Catalog::open(store)? })
+    pub fn open(storage: &Storage) -> Result<Self> {
+        Ok(Self { catalog: Catalog::open(storage)? })
+    }
+
+    pub fn over(catalog: &Arc<Catalog>) -> Self {
+        Self { catalog: catalog.clone() }
     }
 
     /// A reader that, on a bucket, begins with only the packs that `revision` needs.
-    pub fn for_revision(store: &Store, revision: &Revision) -> Result<Self> {
-        Ok(Self { catalog: hints::catalog(store, revision)? })
+    pub fn for_revision(storage: &Storage, revision: &Revision) -> Result<Self> {
+        Ok(Self { catalog: hints::catalog(storage, revision)? })
     }
 
-    pub fn store(&self) -> &Store {
-        &self.catalog.store
+    pub fn storage(&self) -> &Storage {
+        self.catalog.storage()
     }
 
     pub fn chunk(&self, chunk: ChunkRef) -> Result<Vec<u8>> {
-        self.finish_chunk(chunk, &fetch_route(self.store(), self.route(chunk.id)?))
+        self.finish_chunk(chunk, &fetch_route(self.storage(), self.route(chunk.id)?))
     }
 
     /// The bytes of any id.
     pub fn record(&self, id: Id) -> Result<Vec<u8>> {
-        self.finish(id, &fetch_route(self.store(), self.route(id)?))
+        self.finish(id, &fetch_route(self.storage(), self.route(id)?))
     }
 
     /// The bytes of several ids, fetched together and decoded one by one.
     pub fn records(&self, ids: Vec<Id>) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
         let routes = ids.iter().map(|&id| self.route(id)).collect::<Result<_>>()?;
-        let planned = ids.into_iter().zip(fetch(self.store(), routes));
+        let planned = ids.into_iter().zip(fetch(self.storage(), routes));
         Ok(planned.map(|(id, stored)| self.finish(id, &stored)))
+    }
+
+    /// The bytes of what a record needs, as [`decode_steps`] takes them. `None` if one is lost.
+    pub fn needs_of(&self, header: &Header) -> Result<Option<Vec<Vec<u8>>>> {
+        let mut bytes = 0;
+        let load = |id| {
+            let needed = unless_damaged(self.record(id))?;
+            bytes += needed.as_ref().map_or(0, Vec::len) as u64;
+            Ok(needed.filter(|_| bytes <= MAX_SOURCE_BYTES))
+        };
+        header.needs().map(load).collect()
     }
 
     /// Decodes the chunk of each item on the pool, runs `work` on it there, and gives `sink` the
@@ -58,7 +79,7 @@ impl Reader {
         sink: impl FnMut(R) -> Result<()>,
     ) -> Result<()> {
         fetch_each(
-            self.store(),
+            self.storage(),
             items,
             |(chunk, _)| chunk.len.into(),
             |(chunk, _)| self.route(chunk.id),
@@ -67,12 +88,12 @@ impl Reader {
         )
     }
 
-    /// The records to try first for `id`. Empty if there is no whole chain.
-    pub fn route(&self, id: Id) -> Result<Chain> {
-        Ok(self.catalog.chain(id)?.unwrap_or_default())
+    /// The records to try first for `id`. Empty if there is no whole plan.
+    pub fn route(&self, id: Id) -> Result<Plan> {
+        self.catalog.route(id)
     }
 
-    fn finish_chunk(&self, chunk: ChunkRef, stored: &[Stored]) -> Result<Vec<u8>> {
+    pub fn finish_chunk(&self, chunk: ChunkRef, stored: &[Stored]) -> Result<Vec<u8>> {
         let bytes = self.finish(chunk.id, stored)?;
         match bytes.len() == chunk.len as usize {
             true => Ok(bytes),
@@ -80,36 +101,36 @@ impl Reader {
         }
     }
 
-    /// The bytes of `id`, from the chain that was fetched for it or else from any other.
+    /// The bytes of `id`, from the plan that was fetched for it or else from any other.
     pub fn finish(&self, id: Id, stored: &[Stored]) -> Result<Vec<u8>> {
-        match decode_chain(id, stored)? {
+        match decode_plan(id, stored, Vec::new())? {
             Some(bytes) => Ok(bytes),
             None => self.recover(id),
         }
     }
 
-    /// Checks every step, so that damage is noted where it lies, until some chain holds.
+    /// Checks every step, so that damage is noted where it lies, until some plan holds.
     fn recover(&self, id: Id) -> Result<Vec<u8>> {
         let (catalog, damage) = (&self.catalog, &self.catalog.damage);
         let mut gone = Vec::new();
         loop {
-            self.store().go_on()?;
+            self.storage().workers.go_on()?;
             let seen = catalog.view();
-            let chain_without = |is_out: &dyn Fn(_) -> bool| {
-                catalog.chain_among(id, |it| Ok(!gone.contains(&it.pack) && !is_out(it.place())))
+            let plan_without = |is_out: &dyn Fn(_) -> bool| {
+                catalog.plan_among(id, |it| Ok(!gone.contains(&it.pack) && !is_out(it.place())))
             };
             // A record that was noted as damaged is still worth a try when nothing else is left.
-            let chain = match chain_without(&|place| damage.is_noted(place))? {
-                None => chain_without(&|place| damage.was_found(place))?,
-                chain => chain,
+            let plan = match plan_without(&|place| damage.is_noted(place))? {
+                None => plan_without(&|place| damage.was_found(place))?,
+                plan => plan,
             };
-            let Some(chain) = chain else {
+            let Some(plan) = plan else {
                 if catalog.look_again(&seen, false)? {
                     continue;
                 }
                 return Err(Error::damaged(name_of(id), "no whole copy of it is left"));
             };
-            match decode_steps(&fetch_route(self.store(), chain), Vec::new())? {
+            match decode_steps(&fetch_route(self.storage(), plan), Vec::new())? {
                 Ok(bytes) => return Ok(bytes),
                 Err(bad) if bad.bytes()?.is_some() => damage.note(bad.entry.place()),
                 Err(missing) => {
@@ -121,29 +142,32 @@ impl Reader {
     }
 }
 
-/// Decodes a chain and hashes every step. Fails with the first record that is wrong or not there.
+/// Decodes records on `stack`, which holds what they need, and hashes every step. Fails with the
+/// first record that is wrong or not there.
 pub(crate) fn decode_steps(
-    chain: &[Stored],
-    mut bytes: Vec<u8>,
+    plan: &[Stored],
+    mut stack: Vec<Vec<u8>>,
 ) -> Result<Result<Vec<u8>, &Stored>> {
-    for stored in chain {
-        if !stored.payload()?.is_some_and(|it| stored.entry.header.decodes_right(&it, &mut bytes)) {
+    for stored in plan {
+        if !stored.payload()?.is_some_and(|it| stored.entry.header.decodes_right(&it, &mut stack)) {
             return Ok(Err(stored));
         }
     }
-    Ok(Ok(bytes))
+    Ok(Ok(stack.pop().unwrap_or_default()))
 }
 
-/// Decodes a chain and hashes only its end. `None` unless that gives `id`.
-pub(crate) fn decode_chain(id: Id, chain: &[Stored]) -> Result<Option<Vec<u8>>> {
-    let mut bytes = Vec::new();
-    for stored in chain {
-        let decode = |payload: bytes::Bytes| stored.entry.header.decode(&payload, &mut bytes);
-        if stored.payload()?.and_then(decode).is_none() {
+/// Decodes records on `stack` and hashes only the end. `None` unless that gives `id`.
+pub(crate) fn decode_plan(
+    id: Id,
+    plan: &[Stored],
+    mut stack: Vec<Vec<u8>>,
+) -> Result<Option<Vec<u8>>> {
+    for stored in plan {
+        if stored.payload()?.and_then(|it| stored.entry.header.decode(&it, &mut stack)).is_none() {
             return Ok(None);
         }
     }
-    Ok((!chain.is_empty() && Id::of(&bytes) == id).then_some(bytes))
+    Ok(stack.pop().filter(|bytes| Id::of(bytes) == id))
 }
 
 pub(crate) fn name_of(id: Id) -> String {

@@ -1,5 +1,5 @@
 //! Keeps the small packs of one reader whole. A revision's tables and lists often lie in one, and
-//! would cost three round trips in a row: the pack's table, the segment tables, the chunk lists.
+//! would cost three round trips in a row: the pack's directory, the segment tables, the chunk lists.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::backend::{Backend, IfPresent, Object};
+use crate::backend::{Backend, Costs, IfPresent, Object};
 use crate::catalog::packs::Packs;
 
 const MAX_LEN: u64 = 128 << 10;
@@ -65,11 +65,11 @@ impl Backend for SmallPacks {
         self.backend.delete(key)
     }
 
-    fn settle(&self, key: &str) -> Result<()> {
-        self.backend.settle(key)
+    fn make_durable(&self, key: &str) -> Result<()> {
+        self.backend.make_durable(key)
     }
 
-    fn is_remote(&self) -> bool {
-        self.backend.is_remote()
+    fn costs(&self) -> &'static Costs {
+        self.backend.costs()
     }
 }

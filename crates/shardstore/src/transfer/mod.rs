@@ -6,11 +6,15 @@ mod tests;
 
 use serde::Serialize;
 
+use crate::backend::IfPresent;
+use crate::catalog::Catalog;
 use crate::error::unless_damaged;
-use crate::history::{History, keys, tags};
-use crate::read::Reader;
-use crate::write::{Intake, PackWriter};
-use crate::{Error, Id, Result, Store};
+use crate::format::tensor_map::TensorMap;
+use crate::history::{History, keys, select, tags};
+use crate::read::hints;
+use crate::storage::Storage;
+use crate::write::{PackWriter, Writer};
+use crate::{Error, Id, Result, Revision};
 
 /// What to copy.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +34,7 @@ pub struct CopyReport {
     pub revisions: usize,
     /// Their ids, oldest first.
     pub copied: Vec<Id>,
-    /// How many it already had.
+    /// How many it already had, as they are or as they were before they were thinned.
     pub present: usize,
     /// The size of the packs and revisions that were written to it.
     pub transferred_bytes: u64,
@@ -52,72 +56,102 @@ pub struct TagConflict {
     pub destination: Id,
 }
 
-impl Store {
-    /// Copies the revision that `selector` names, with its tags, to `destination`.
-    ///
-    /// Only the records that are missing there move, still encoded, and each is decoded and hashed
-    /// before it is stored. Revision ids stay the same. After an interruption, only the rest moves.
-    pub fn copy_to(
-        &self,
-        destination: &Store,
-        selector: &str,
-        options: &CopyOptions,
-    ) -> Result<CopyReport> {
-        let (history, slot) = self.select(selector)?;
-        let model = &history.model;
-        if history.is_forgotten(slot.id) {
-            return Err(Error::Forgotten { model: model.clone(), revision: slot.id });
-        }
-        let slots = if options.all { history.live() } else { vec![slot] };
-        let pins = history.tags()?;
-        let source = match options.all {
-            true => Reader::open(self)?,
-            false => Reader::for_revision(self, &history.read(slot)?)?,
-        };
-        let intake = Intake::begin(destination, "a push or pull")?;
-        let mut packs = PackWriter::new(destination);
-        let present = History::load(destination, model)?;
-        let mut report = CopyReport { model: model.clone(), ..CopyReport::default() };
-        for slot in slots {
-            let revision = history.read(slot)?;
-            // Even a revision that is there may have damage that this heals.
-            intake.until_no_new_damage(&mut packs, |packs| {
-                records::copy(&source, &intake, packs, &revision)
-                    .map_err(|it| it.reaching(revision.reference()))
-            })?;
-            intake.settle(&mut packs)?;
-            let own_slot = keys::Slot::from(&revision);
-            let is_there = present.slots.contains(&own_slot)
-                && unless_damaged(present.read(own_slot))?.is_some();
-            if is_there {
-                destination.backend().settle(&keys::revision(model, own_slot))?;
-            } else {
-                intake.publish(&revision)?;
-                report.transferred_bytes += revision.object.len() as u64;
-            }
-            if present.marked.contains(&slot.id) {
-                destination.backend().delete(&keys::forgotten(model, slot.id))?;
-            }
-            match is_there && !present.is_forgotten(slot.id) {
-                true => report.present += 1,
-                false => report.copied.push(slot.id),
-            }
-            for (tag, _) in pins.iter().filter(|(_, pinned)| *pinned == Some(slot.id)) {
-                match tags::create(destination, model, tag, slot.id) {
-                    Ok(is_new) => report.tags.extend(is_new.then(|| tag.clone())),
-                    Err(Error::TagExists { tag, pinned, .. }) => {
-                        report.tag_conflicts.push(TagConflict {
-                            tag,
-                            source: slot.id,
-                            destination: pinned,
-                        });
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-        }
-        report.revisions = report.copied.len();
-        report.transferred_bytes += packs.written_bytes();
-        Ok(report)
+pub(crate) fn copy_to(
+    storage: &Storage,
+    destination: &Storage,
+    selector: &str,
+    options: &CopyOptions,
+) -> Result<CopyReport> {
+    let (history, slot) = select(storage, selector)?;
+    let model = &history.model;
+    if history.is_forgotten(slot.id) {
+        return Err(Error::Forgotten { model: model.clone(), revision: slot.id });
     }
+    let slots = if options.all { history.live() } else { vec![slot] };
+    let pins = history.tags()?;
+    let source = match options.all {
+        true => Catalog::open(storage)?,
+        false => hints::catalog(storage, &history.read(slot)?)?,
+    };
+    let writer = Writer::begin(destination, "a push or pull")?;
+    let mut packs = PackWriter::new(destination);
+    let present = History::load(destination, model)?;
+    let mut report = CopyReport { model: model.clone(), ..CopyReport::default() };
+    for slot in slots {
+        let revision = history.read(slot)?;
+        let mut kin = present.live();
+        kin.retain(|other| other.time == slot.time && *other != slot);
+        let kin = present.readable(&kin)?;
+        // An id or a tag must be found in the other store, so only those get a second copy there.
+        let is_pinned = pins.iter().any(|(_, pinned)| *pinned == Some(slot.id))
+            || (!options.all && selector.to_lowercase().contains(&slot.id.short()[..8]));
+        if !is_pinned && has_fuller(&writer, &kin, &revision)? {
+            report.present += 1;
+            continue;
+        }
+        // Even a revision that is there may have damage that this heals.
+        writer.until_no_new_damage(&mut packs, |packs| {
+            records::copy(&source, &writer, packs, &revision)
+                .map_err(|it| it.reaching(revision.reference()))
+        })?;
+        writer.flush(&mut packs)?;
+        let own_slot = keys::Slot::from(&revision);
+        let is_there =
+            present.slots.contains(&own_slot) && unless_damaged(present.read(own_slot))?.is_some();
+        if is_there {
+            destination.backend().make_durable(&keys::revision(model, own_slot))?;
+        } else {
+            // Without its tensor map the revision is whole, but its headers must be read again.
+            let map = revision.manifest.reading.as_ref().and_then(|it| it.map);
+            if let Some(object) = map
+                .map(|id| storage.backend().read(&TensorMap::key(id), None))
+                .transpose()?
+                .flatten()
+            {
+                report.transferred_bytes += object.len() as u64;
+                writer.add_map(object)?;
+            }
+            writer.publish(&revision)?;
+            report.transferred_bytes += revision.object.len() as u64;
+        }
+        if present.marked.contains(&slot.id) {
+            destination.backend().delete(&keys::forgotten(model, slot.id))?;
+        }
+        // Nothing is lost with these, and a tag overrules the mark.
+        for lighter in kin.iter().filter(|other| revision.was_thinned_to(other)) {
+            let mark = keys::forgotten(model, lighter.id());
+            destination.backend().put(&mark, "", IfPresent::Replace)?;
+        }
+        match is_there && !present.is_forgotten(slot.id) {
+            true => report.present += 1,
+            false => report.copied.push(slot.id),
+        }
+        for (tag, _) in pins.iter().filter(|(_, pinned)| *pinned == Some(slot.id)) {
+            match tags::create(destination, model, tag, slot.id) {
+                Ok(is_new) => report.tags.extend(is_new.then(|| tag.clone())),
+                Err(Error::TagExists { tag, pinned, .. }) => {
+                    report.tag_conflicts.push(TagConflict {
+                        tag,
+                        source: slot.id,
+                        destination: pinned,
+                    });
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    report.revisions = report.copied.len();
+    report.transferred_bytes += packs.written_bytes();
+    Ok(report)
+}
+
+/// Whether one of `kin` is what `revision` was thinned from, and is whole.
+fn has_fuller(writer: &Writer, kin: &[Revision], revision: &Revision) -> Result<bool> {
+    let Some(fuller) = kin.iter().find(|other| other.was_thinned_to(revision)) else {
+        return Ok(false);
+    };
+    fuller
+        .files()
+        .iter()
+        .try_fold(true, |so_far, file| Ok(so_far && writer.reader.knows_file(file)?))
 }

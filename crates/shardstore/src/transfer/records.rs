@@ -1,18 +1,21 @@
 //! Moves the records of one revision, deriving every id again on the way (invariant 4).
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use shardstore_codec::Element;
 
+use crate::catalog::{Catalog, plan};
 use crate::error::unless_damaged;
+use crate::format::config::Feature;
 use crate::format::pack::Entry;
-use crate::format::record::{Kind, Record};
+use crate::format::record::{Header, Kind, Record};
 use crate::format::segments::{Blob, ChunkRef};
 use crate::parallel::flatten;
-use crate::read::fetch::{Stored, fetch_each};
-use crate::read::maps::{ChunkList, FileMap, check_blob_hash};
+use crate::read::fetch::{Stored, fetch_each, plan_in};
+use crate::read::layouts::{ChunkList, FileLayout, check_blob_hash};
 use crate::read::{Reader, decode_steps, name_of};
-use crate::write::{Intake, PackWriter};
+use crate::write::{PackWriter, Writer};
 use crate::{Error, FileEntry, Id, Result, Revision};
 
 enum Task {
@@ -40,25 +43,46 @@ struct Arrived {
 }
 
 struct Transfer<'a> {
+    catalog: &'a Catalog,
     source: &'a Reader,
-    intake: &'a Intake,
+    writer: &'a Writer,
 }
 
 pub(super) fn copy(
-    source: &Reader,
-    intake: &Intake,
+    catalog: &Arc<Catalog>,
+    writer: &Writer,
     packs: &mut PackWriter,
     revision: &Revision,
 ) -> Result<()> {
-    let (transfer, store) = (Transfer { source, intake }, source.store());
-    store.observer.begin("copying", revision.bytes());
+    let source = &Reader::over(catalog);
+    let (transfer, storage) = (Transfer { catalog, source, writer }, source.storage());
+    storage.observer().begin("copying", revision.bytes());
     let missing = transfer.missing_files(revision)?;
+    // A file that was derived from another of this revision goes last, when its sources are there.
+    let (mut first, mut last) = (Vec::new(), Vec::new());
+    if missing.len() > 1 && storage.config()?.has(Feature::Recipes) {
+        for (file, layout) in source.layouts_of(missing) {
+            if transfer.lacks_sources(layout?)? { last.push(file) } else { first.push(file) }
+        }
+    } else {
+        first = missing;
+    }
+    copy_files(&transfer, packs, first)?;
+    if !last.is_empty() {
+        writer.flush(packs)?;
+    }
+    copy_files(&transfer, packs, last)
+}
+
+fn copy_files(transfer: &Transfer, packs: &mut PackWriter, files: Vec<&FileEntry>) -> Result<()> {
+    let Transfer { source, writer, .. } = *transfer;
+    let storage = source.storage();
     // Between these groups the ids that were claimed can be handed to the index.
-    for files in crate::parallel::batches(missing.into_iter().map(Ok), 64 << 30, |file| file.size) {
+    for files in crate::parallel::batches(files.into_iter().map(Ok), 64 << 30, |file| file.size) {
         let mut hasher = blake3::Hasher::new();
         fetch_each(
-            store,
-            flatten(source.maps(files?).map(|(file, map)| transfer.tasks(file, map?))),
+            storage,
+            flatten(source.layouts_of(files?).map(|(file, map)| transfer.tasks(file, map?))),
             |task| if let Task::Chunk { chunk, .. } = task { chunk.len.into() } else { 0 },
             |task| match task {
                 Task::Chunk { chunk, .. } => transfer.route(chunk.id),
@@ -70,61 +94,61 @@ pub(super) fn copy(
                 match task {
                     Task::Chunk { chunk, .. } => {
                         hasher.update(&arrived.bytes);
-                        store.observer.advance(chunk.len.into());
+                        storage.observer().advance(chunk.len.into());
                     }
                     Task::EndOfBlob { blob, list } => {
                         check_blob_hash(blob, &std::mem::take(&mut hasher))?;
-                        intake.add_metadata(
+                        writer.add_metadata(
                             packs,
                             Kind::List(blob.id),
                             &Blob::encode_list(blob.id, &list.chunks),
                         )?;
                     }
                     Task::Table { content, bytes } => {
-                        _ = intake.add_metadata(packs, Kind::Table(content), &bytes)?
+                        _ = writer.add_metadata(packs, Kind::Table(content), &bytes)?
                     }
                 }
                 Ok(())
             },
         )?;
-        intake.settle_if_due(packs)?;
+        writer.flush_if_due(packs)?;
     }
     Ok(())
 }
 
 impl Transfer<'_> {
     fn missing_files<'r>(&self, revision: &'r Revision) -> Result<Vec<&'r FileEntry>> {
-        let (destination, mut listed) = (&self.intake.reader, Vec::new());
+        let (destination, mut listed) = (&self.writer.reader, Vec::new());
         for file in revision.files() {
             // Bytes that merely equal a table, stored as some file, have not been checked as one.
-            let is_checked = destination.catalog.layouts(file.content)?.contains(&file.table);
-            listed.extend((is_checked && destination.catalog.knows(file.table)?).then_some(file));
+            let is_checked = self.writer.catalog.layouts(file.content)?.contains(&file.table);
+            listed.extend((is_checked && self.writer.catalog.knows(file.table)?).then_some(file));
         }
         let mut whole = HashSet::new();
-        for (file, map) in destination.maps(listed) {
-            let knows_all = |map: FileMap| {
+        for (file, map) in destination.layouts_of(listed) {
+            let knows_all = |map: FileLayout| {
                 let mut lists = map.parts.into_iter().map(|(_, list)| list);
                 lists.try_fold(true, |so_far, list| Ok(so_far && destination.knows_all(&list?)?))
             };
             if unless_damaged(map.and_then(knows_all))? == Some(true) {
-                self.source.store().observer.advance(file.size);
+                self.source.storage().observer().advance(file.size);
                 whole.insert(&file.path);
             }
         }
         Ok(revision.files().iter().filter(|file| !whole.contains(&file.path)).collect())
     }
 
-    fn tasks(&self, file: &FileEntry, map: FileMap) -> Result<Vec<Task>> {
-        let (destination, mut tasks, mut table) = (&self.intake.reader, Vec::new(), Vec::new());
+    fn tasks(&self, file: &FileEntry, map: FileLayout) -> Result<Vec<Task>> {
+        let (destination, mut tasks, mut table) = (&self.writer.reader, Vec::new(), Vec::new());
         for (segment, list) in map.parts {
             segment.write(&mut table);
             let (list, blob, element) = (list?, segment.blob, segment.element());
             let is_checked = match list.id {
-                Some(id) => destination.catalog.layouts(blob.id)?.contains(&id),
+                Some(id) => self.writer.catalog.layouts(blob.id)?.contains(&id),
                 None => self.has_length(blob)?,
             };
             if is_checked && destination.knows_all(&list)? {
-                self.source.store().observer.advance(blob.len);
+                self.source.storage().observer().advance(blob.len);
                 continue;
             }
             let is_listed = list.id.is_some();
@@ -139,46 +163,69 @@ impl Transfer<'_> {
         Ok(tasks)
     }
 
+    /// Whether what the destination has is better read there, as its reads need no planning.
+    fn reads_destination(&self) -> bool {
+        self.writer.storage().costs().planning_horizon == 0
+    }
+
     fn has_length(&self, blob: Blob) -> Result<bool> {
-        let own = self.intake.reader.route(blob.id)?.pop();
+        let own = self.writer.reader.route(blob.id)?.pop();
         Ok(own.is_some_and(|own| u64::from(own.header.len) == blob.len))
     }
 
     /// The source's records that are read for `id`. A destination in a folder gives its own part.
     fn route(&self, id: Id) -> Result<Vec<Entry>> {
-        let seen = self.source.catalog.view();
+        let seen = self.catalog.view();
         let mut chain = self.source.route(id)?;
         // With hints that are out of date, every chunk would be fetched alone and coded anew.
-        if chain.is_empty() && self.source.catalog.look_again(&seen, false)? {
+        if chain.is_empty() && self.catalog.look_again(&seen, false)? {
             chain = self.source.route(id)?;
         }
-        if !self.intake.store().backend().is_remote() {
-            chain.drain(..self.known_links(chain.iter())?);
+        if self.reads_destination() {
+            chain.drain(..self.known_links(&chain)?);
         }
         Ok(chain)
     }
 
-    /// How many links of `chain` lead up to the last id that the destination knows.
-    fn known_links<'e>(
-        &self,
-        chain: impl DoubleEndedIterator<Item = &'e Entry> + ExactSizeIterator,
-    ) -> Result<usize> {
-        for (at, link) in chain.enumerate().rev() {
-            if self.intake.reader.catalog.knows(link.header.id)? {
+    /// How many records of `plan` lead up to the last link of its chain that the destination knows.
+    fn known_links(&self, plan: &[impl AsRef<Entry>]) -> Result<usize> {
+        for (at, link) in plan.iter().map(AsRef::as_ref).enumerate().rev() {
+            if self.writer.catalog.knows(link.header.id)? {
                 return Ok(at + 1);
+            }
+            if link.header.base.is_none() {
+                break;
             }
         }
         Ok(0)
     }
 
+    /// Whether the destination has all that a record with this header needs.
+    fn has_needs_of(&self, header: &Header) -> Result<bool> {
+        header.needs().try_fold(true, |so_far, id| Ok(so_far && self.writer.catalog.knows(id)?))
+    }
+
+    /// Whether a chunk of the file leans on a recipe whose sources the destination lacks.
+    fn lacks_sources(&self, layout: FileLayout) -> Result<bool> {
+        for placed in layout.into_chunks()? {
+            let plan = self.catalog.route(placed.chunk.id)?;
+            if let Some(root) = plan::chain(&plan).first().filter(|it| it.header.sources.is_some())
+                && !self.has_needs_of(&root.header)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The bytes of `id`, from `links` or the nearer store. Their hash vouches for them either way.
     fn bytes_of(&self, id: Id, links: &[Stored]) -> Result<Vec<u8>> {
-        if links.first().is_some_and(|first| first.entry.header.base.is_none()) {
+        if links.first().is_some_and(|first| first.entry.header.needs().next().is_none()) {
             return self.source.finish(id, links);
         }
-        let destination = &self.intake.reader;
-        if !destination.store().backend().is_remote()
-            && destination.catalog.knows(id)?
+        let destination = &self.writer.reader;
+        if self.reads_destination()
+            && self.writer.catalog.knows(id)?
             && let Some(bytes) = unless_damaged(destination.record(id))?
         {
             return Ok(bytes);
@@ -190,7 +237,7 @@ impl Transfer<'_> {
         let &Task::Chunk { chunk, element, is_listed } = task else {
             return Ok(Arrived::default());
         };
-        let (id, catalog) = (chunk.id, &self.intake.reader.catalog);
+        let (id, catalog) = (chunk.id, &self.writer.catalog);
         // What replaces a damaged record has no base.
         let encoded =
             if catalog.entries(id)?.is_empty() { self.still_encoded(links)? } else { None };
@@ -206,7 +253,7 @@ impl Transfer<'_> {
         if arrived.bytes.len() != chunk.len as usize {
             return Err(Error::damaged(name_of(id), "it is listed with another length"));
         }
-        arrived.records.retain(|record| self.intake.claim(record.header.id));
+        arrived.records.retain(|record| self.writer.claim(record.header.id));
         if !is_listed {
             arrived.bytes = Vec::new();
         }
@@ -215,23 +262,28 @@ impl Transfer<'_> {
 
     /// The records that the destination lacks, as they are, if each decodes to its id.
     fn still_encoded(&self, chain: &[Stored]) -> Result<Option<Arrived>> {
-        let (known, links) = chain.split_at(self.known_links(chain.iter().map(|it| &it.entry))?);
-        let Some(first) = links.first() else { return Ok(None) };
-        let base = first.entry.header.base.map_or(Ok(Vec::new()), |it| self.bytes_of(it.id, known));
-        let Some(base) = unless_damaged(base)? else { return Ok(None) };
-        // Reading the base may have shown that the destination's copy is damaged.
-        if let Some(link) = first.entry.header.base
-            && !self.intake.reader.catalog.knows(link.id)?
+        let root = chain.iter().rposition(|it| it.entry.header.base.is_none()).unwrap_or(0);
+        let (known, links) = chain.split_at(self.known_links(chain)?.max(root));
+        let Some(first) = links.first().map(|it| &it.entry.header) else { return Ok(None) };
+        // Without its sources a recipe would cost more than the chunk, which is then coded alone.
+        if !self.has_needs_of(first)?
+            || (first.sources.is_some() && !self.writer.may_use(Feature::Recipes)?)
         {
             return Ok(None);
         }
-        let Ok(bytes) = decode_steps(links, base)? else { return Ok(None) };
+        let needed = first.needs().map(|id| self.bytes_of(id, plan_in(known, id)));
+        let Some(needed) = unless_damaged(needed.collect())? else { return Ok(None) };
+        // Reading them may have shown that the destination's copy is damaged.
+        if !self.has_needs_of(first)? {
+            return Ok(None);
+        }
+        let Ok(bytes) = decode_steps(links, needed)? else { return Ok(None) };
         let mut records = Vec::new();
         for link in links {
             // Only a list that was checked here may be filed as one.
             let payload = link.payload()?.filter(|_| link.entry.header.kind == Kind::Chunk);
             let Some(payload) = payload else { return Ok(None) };
-            records.push(Record::new(link.entry.header, payload));
+            records.push(Record::new(link.entry.header.clone(), payload));
         }
         Ok(Some(Arrived { bytes, records }))
     }

@@ -4,10 +4,10 @@ use shardstore_codec::Element;
 use shardstore_fixtures::{noise, write_file};
 use tempfile::TempDir;
 
+use crate::catalog::Catalog;
 use crate::format::record::{Header, Kind, Record};
 use crate::format::segments::{Blob, ChunkRef, Segment, content_id};
-use crate::read::Reader;
-use crate::write::{Intake, PackWriter};
+use crate::write::{PackWriter, Writer};
 use crate::{CommitOptions, CopyOptions, Error, Id, Revision, Settings, Store};
 
 const LEN: usize = 1000;
@@ -41,11 +41,11 @@ impl Stores {
         (file.size, file.table) = (blob.len, Id::of(&table));
         file.content = content_id([(blob.len, blob.id)]);
         records.push(Record::of_metadata(Kind::Table(file.content), &table).unwrap());
-        let intake = Intake::begin(&self.source, "forging").unwrap();
-        let mut packs = PackWriter::new(&self.source);
+        let writer = Writer::begin(&self.source.storage, "forging").unwrap();
+        let mut packs = PackWriter::new(&self.source.storage);
         records.into_iter().for_each(|record| packs.push(record).unwrap());
         packs.flush().unwrap();
-        intake.publish(&Revision::new("forged", &manifest).unwrap()).unwrap();
+        writer.publish(&Revision::new("forged", &manifest).unwrap()).unwrap();
     }
 
     fn copy(&self, model: &str) -> crate::Result<()> {
@@ -57,7 +57,7 @@ impl Stores {
         let error = self.copy("forged").unwrap_err();
         assert!(error.is_data_problem() && error.to_string().contains(cause), "{error}");
         assert!(matches!(self.destination.resolve("forged"), Err(Error::UnknownModel { .. })));
-        let catalog = Reader::open(&self.destination).unwrap().catalog;
+        let catalog = Catalog::open(&self.destination.storage).unwrap();
         assert_eq!(catalog.layouts(blob.id).unwrap(), []);
     }
 }
@@ -99,7 +99,7 @@ fn a_record_under_the_id_of_other_bytes_is_refused() {
     let blob = Blob { id, len: LEN as u64, list: None };
     stores.forge(blob, vec![Record::new(Header { id, ..other.header }, other.payload)]);
     stores.assert_refused(blob, "no whole copy");
-    assert_eq!(Reader::open(&stores.destination).unwrap().catalog.entries(id).unwrap(), []);
+    assert_eq!(Catalog::open(&stores.destination.storage).unwrap().entries(id).unwrap(), []);
 }
 
 #[test]

@@ -7,9 +7,10 @@ use std::time::Duration;
 use rocksdb::{DB, WriteOptions};
 use tempfile::TempDir;
 
+use crate::Result;
 use crate::catalog::rocks;
 use crate::format::pack::Place;
-use crate::{Result, Store};
+use crate::storage::Storage;
 
 const PREFIX: &str = "shardstore-notes-";
 
@@ -22,10 +23,10 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(store: &Store) -> Result<Self> {
+    pub fn new(storage: &Storage) -> Result<Self> {
         // The temporary folder is often in memory, so the cache folder comes first.
         let mut homes =
-            store.settings().cache_dir.clone().into_iter().chain([std::env::temp_dir()]);
+            storage.settings().cache_dir.clone().into_iter().chain([std::env::temp_dir()]);
         match homes.find_map(|home| Self::on_disk(&home)) {
             Some(ledger) => Ok(ledger),
             None => Ok(Self { db: rocks::in_memory()?, unlogged: rocks::unlogged(), folder: None }),

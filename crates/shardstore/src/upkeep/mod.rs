@@ -1,12 +1,20 @@
-//! Looking after a whole store: `verify`, `repair` and `gc`.
+//! Looking after a whole store: `verify`, `repair`, `gc` and `upgrade`.
 
 mod gc;
 mod ledger;
 mod reach;
 mod repair;
+mod report;
 mod scrub;
+mod upgrade;
 mod verify;
 
+pub(crate) use self::gc::gc;
 pub use self::gc::{GcOptions, GcReport};
 pub use self::repair::RepairReport;
-pub use self::verify::{Damaged, Depth, NotStored, VerifyReport};
+pub(crate) use self::repair::repair;
+pub use self::report::{Damaged, NotStored, VerifyReport};
+pub(crate) use self::upgrade::upgrade;
+pub use self::upgrade::{AddedFeature, UpgradeReport};
+pub use self::verify::Depth;
+pub(crate) use self::verify::{verify, verify_against, verify_revision};

@@ -1,26 +1,32 @@
 //! Names the revisions, files and tensors that known damage reaches. No chunk is decoded for it.
 
+use std::sync::Arc;
+
 use std::collections::HashMap;
 
-use super::verify::{Damaged, VerifyReport};
+use super::report::{Damaged, VerifyReport};
+use crate::catalog::Catalog;
 use crate::error::unless_damaged;
 use crate::history::History;
 use crate::read::Reader;
-use crate::read::maps::FileMap;
+use crate::read::layouts::FileLayout;
 use crate::{Error, FileEntry, Id, Result};
 
 /// Walks every live revision down to the index, and names what has no whole chain.
-pub(super) fn assess_revisions(reader: &Reader, histories: &[History]) -> Result<VerifyReport> {
-    let store = reader.store();
+pub(super) fn assess_revisions(
+    catalog: &Arc<Catalog>,
+    histories: &[History],
+) -> Result<VerifyReport> {
+    let (storage, reader) = (catalog.storage(), Reader::over(catalog));
     let mut report = VerifyReport::default();
     let mut by_table: HashMap<Id, Vec<Option<String>>> = HashMap::new();
     let is_lost = |id| -> Result<bool> {
         loop {
-            let seen = reader.catalog.view();
-            if reader.catalog.knows(id)? {
+            let seen = catalog.view();
+            if catalog.knows(id)? {
                 return Ok(false);
             }
-            if !reader.catalog.look_again(&seen, false)? {
+            if !catalog.look_again(&seen, false)? {
                 return Ok(true);
             }
         }
@@ -44,8 +50,8 @@ pub(super) fn assess_revisions(reader: &Reader, histories: &[History]) -> Result
             };
             let unseen: Vec<&FileEntry> =
                 revision.files().iter().filter(|it| !by_table.contains_key(&it.table)).collect();
-            store.pipeline(
-                reader.maps(unseen).map(Ok),
+            storage.workers.pipeline(
+                reader.layouts_of(unseen).map(Ok),
                 |(file, map)| Ok((file.table, lost_tensors(unless_damaged(map)?, is_lost)?)),
                 |(table, lost)| {
                     by_table.insert(table, lost);
@@ -70,7 +76,7 @@ pub(super) fn assess_revisions(reader: &Reader, histories: &[History]) -> Result
 
 /// The tensors of a file that lack something, with `None` once for whatever else does.
 pub(super) fn lost_tensors(
-    map: Option<FileMap>,
+    map: Option<FileLayout>,
     is_lost: impl Fn(Id) -> Result<bool>,
 ) -> Result<Vec<Option<String>>> {
     let Some(map) = map else { return Ok(vec![None]) };

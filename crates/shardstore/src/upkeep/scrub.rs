@@ -3,83 +3,87 @@
 //! Deltas form a forest. Each tree is walked depth first with its decoded ancestors at hand, so a
 //! base is decoded once however many deltas lean on it.
 
+use std::sync::Arc;
+
 use std::collections::HashSet;
 
 use parking_lot::Mutex;
 
 use super::ledger::{Ledger, place_key};
+use crate::catalog::Catalog;
 use crate::catalog::packs::{self, Condition, Contents, Packs};
-use crate::error::unless_damaged;
 use crate::format::pack::{Entry, Place};
 use crate::format::wire::Cursor;
-use crate::parallel::{ITEM_WEIGHT, batches};
+use crate::parallel::{ITEM_WEIGHT, JOB_WEIGHT, batches};
 use crate::read::Reader;
 use crate::read::fetch::{Stored, fetch_route};
 use crate::{Error, Result};
 
 const ROOTS: &[u8] = b"r";
 const CHILDREN: &[u8] = b"c";
-/// Stands for a pack's table among the offsets of its damaged records.
-const TABLE: u64 = u64::MAX;
+/// Stands for a pack's directory among the offsets of its damaged records.
+const DIRECTORY: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(super) struct Scrubbed {
     pub bytes: u64,
-    /// Records and tables that were noted as damaged and are whole.
+    /// Records and directories that were noted as damaged and are whole.
     pub cleared: HashSet<Place>,
     /// Whether a pack went away, so that its records may now lie in a new one.
     pub has_moved: bool,
 }
 
-/// Checks the `chosen` packs, and the tables of the `others`. Notes the damage that it finds in
+/// Checks the `chosen` packs, and the directories of the `others`. Notes the damage that it finds in
 /// the catalog, and adds to `found`.
 pub(super) fn scrub(
-    reader: &Reader,
+    catalog: &Arc<Catalog>,
     chosen: &Packs,
     others: &Packs,
     found: &mut Scrubbed,
 ) -> Result<()> {
-    let store = reader.store();
-    store.observer.begin("verifying", chosen.values().sum());
+    let storage = catalog.storage();
+    storage.observer().begin("verifying", chosen.values().sum());
     found.bytes += chosen.values().sum::<u64>();
-    let (mut ledger, is_all_there) = plant(reader, chosen, others, found)?;
+    let (mut ledger, is_all_there) = lay_out_trees(catalog, chosen, others, found)?;
     if !is_all_there {
-        // The index may know records that no table names any more. They would pass for whole, and
+        // The index may know records that no directory names any more. They would pass for whole, and
         // the walk would never come to what hangs from them.
-        reader.catalog.rebuild()?;
-        (ledger, _) = plant(reader, chosen, others, found)?;
+        catalog.rebuild()?;
+        (ledger, _) = lay_out_trees(catalog, chosen, others, found)?;
     }
-    let walk = Walk { reader, ledger: &ledger, found: Mutex::new(found) };
-    let job_len = if store.backend().is_remote() { 8 << 20 } else { 1 << 20 };
+    let walk = Walk { catalog, ledger: &ledger, found: Mutex::new(found) };
+    let job_len = storage.costs().read_len.max(JOB_WEIGHT);
     let roots =
         batches(walk.entries(&[ROOTS]), job_len, |root| root.header.stored_len() + ITEM_WEIGHT);
-    store.pipeline(roots, |roots| walk.trees(roots), Ok)
+    storage.workers.pipeline(roots, |roots| walk.trees(roots), Ok)
 }
 
-/// Lays out the forest of the `chosen` packs' records, and says whether every table was whole.
-fn plant(
-    reader: &Reader,
+/// Lays out the forest of the `chosen` packs' records, and says whether every directory was whole.
+fn lay_out_trees(
+    catalog: &Arc<Catalog>,
     chosen: &Packs,
     others: &Packs,
     found: &mut Scrubbed,
 ) -> Result<(Ledger, bool)> {
-    let (store, damage) = (reader.store(), &reader.catalog.damage);
-    let (ledger, mut is_all_there) = (Ledger::new(store)?, true);
+    let (storage, damage) = (catalog.storage(), &catalog.damage);
+    let (ledger, mut is_all_there) = (Ledger::new(storage)?, true);
     let listed = Vec::from_iter(chosen.iter().chain(others).map(|(pack, size)| (*pack, *size)));
-    for contents in packs::read_tables(store, &listed) {
+    for contents in packs::read_directories(storage, &listed) {
         let Contents { pack, condition, entries, .. } = contents?;
         is_all_there &= condition == Condition::Whole;
         match condition {
             Condition::Whole => {
-                found.cleared.extend(damage.is_noted((pack, TABLE)).then_some((pack, TABLE)));
+                found
+                    .cleared
+                    .extend(damage.is_noted((pack, DIRECTORY)).then_some((pack, DIRECTORY)));
             }
-            Condition::Scanned => damage.note((pack, TABLE)),
+            Condition::Scanned => damage.note((pack, DIRECTORY)),
             Condition::Unknown => return Err(Error::UnknownObject { object: pack.key() }),
             Condition::Gone => found.has_moved = true,
         }
         for entry in entries.iter().filter(|_| chosen.contains_key(&pack)) {
             // Cheapest chains never loop, so every record hangs from some root.
-            let parent = entry.header.base.map(|base| reader.route(base.id)).transpose()?;
+            let parent = entry.header.base.map(|base| catalog.route(base.id)).transpose()?;
             let parent =
                 parent.and_then(|mut chain| chain.pop()).filter(|it| chosen.contains_key(&it.pack));
             let (place, mut value) = (place_key(entry.place()), entry.header.id.0.to_vec());
@@ -96,7 +100,7 @@ fn plant(
 }
 
 struct Walk<'a> {
-    reader: &'a Reader,
+    catalog: &'a Arc<Catalog>,
     ledger: &'a Ledger,
     found: Mutex<&'a mut Scrubbed>,
 }
@@ -115,7 +119,7 @@ impl<'a> Walk<'a> {
     }
 
     fn trees(&self, roots: Vec<Entry>) -> Result<()> {
-        let store = self.reader.store();
+        let storage = self.catalog.storage();
         let mut pending: Vec<(Entry, usize)> =
             roots.into_iter().rev().map(|root| (root, 0)).collect();
         let depth_first = std::iter::from_fn(|| {
@@ -132,11 +136,11 @@ impl<'a> Walk<'a> {
             batches(depth_first, 32 << 20, |(entry, _)| entry.header.stored_len() + ITEM_WEIGHT)
         {
             let (entries, depths): (Vec<Entry>, Vec<usize>) = group?.into_iter().unzip();
-            for (stored, depth) in fetch_route(store, entries).into_iter().zip(depths) {
-                store.go_on()?;
+            for (stored, depth) in fetch_route(storage, entries).into_iter().zip(depths) {
+                storage.workers.go_on()?;
                 ancestors.truncate(depth);
                 ancestors.push(self.check(&stored, ancestors.last().cloned().flatten())?);
-                store.observer.advance(stored.entry.header.stored_len());
+                storage.observer().advance(stored.entry.header.stored_len());
             }
         }
         Ok(())
@@ -144,17 +148,16 @@ impl<'a> Walk<'a> {
 
     /// The record's decoded bytes, if it and its base are whole.
     fn check(&self, stored: &Stored, parent: Option<Vec<u8>>) -> Result<Option<Vec<u8>>> {
-        let (entry, damage) = (stored.entry, &self.reader.catalog.damage);
+        let (entry, damage) = (&stored.entry, &self.catalog.damage);
         let Some(record) = stored.bytes()? else {
             self.found.lock().has_moved = true;
             return Ok(None);
         };
-        let mut bytes = match (entry.header.base, parent) {
-            (None, _) => Some(Vec::new()),
-            (Some(base), None) => unless_damaged(self.reader.record(base.id))?,
-            (Some(_), parent) => parent,
+        let mut bytes = match parent.filter(|_| entry.header.base.is_some()) {
+            Some(parent) => Some(vec![parent]),
+            None => Reader::over(self.catalog).needs_of(&entry.header)?,
         };
-        // Without its base a delta can only be held to its checksum.
+        // Without its base or sources, a record can only be held to its checksum.
         let is_whole = entry.header.is_intact(entry.pack, &record)
             && bytes.as_mut().is_none_or(|bytes| {
                 entry
@@ -169,6 +172,6 @@ impl<'a> Walk<'a> {
         if bytes.is_some() && damage.is_noted(entry.place()) {
             self.found.lock().cleared.insert(entry.place());
         }
-        Ok(bytes)
+        Ok(bytes.and_then(|mut stack| stack.pop()))
     }
 }

@@ -7,12 +7,13 @@ use crate::backend::IfPresent;
 use crate::catalog::packs::Packs;
 use crate::format::pack::PackBuilder;
 use crate::format::record::{Kind, Record};
-use crate::{Error, Result, Store};
+use crate::storage::Storage;
+use crate::{Error, Result};
 
 const MAX_PACK_LEN: u64 = 64 << 20;
 
 pub(crate) struct PackWriter {
-    store: Store,
+    storage: Storage,
     chunks: PackBuilder,
     /// Tables and lists lie apart from chunks, so that `diff` and `gc` read little.
     metadata: PackBuilder,
@@ -22,10 +23,10 @@ pub(crate) struct PackWriter {
 }
 
 impl PackWriter {
-    pub fn new(store: &Store) -> Self {
+    pub fn new(storage: &Storage) -> Self {
         let (chunks, metadata) = (PackBuilder::new(), PackBuilder::new());
         Self {
-            store: store.clone(),
+            storage: storage.clone(),
             chunks,
             metadata,
             uploads: VecDeque::new(),
@@ -46,7 +47,7 @@ impl PackWriter {
 
     pub fn push(&mut self, record: Record) -> Result<()> {
         // Packs start small, so that the disk is busy early and little is left to wait for.
-        let least = if self.store.backend().is_remote() { 16 << 20 } else { 8 << 20 };
+        let least = self.storage.costs().least_pack_len;
         let target_len = (self.written_bytes / 16).clamp(least, MAX_PACK_LEN);
         if record.header.kind == Kind::Chunk {
             self.chunks.push(record);
@@ -74,9 +75,9 @@ impl PackWriter {
         if lane(self).len() == 0 {
             return Ok(());
         }
-        let backend = self.store.backend().clone();
-        let least = if backend.is_remote() { 3 } else { 2 };
-        self.wait_until_left((self.store.pool().current_num_threads() / 4).clamp(least, 16) - 1)?;
+        let backend = self.storage.backend().clone();
+        let least = backend.costs().uploads_at_once;
+        self.wait_until_left((self.storage.workers.threads() / 4).clamp(least, 16) - 1)?;
         let pack = std::mem::replace(lane(self), PackBuilder::new());
         let (id, key, parts) = (pack.id, pack.id.key(), pack.finish());
         let size = parts.iter().map(|part| part.len() as u64).sum();
@@ -85,7 +86,7 @@ impl PackWriter {
         let upload = std::thread::Builder::new()
             .spawn(move || backend.write(&key, &parts, IfPresent::Replace));
         self.uploads.push_back(
-            upload.map_err(|e| Error::io("start writing to", self.store.location(), e))?,
+            upload.map_err(|e| Error::io("start writing to", self.storage.location(), e))?,
         );
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! From the providers' usual settings to a client.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -9,11 +8,8 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 
 use super::failure::{Failure, Kind};
-use super::profile;
+use super::profile::{self, Values};
 use crate::{Error, Result};
-
-/// Settings by their names in lower case.
-pub(super) type Values = BTreeMap<String, String>;
 
 /// With their pauses, these ride out about 20 s of faults.
 const ATTEMPTS: u32 = 10;

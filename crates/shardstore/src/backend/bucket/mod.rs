@@ -18,7 +18,7 @@ use tokio::runtime::Runtime;
 
 use self::client::Client;
 use self::failure::{Failure, Kind};
-use super::{Backend, IfPresent, Object};
+use super::{Backend, Costs, IfPresent, Object};
 use crate::{Error, Result};
 
 /// How long a server may stay silent. A limit on whole requests would fail on slow lines.
@@ -206,12 +206,12 @@ impl Backend for Bucket {
         self.run("deleting", async |objects| within(SILENCE, objects.delete(&path)).await).map(drop)
     }
 
-    fn settle(&self, _key: &str) -> Result<()> {
+    fn make_durable(&self, _key: &str) -> Result<()> {
         Ok(())
     }
 
-    fn is_remote(&self) -> bool {
-        true
+    fn costs(&self) -> &'static Costs {
+        &Costs::BUCKET
     }
 }
 

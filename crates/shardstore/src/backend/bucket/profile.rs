@@ -1,11 +1,14 @@
 //! The profiles in `~/.aws`, as far as they hold plain values.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::client::Values;
 use crate::error::IoContext;
 use crate::files::if_found;
 use crate::{Error, Result};
+
+/// Settings by their names in lower case.
+pub(super) type Values = BTreeMap<String, String>;
 
 const KEYS: [&str; 3] = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"];
 /// Ways to get keys that only the AWS tools know.

@@ -14,22 +14,22 @@ use std::ops::Range;
 use self::plan::{Job, Task};
 use self::tally::Tally;
 use super::Values;
-use super::contents::{Contents, Source, listed};
+use super::contents::{Contents, Source};
 use super::pairing::Pair;
-use crate::files::SourceReader;
 use crate::format::segments::ChunkRef;
 use crate::parallel::{ITEM_WEIGHT, batches, flatten};
-use crate::read::Reader;
-use crate::read::fetch::{Stored, fetch_each};
-use crate::read::maps::Piece;
-use crate::{Id, Result, Store};
+use crate::read::fetch::{Stored, fetch_each, plan_in};
+use crate::read::layouts::PlacedChunk;
+use crate::read::{Reader, decode_plan};
+use crate::storage::Storage;
+use crate::{Id, Result};
 
 /// The tensor bytes whose chunk lists are fetched together.
 const PLANNED_BYTES: u64 = 1 << 30;
 
 /// Gives `record` the values of each pair, with its place in `pairs`.
 pub(super) fn measure(
-    store: &Store,
+    storage: &Storage,
     sides: [&Contents; 2],
     pairs: &[Pair],
     mut record: impl FnMut(usize, Values),
@@ -43,12 +43,12 @@ pub(super) fn measure(
     }
     // Records lie in packs in the order of their files.
     tasks.sort_unstable_by_key(|task| (&task.new.file, task.new.offset));
-    store.observer.begin("comparing", tasks.iter().map(|task| task.new.bytes).sum());
+    storage.observer().begin("comparing", tasks.iter().map(|task| task.new.bytes).sum());
 
     let tasks = batches(tasks.iter().map(Ok), PLANNED_BYTES, |it| it.new.bytes + 16 * ITEM_WEIGHT);
     let mut tally = Tally::default();
     fetch_each(
-        store,
+        storage,
         flatten(tasks.map(|tasks| plan::jobs(sides, tasks?))),
         |job| job.byte_ranges().iter().map(|range| range.end - range.start).sum(),
         |job| {
@@ -61,7 +61,7 @@ pub(super) fn measure(
         },
         |(job, part)| {
             let [_, done] = job.byte_ranges();
-            store.observer.advance(done.end - done.start);
+            storage.observer().advance(done.end - done.start);
             tally.append(part);
             if job.elements.end == job.task.elements {
                 record(job.task.at, std::mem::take(&mut tally).into_values(job.task));
@@ -75,9 +75,9 @@ fn chunks_of<'a>(
     sides: [&'a Contents; 2],
     job: &'a Job,
 ) -> impl Iterator<Item = (&'a Reader, ChunkRef)> {
-    sides.into_iter().zip(&job.pieces).flat_map(|(side, pieces)| {
-        pieces.iter().filter_map(|piece| match &side.source {
-            Source::Stored(snapshot) => Some((&snapshot.reader, piece.chunk)),
+    sides.into_iter().zip(&job.places).flat_map(|(side, places)| {
+        places.iter().filter_map(|place| match &side.source {
+            Source::Stored(snapshot) => Some((snapshot.reader(), place.chunk)),
             Source::Disk(_) => None,
         })
     })
@@ -87,13 +87,9 @@ fn run(sides: [&Contents; 2], job: &Job, stored: &[Stored]) -> Result<Tally> {
     let decoded = decode(chunks_of(sides, job), stored)?;
     let bytes_of = |side: usize| {
         let (tensor, range) = (job.task.tensors()[side], job.byte_ranges()[side].clone());
-        match (&sides[side].source, tensor) {
-            (Source::Disk(listing), Some(tensor)) if !range.is_empty() => {
-                let (path, len) =
-                    (&listed(listing, &tensor.file).location, range.end - range.start);
-                SourceReader::default().read(path, tensor.offset + range.start, len).map(Cow::Owned)
-            }
-            _ => Ok(join(&job.pieces[side], range, &decoded)),
+        match tensor.filter(|_| !range.is_empty() && job.places[side].is_empty()) {
+            Some(tensor) => sides[side].read_tensor(tensor, range).map(Cow::Owned),
+            None => Ok(join(&job.places[side], range, &decoded)),
         }
     };
     Ok(Tally::of(job, &bytes_of(0)?, &bytes_of(1)?))
@@ -104,51 +100,47 @@ fn decode<'a>(
     chunks: impl Iterator<Item = (&'a Reader, ChunkRef)>,
     stored: &[Stored],
 ) -> Result<Vec<(Id, Vec<u8>)>> {
-    let chain_of = |id| {
-        let mut chains = stored.chunk_by(|_, next| next.entry.header.base.is_some());
-        chains.find(|chain| chain[chain.len() - 1].entry.header.id == id).unwrap_or_default()
-    };
-    let mut wanted: Vec<_> = chunks.map(|(reader, it)| (reader, it, chain_of(it.id))).collect();
-    wanted.sort_by_key(|(_, _, chain)| chain.len());
+    let mut wanted: Vec<_> =
+        chunks.map(|(reader, it)| (reader, it, plan_in(stored, it.id))).collect();
+    wanted.sort_by_key(|(_, _, plan)| plan.len());
     let mut decoded: Vec<(Id, Vec<u8>)> = Vec::new();
-    for (reader, chunk, chain) in wanted {
-        let bytes = match find(&decoded, chunk.id) {
-            Some(bytes) if bytes.len() == chunk.len as usize => continue,
-            _ => resume(chain, &decoded)?,
-        };
-        let is_right = bytes.len() == chunk.len as usize && Id::of(&bytes) == chunk.id;
+    for (reader, chunk, plan) in wanted {
+        if find(&decoded, chunk.id).is_some_and(|bytes| bytes.len() == chunk.len as usize) {
+            continue;
+        }
+        let bytes = resume(chunk.id, plan, &decoded)?.filter(|it| it.len() == chunk.len as usize);
         // The reader knows the other ways to a chunk, and what to say if there is none.
-        decoded.push((chunk.id, if is_right { bytes } else { reader.chunk(chunk)? }));
+        decoded.push((chunk.id, bytes.map_or_else(|| reader.chunk(chunk), Ok)?));
     }
     Ok(decoded)
 }
 
-/// Decodes a chain from its last link that is at hand. The result is unchecked.
-fn resume(chain: &[Stored], decoded: &[(Id, Vec<u8>)]) -> Result<Vec<u8>> {
-    let mut links = chain.iter().enumerate().rev();
+/// Decodes a plan from the last link of its chain that is at hand.
+fn resume(id: Id, plan: &[Stored], decoded: &[(Id, Vec<u8>)]) -> Result<Option<Vec<u8>>> {
+    let root = plan.iter().rposition(|it| it.entry.header.base.is_none()).unwrap_or(0);
+    let mut links = plan.iter().enumerate().skip(root).rev();
     let known = links.find_map(|(at, it)| Some((at + 1, find(decoded, it.entry.header.id)?)));
-    let (skipped, mut bytes) = known.map_or((0, Vec::new()), |(at, bytes)| (at, bytes.to_vec()));
-    for link in &chain[skipped..] {
-        if link.payload()?.and_then(|it| link.entry.header.decode(&it, &mut bytes)).is_none() {
-            return Ok(Vec::new());
-        }
-    }
-    Ok(bytes)
+    let (skipped, stack) = known.map_or((0, Vec::new()), |(at, bytes)| (at, vec![bytes.to_vec()]));
+    decode_plan(id, &plan[skipped..], stack)
 }
 
 fn find(decoded: &[(Id, Vec<u8>)], id: Id) -> Option<&[u8]> {
     decoded.iter().find(|(found, _)| *found == id).map(|(_, bytes)| &bytes[..])
 }
 
-/// The bytes of a tensor in `range`, which `pieces` cover.
-fn join<'a>(pieces: &[Piece], range: Range<u64>, decoded: &'a [(Id, Vec<u8>)]) -> Cow<'a, [u8]> {
-    let part = |piece: &Piece| {
-        let bytes = find(decoded, piece.chunk.id).expect("every piece of the job was decoded");
-        let within = |offset: u64| bytes.len().min(offset.saturating_sub(piece.offset) as usize);
+/// The bytes of a tensor in `range`, which `places` cover.
+fn join<'a>(
+    places: &[PlacedChunk],
+    range: Range<u64>,
+    decoded: &'a [(Id, Vec<u8>)],
+) -> Cow<'a, [u8]> {
+    let part = |place: &PlacedChunk| {
+        let bytes = find(decoded, place.chunk.id).expect("every chunk of the job was decoded");
+        let within = |offset: u64| bytes.len().min(offset.saturating_sub(place.offset) as usize);
         &bytes[within(range.start)..within(range.end)]
     };
-    match pieces {
+    match places {
         [only] => part(only).into(),
-        _ => pieces.iter().map(part).collect::<Vec<_>>().concat().into(),
+        _ => places.iter().map(part).collect::<Vec<_>>().concat().into(),
     }
 }

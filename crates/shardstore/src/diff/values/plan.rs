@@ -7,7 +7,7 @@ use shardstore_formats::{dtype_bits, read_values};
 use crate::diff::Values;
 use crate::diff::contents::{Contents, Source};
 use crate::diff::pairing::Pair;
-use crate::read::maps::Piece;
+use crate::read::layouts::PlacedChunk;
 use crate::tensor_names::{is_embedding, is_output_head};
 use crate::{Result, Tensor};
 
@@ -36,8 +36,8 @@ pub(super) struct Task<'a> {
 pub(super) struct Job<'a> {
     pub task: &'a Task<'a>,
     pub elements: Range<u64>,
-    /// The chunks of the old and of the new that hold them. A folder has none.
-    pub pieces: [Vec<Piece>; 2],
+    /// The chunks of the old and of the new that hold them. A folder has none, nor has a tensor in pieces.
+    pub places: [Vec<PlacedChunk>; 2],
 }
 
 impl<'a> Task<'a> {
@@ -82,26 +82,31 @@ impl<'a> Task<'a> {
         [self.old, Some(self.new)]
     }
 
-    /// The element at or before which each piece of a side ends.
-    fn cuts(&self, side: usize, pieces: &[Piece]) -> Vec<u64> {
+    /// The element at or before which each chunk of a side ends.
+    fn cuts(&self, side: usize, places: &[PlacedChunk]) -> Vec<u64> {
         // Four elements of any dtype fill whole bytes.
         let unit = if self.bits.iter().all(|bits| bits % 8 == 0) { 1 } else { 4 };
-        pieces.iter().map(|piece| piece.range().end * 8 / self.bits[side] / unit * unit).collect()
+        places.iter().map(|place| place.range().end * 8 / self.bits[side] / unit * unit).collect()
     }
 
-    fn split(&'a self, pieces: [Vec<Piece>; 2], jobs: &mut Vec<Job<'a>>) {
-        let [old_cuts, new_cuts] = [0, 1].map(|side| self.cuts(side, &pieces[side]));
+    fn split(&'a self, places: [Vec<PlacedChunk>; 2], jobs: &mut Vec<Job<'a>>) {
+        let [old_cuts, new_cuts] = [0, 1].map(|side| self.cuts(side, &places[side]));
+        // A job on a tensor in pieces decodes whole chunks for itself, so it should be long.
+        let is_pieced = self.tensors().into_iter().flatten().any(|tensor| tensor.blob().is_none());
+        let least_len = if is_pieced { LONG_JOB_LEN } else { 0 };
         let mut start = 0;
         while start < self.elements {
             let end = match start < self.compared {
-                true => next_cut(start, &old_cuts, &new_cuts).min(self.compared),
-                false => next_cut(start, &[], &new_cuts).min(self.elements),
+                true => {
+                    next_cut(start, &old_cuts, &new_cuts).max(start + least_len).min(self.compared)
+                }
+                false => next_cut(start, &[], &new_cuts).max(start + least_len).min(self.elements),
             };
-            let mut job = Job { task: self, elements: start..end, pieces: Default::default() };
+            let mut job = Job { task: self, elements: start..end, places: Default::default() };
             for (side, range) in job.byte_ranges().into_iter().enumerate() {
-                let first = pieces[side].partition_point(|piece| piece.range().end <= range.start);
-                let within = pieces[side][first..].iter().take_while(|it| it.offset < range.end);
-                job.pieces[side] = within.copied().collect();
+                let first = places[side].partition_point(|place| place.range().end <= range.start);
+                let within = places[side][first..].iter().take_while(|it| it.offset < range.end);
+                job.places[side] = within.copied().collect();
             }
             jobs.push(job);
             start = end;
@@ -125,20 +130,23 @@ impl Job<'_> {
 pub(super) fn jobs<'a>(sides: [&Contents; 2], tasks: Vec<&'a Task<'a>>) -> Result<Vec<Job<'a>>> {
     let mut lists = [0, 1].map(|side| match &sides[side].source {
         Source::Stored(snapshot) => {
-            let blobs = tasks.iter().filter_map(|task| Some(task.tensors()[side]?.blob));
-            Some(snapshot.reader.lists(blobs.collect()))
+            let blobs = tasks.iter().filter_map(|task| task.tensors()[side]?.blob());
+            Some(snapshot.reader().lists(blobs.collect()))
         }
         Source::Disk(_) => None,
     });
     let mut jobs = Vec::new();
     for task in tasks {
-        let mut pieces: [Vec<Piece>; 2] = Default::default();
+        let mut places: [Vec<PlacedChunk>; 2] = Default::default();
         for (side, tensor) in task.tensors().into_iter().enumerate() {
-            if let Some(list) = tensor.and_then(|_| lists[side].as_mut()?.next()) {
-                pieces[side] = list.map_err(|it| it.reaching(&task.new.name))?.pieces(0).collect();
+            if let Some(list) =
+                tensor.and_then(Tensor::blob).and_then(|_| lists[side].as_mut()?.next())
+            {
+                places[side] =
+                    list.map_err(|it| it.reaching(&task.new.name))?.placed_at(0).collect();
             }
         }
-        task.split(pieces, &mut jobs);
+        task.split(places, &mut jobs);
     }
     Ok(jobs)
 }

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use shardstore_codec::DENSE_COST;
 
 use super::mark::Wanted;
-use crate::Id;
-use crate::catalog::Chain;
+use super::sources::size_alone;
+use crate::catalog::{Plan, plan};
 use crate::format::pack::{Entry, Place};
 use crate::format::record::BaseRef;
 use crate::write::chain_policy::{self, Hop};
+use crate::{Id, Result};
 
 /// Coding again must free at least this share of what it writes.
 const LEAST_GAIN: u64 = 32;
@@ -17,12 +18,24 @@ const LEAST_GAIN: u64 = 32;
 pub(super) struct Member {
     pub wanted: Wanted,
     /// Its chain as it is now.
-    pub chain: Chain,
+    chain: Vec<Entry>,
+    /// If that begins with a recipe that is to go, the records that the recipe needs.
+    beneath_lost_recipe: Option<Vec<Entry>>,
 }
 
 impl Member {
-    fn own(&self) -> Entry {
-        self.chain[self.chain.len() - 1]
+    pub fn new(
+        wanted: Wanted,
+        mut plan: Plan,
+        is_recipe_kept: impl FnOnce(Id) -> Result<bool>,
+    ) -> Result<Self> {
+        let chain = plan.split_off(plan.len() - plan::chain(&plan).len());
+        let is_lost = chain[0].header.sources.is_some() && !is_recipe_kept(chain[0].header.id)?;
+        Ok(Self { wanted, chain, beneath_lost_recipe: is_lost.then_some(plan) })
+    }
+
+    fn own(&self) -> &Entry {
+        &self.chain[self.chain.len() - 1]
     }
 
     /// Versions since the root.
@@ -62,14 +75,17 @@ pub(super) fn judge(mut members: Vec<Member>, thorough: bool) -> Verdict {
         member.chain.iter().map(step).collect::<Vec<_>>()
     });
     let mut records: HashMap<Place, Entry> =
-        members.iter().flat_map(|it| &it.chain).map(|it| (it.place(), *it)).collect();
-    let everything: Vec<Entry> = records.values().copied().collect();
+        members.iter().flat_map(|it| &it.chain).map(|it| (it.place(), it.clone())).collect();
+    let everything: Vec<Entry> = records.values().cloned().collect();
     let (mut recodings, mut kept) = (Vec::new(), Vec::new());
     let mut done: HashMap<Id, (&Member, Future)> = HashMap::new();
-    let mut previous = None;
+    let (mut previous, lost_recipe) =
+        (None, members.iter().find_map(|it| it.beneath_lost_recipe.as_ref()));
     for member in &members {
         let own = member.own();
-        let future = match unchanged(own, &done) {
+        let future = match unchanged(own, &done)
+            .filter(|_| own.header.sources.is_none() || lost_recipe.is_none())
+        {
             Some(future) => {
                 kept.extend(records.remove(&own.place()));
                 future
@@ -85,14 +101,16 @@ pub(super) fn judge(mut members: Vec<Member>, thorough: bool) -> Verdict {
     }
     let freed: u64 = records.values().map(|record| record.header.stored_len()).sum();
     let written: u64 = recodings.iter().map(|recoding| recoding.estimated_len).sum();
-    match thorough || freed > written + written / LEAST_GAIN {
-        true => Verdict { recodings, kept, dropped: records.into_values().collect() },
+    // The sources of a lost recipe may be deleted whatever is decided here.
+    let dropped = records.into_values().chain(lost_recipe.into_iter().flatten().cloned()).collect();
+    match thorough || lost_recipe.is_some() || freed > written + written / LEAST_GAIN {
+        true => Verdict { recodings, kept, dropped },
         false => Verdict { recodings: Vec::new(), kept: everything, dropped: Vec::new() },
     }
 }
 
 /// The chain that `own` will have if it can stay as it is.
-fn unchanged(own: Entry, done: &HashMap<Id, (&Member, Future)>) -> Option<Future> {
+fn unchanged(own: &Entry, done: &HashMap<Id, (&Member, Future)>) -> Option<Future> {
     let mut future = Future::default();
     if let Some((base, hop)) = own.header.base.zip(Hop::of(&own.header)) {
         let (member, beneath) = done.get(&base.id)?;
@@ -119,7 +137,11 @@ fn recode(
     let in_series = previous.filter(|(it, _)| {
         it.wanted.model == member.wanted.model && it.version() < member.version()
     });
-    let root_len = member.chain[0].header.stored_len();
+    let root = &member.chain[0].header;
+    let root_len = match root.sources {
+        Some(_) => size_alone(root.len, member.wanted.element),
+        None => root.stored_len(),
+    };
     let Some((nearest, beneath)) = in_series.or(ancestor).or(previous) else {
         return (
             Recoding { id, base: None, estimated_len: root_len },
@@ -127,7 +149,7 @@ fn recode(
         );
     };
     let distance = member.version().abs_diff(nearest.version()).max(1);
-    let own = member.own().header;
+    let own = &member.own().header;
     let spans = distance.div_ceil(own.base.map_or(1, |base| base.distance.max(1)));
     let cost = own.decode_cost().saturating_mul(spans).min(DENSE_COST);
     let (kept, distance) = chain_policy::place(&beneath.hops, Hop { cost, distance });

@@ -1,9 +1,12 @@
 //! What `gc` will do, worked out in full before anything is changed.
 
+use std::sync::Arc;
+
 use std::collections::HashMap;
 
 use super::family::{self, Member, Recoding, Verdict};
-use super::mark;
+use super::{mark, sources};
+use crate::catalog::Catalog;
 use crate::catalog::packs::{self, Condition, Contents, Packs};
 use crate::format::pack::Entry;
 use crate::format::record::{BaseRef, Kind};
@@ -11,7 +14,6 @@ use crate::format::wire::{Cursor, Put};
 use crate::history::History;
 use crate::id::PackId;
 use crate::parallel::batches;
-use crate::read::Reader;
 use crate::upkeep::ledger::{Ledger, place_key};
 use crate::{Error, Id, Result};
 
@@ -42,27 +44,26 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(reader: &Reader, histories: &[History], thorough: bool) -> Result<Self> {
-        let store = reader.store();
-        store.observer.begin("planning", 0);
-        let (ledger, packs) = (Ledger::new(store)?, reader.catalog.view().packs.clone());
+    pub fn new(catalog: &Arc<Catalog>, histories: &[History], thorough: bool) -> Result<Self> {
+        let storage = catalog.storage();
+        storage.observer().begin("planning", 0);
+        let (ledger, packs) = (Ledger::new(storage)?, catalog.view().packs.clone());
         let listed = Vec::from_iter(packs.clone());
-        mark::mark(reader, &ledger, histories)?;
+        mark::mark(catalog, &ledger, histories)?;
+        sources::choose_recipes(catalog, &ledger, thorough)?;
 
         let (mut recodings, mut recoded_bytes, mut needed_until) = (0u64, 0, HashMap::new());
         let judge = |family: Vec<Id>| {
             let member = |id| {
-                let (wanted, chain) = (mark::wanted(&ledger, id)?, reader.catalog.chain(id)?);
+                let (wanted, plan) = (mark::wanted(&ledger, id)?, catalog.plan(id)?);
                 let changed =
                     || Error::damaged(crate::read::name_of(id), "it was lost during the gc");
-                wanted
-                    .zip(chain)
-                    .map(|(wanted, chain)| Member { wanted, chain })
-                    .ok_or_else(changed)
+                let (wanted, plan) = wanted.zip(plan).ok_or_else(changed)?;
+                Member::new(wanted, plan, |recipe| sources::is_kept(&ledger, recipe))
             };
             Ok(family::judge(family.into_iter().map(member).collect::<Result<_>>()?, thorough))
         };
-        store.pipeline(
+        storage.workers.pipeline(
             batches(mark::families(&ledger), 256, |family| family.len() as u64),
             |families| families.into_iter().map(judge).collect::<Result<Vec<Verdict>>>(),
             |verdicts| {
@@ -76,7 +77,7 @@ impl Plan {
                         ledger.put(&[KEPT_PLACES, &place_key(kept.place())], &[])?;
                         let id = kept.header.id;
                         ledger.put(&[KEPT_IDS, &id.0], &[])?;
-                        if reader.catalog.entries(id)?.len() > 1 {
+                        if catalog.entries(id)?.len() > 1 {
                             ledger.put(&[SURVIVORS, &id.0], &id.0)?;
                         }
                     }
@@ -88,9 +89,9 @@ impl Plan {
         )?;
 
         let mut plan = Self { ledger, packs, recodings, recoded_bytes, retirements: Vec::new() };
-        for contents in packs::read_tables(store, &listed) {
+        for contents in packs::read_directories(storage, &listed) {
             let contents = contents?;
-            if let Some(kept_bytes) = plan.worth_retiring(reader, &contents, thorough)? {
+            if let Some(kept_bytes) = plan.worth_retiring(catalog, &contents, thorough)? {
                 let after = needed_until.get(&contents.pack).copied().unwrap_or(0);
                 plan.retirements.push(Retirement { pack: contents.pack, after, kept_bytes });
             }
@@ -103,7 +104,7 @@ impl Plan {
     /// The bytes to copy out of the pack, if it is to go.
     fn worth_retiring(
         &self,
-        reader: &Reader,
+        catalog: &Arc<Catalog>,
         contents: &Contents,
         thorough: bool,
     ) -> Result<Option<u64>> {
@@ -111,7 +112,7 @@ impl Plan {
         match contents.condition {
             Condition::Whole => {}
             Condition::Gone => return Ok(None),
-            Condition::Scanned => return Err(Error::damaged(key, "its table cannot be read")),
+            Condition::Scanned => return Err(Error::damaged(key, "its directory cannot be read")),
             Condition::Unknown => return Err(Error::UnknownObject { object: key }),
         }
         let (mut kept_bytes, mut waste, mut must_go) = (0, 0, false);
@@ -123,7 +124,7 @@ impl Plan {
                 // A list that outlived its chunks would look like damage to a later commit.
                 must_go |= thorough
                     || entry.header.kind != Kind::Chunk
-                    || reader.catalog.damage.is_noted(entry.place());
+                    || catalog.damage.is_noted(entry.place());
             }
         }
         Ok((must_go || waste * LEAST_WASTE >= kept_bytes + waste).then_some(kept_bytes))

@@ -1,0 +1,225 @@
+//! Codes chunks on bytes that are gathered from other stored chunks.
+//!
+//! The recipe predicts the chunk. If the prediction is exact, the recipe is all that is stored.
+//! Otherwise it is a record of its own, and the chunk is an ordinary delta on it.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use shardstore_codec::{DENSE_COST, Element};
+use shardstore_derive::cast_program;
+
+use super::base::GatheredBase;
+use crate::catalog::plan;
+use crate::error::unless_damaged;
+use crate::format::recipe::{Input, Recipe};
+use crate::format::record::{BaseChunk, BaseRef, Record, SourceChunk};
+use crate::format::segments::{ChunkRef, float_dtype};
+use crate::gather::{Gather, Wanted};
+use crate::read::StoredFiles;
+use crate::spans::Span;
+use crate::write::Writer;
+use crate::{Id, Result};
+
+/// What a writer allows a recipe. Readers allow more, since `gc` may lengthen the sources' chains.
+const MAX_DEPTH: usize = 3;
+const MAX_SOURCES: usize = 256;
+const MAX_SOURCE_BYTES: u64 = 48 << 20;
+/// A chunk may take this many times as long to decode as a dense delta of its length, which allows
+/// for a change between splits by rows and by columns among some dozens of ranks.
+const MAX_SLOWDOWN: u64 = 64;
+/// A chunk counts as at least this long for that, as its sources are seldom shorter.
+const LEAST_COUNTED_LEN: u64 = 512 << 10;
+/// Longer chunks are halved where that wastes little, and shorter ones only where they must be.
+const USUAL_LEN: u64 = 2 << 20;
+const LEAST_LEN: u64 = 128 << 10;
+/// Below this, the headers of a recipe may outweigh what it saves.
+const SMALL_LEN: usize = 64 << 10;
+
+/// Says from which stored bytes a range of one span can be predicted, and how.
+pub(super) trait Predictor {
+    /// `bytes` count from the start of the span.
+    fn inputs(&self, bytes: Range<u64>) -> Result<Inputs>;
+
+    /// The program that makes the prediction from the gathered inputs. `None` gives the range up.
+    fn program(&self, bytes: Range<u64>, inputs: &[Vec<u8>]) -> Result<Option<Vec<u8>>>;
+}
+
+pub(super) struct Inputs {
+    pub gathers: Vec<(Gather<ChunkRef>, Element)>,
+    /// See [`Recipe::margins`].
+    pub margins: [u32; 2],
+}
+
+/// Predicts each piece of a span by the same elements of its base tensor.
+pub(super) struct Rearranged<'a> {
+    pub files: &'a StoredFiles,
+    pub base: &'a GatheredBase,
+    pub span: Span<'a>,
+}
+
+impl Predictor for Rearranged<'_> {
+    fn inputs(&self, bytes: Range<u64>) -> Result<Inputs> {
+        let (width, parts) = (self.span.element().width() as u64, &self.base.parts);
+        let (start, end) = (bytes.start / width, bytes.end / width);
+        let first_of = |offset: u64| (offset - self.span.offset) / width;
+        let mut gather = Gather::new((end - start) * self.base.element.width() as u64);
+        let skipped = parts.partition_point(|(it, _)| first_of(it.offset) + it.elements() <= start);
+        for (piece, tensor) in
+            parts[skipped..].iter().take_while(|(it, _)| first_of(it.offset) < end)
+        {
+            let first = first_of(piece.offset);
+            let runs = piece.runs(start.saturating_sub(first)..piece.elements().min(end - first));
+            let wanted = runs.map(|it| Wanted {
+                in_tensor: it.in_tensor,
+                len: it.len,
+                to: first + it.in_file - start,
+            });
+            gather.add(self.files, tensor, &Vec::from_iter(wanted))?;
+        }
+        Ok(Inputs { gathers: vec![(gather, self.base.element)], margins: [0; 2] })
+    }
+
+    fn program(&self, _: Range<u64>, _: &[Vec<u8>]) -> Result<Option<Vec<u8>>> {
+        Ok(match (self.base.element, self.span.element()) {
+            (from, to) if from == to => Some(Vec::new()),
+            (from, to) => {
+                float_dtype(from).zip(float_dtype(to)).and_then(|(from, to)| cast_program(from, to))
+            }
+        })
+    }
+}
+
+/// A recipe without its program, and what it would cost to decode.
+pub(super) struct Planned {
+    recipe: Recipe,
+    sources: Vec<SourceChunk>,
+    source_bytes: u64,
+    is_allowed: bool,
+}
+
+pub(super) struct RecipeCoder<'a> {
+    pub writer: &'a Writer,
+    pub predictor: &'a dyn Predictor,
+    pub element: Element,
+}
+
+impl RecipeCoder<'_> {
+    /// Cuts `bytes` of the span into ranges, each a chunk with its recipe, or a part that has none.
+    pub fn cut(&self, bytes: Range<u64>) -> Result<Vec<(Range<u64>, Option<Planned>)>> {
+        let mut cuts = Vec::new();
+        let mut open = vec![(bytes.clone(), self.plan(bytes)?)];
+        while let Some((bytes, planned)) = open.pop() {
+            let (len, is_allowed) =
+                (bytes.end - bytes.start, planned.as_ref().map(|it| it.is_allowed));
+            if let Some(whole) = planned
+                .as_ref()
+                .filter(|it| len > if it.is_allowed { USUAL_LEN } else { LEAST_LEN })
+            {
+                let middle = bytes.start + (len / 2).next_multiple_of(4096);
+                let halves = [middle..bytes.end, bytes.start..middle];
+                let planned = [self.plan(halves[0].clone())?, self.plan(halves[1].clone())?];
+                // Halves that both need most of the sources, as in a transposition, only add work.
+                let sum: u64 = planned.iter().flatten().map(|it| it.source_bytes).sum();
+                if sum * 4 <= whole.source_bytes * if whole.is_allowed { 5 } else { 6 } {
+                    open.extend(halves.into_iter().zip(planned));
+                    continue;
+                }
+            }
+            match (cuts.last_mut(), is_allowed) {
+                (_, Some(true)) => cuts.push((bytes, planned)),
+                (Some((last, None)), _) => last.end = bytes.end,
+                _ => cuts.push((bytes, None)),
+            }
+        }
+        Ok(cuts)
+    }
+
+    /// The recipe for `bytes` as one chunk, if there is one that readers can afford.
+    pub fn plan_whole(&self, bytes: Range<u64>) -> Result<Option<Planned>> {
+        Ok(self.plan(bytes)?.filter(|planned| planned.is_allowed))
+    }
+
+    /// `None` if the base has nothing for these bytes, or is damaged there.
+    fn plan(&self, bytes: Range<u64>) -> Result<Option<Planned>> {
+        let len = (bytes.end - bytes.start).max(LEAST_COUNTED_LEN);
+        let Some(Inputs { gathers, margins }) = unless_damaged(self.predictor.inputs(bytes))?
+        else {
+            return Ok(None);
+        };
+        let recipe = Recipe { margins, ..Recipe::default() };
+        let mut planned =
+            Planned { recipe, sources: Vec::new(), source_bytes: 0, is_allowed: true };
+        let (mut numbers, mut cost, mut gathered) = (HashMap::new(), 0, 0);
+        for (gather, element) in gathers {
+            let mut input = Input { len: gather.len as u32, copies: Vec::new() };
+            gathered += gather.len;
+            for (chunk, copies) in gather.blocks {
+                let number = *numbers.entry(chunk.id).or_insert(planned.sources.len());
+                if number == planned.sources.len() {
+                    let Some(plan) = self.writer.catalog.plan(chunk.id)? else { return Ok(None) };
+                    cost += plan::cost(&plan);
+                    planned.is_allowed &= plan::depth(&plan) < MAX_DEPTH;
+                    planned.source_bytes += u64::from(chunk.len);
+                    planned.sources.push(SourceChunk { id: chunk.id, element });
+                }
+                input.copies.extend(copies.into_iter().map(|stretches| (number as u32, stretches)));
+            }
+            planned.recipe.inputs.push(input);
+        }
+        planned.is_allowed &= planned.sources.len() <= MAX_SOURCES
+            && planned.source_bytes.max(gathered) <= MAX_SOURCE_BYTES
+            && cost <= MAX_SLOWDOWN * len * u64::from(DENSE_COST);
+        Ok(Some(planned).filter(|it| !it.sources.is_empty()))
+    }
+
+    /// The records for the chunk `id`, whose `content` lies at `bytes` of the span.
+    pub fn encode(
+        &self,
+        (id, content): (Id, &[u8]),
+        bytes: Range<u64>,
+        planned: Planned,
+    ) -> Result<Vec<Record>> {
+        let alone = || Record::of_chunk(id, content, self.element, None);
+        // A record that is there and not known is damaged, and its replacement leans on nothing.
+        let predicted = match self.writer.catalog.entries(id)?.is_empty() {
+            true => unless_damaged(self.predict(bytes, planned))?.flatten(),
+            false => None,
+        };
+        let Some((recipe, prediction)) = predicted else { return Ok(vec![alone()?]) };
+        let link = BaseRef { id: recipe.header.id, distance: 1 };
+        let mut records = Vec::new();
+        // A prediction that another worker is storing may in turn lean on this chunk, so only one
+        // that is already in the index can do without its recipe.
+        records.extend((link.id == id || !self.writer.catalog.knows(link.id)?).then_some(recipe));
+        if link.id != id {
+            let base = BaseChunk { link, element: self.element, bytes: prediction };
+            match Record::of_chunk(id, content, self.element, Some(base))? {
+                delta if delta.header.base.is_some() => records.push(delta),
+                alone => return Ok(vec![alone]),
+            }
+        }
+        // Each header stands in the pack twice.
+        let size = |it: &Record| 2 * it.header.stored_len() - u64::from(it.header.payload_len);
+        let total: u64 = records.iter().map(size).sum();
+        if content.len() < SMALL_LEN || total > content.len() as u64 / 2 {
+            let alone = alone()?;
+            if size(&alone) <= total {
+                return Ok(vec![alone]);
+            }
+        }
+        Ok(records)
+    }
+
+    fn predict(&self, bytes: Range<u64>, planned: Planned) -> Result<Option<(Record, Vec<u8>)>> {
+        let Planned { mut recipe, sources, .. } = planned;
+        let decoded = self.writer.reader.records(sources.iter().map(|it| it.id).collect())?;
+        let Some(inputs) = recipe.gather(&decoded.collect::<Result<Vec<_>>>()?) else {
+            return Ok(None);
+        };
+        let len = (bytes.end - bytes.start) as usize;
+        let Some(program) = self.predictor.program(bytes, &inputs)? else { return Ok(None) };
+        recipe.program = program;
+        Ok(Record::of_recipe(&recipe, &sources, inputs, len))
+    }
+}

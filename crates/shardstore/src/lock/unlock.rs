@@ -1,0 +1,57 @@
+//! Clears the lock objects that killed processes have left.
+
+use serde::Serialize;
+
+use super::FOLDER;
+use super::holder::HolderState;
+use super::objects::HeldLock;
+use crate::Result;
+use crate::storage::Storage;
+
+/// Which locks to clear, beyond those whose holders are seen to have ended.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct UnlockOptions {
+    /// The caller vouches that nothing from these hosts is using the store any more.
+    pub hosts: Vec<String>,
+    /// Clear every lock, even one whose holder is running. That can lose data.
+    pub force: bool,
+    /// Change nothing, and say what would be done.
+    pub dry_run: bool,
+}
+
+/// The locks that were cleared, and those that were not.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct UnlockReport {
+    /// Those that were cleared.
+    #[serde(rename = "locks")]
+    pub cleared: Vec<HeldLock>,
+    /// Those whose holders are running, or may be.
+    pub kept: Vec<HeldLock>,
+    /// Whether nothing was changed.
+    pub dry_run: bool,
+}
+
+pub(crate) fn unlock(storage: &Storage, options: &UnlockOptions) -> Result<UnlockReport> {
+    storage.config()?;
+    let mut report = UnlockReport { dry_run: options.dry_run, ..UnlockReport::default() };
+    // The files of `flock` must stay.
+    let is_lock = |key: &str| key.contains(".shared.") || key.contains(".exclusive.");
+    for object in storage.backend().list(FOLDER)?.iter().filter(|it| is_lock(&it.key)) {
+        let Some(lock) = HeldLock::read(storage, &object.key)? else { continue };
+        let has_ended = match lock.state {
+            HolderState::Unknown => options.hosts.contains(&lock.holder.host),
+            state => state == HolderState::Ended,
+        };
+        if !has_ended && !options.force {
+            report.kept.push(lock);
+            continue;
+        }
+        if !options.dry_run {
+            storage.backend().delete(&object.key)?;
+        }
+        report.cleared.push(lock);
+    }
+    Ok(report)
+}

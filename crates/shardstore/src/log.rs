@@ -1,0 +1,167 @@
+//! The lists of models and of a model's revisions.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::history::History;
+use crate::read::{Reader, StoredFiles};
+use crate::storage::Storage;
+use crate::weights::Reading;
+use crate::{Globs, Id, Result, Revision, weights};
+
+/// A model in [`Store::models`](crate::Store::models).
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ModelSummary {
+    /// Its name.
+    pub model: String,
+    /// How many revisions it has, not counting forgotten ones.
+    pub revisions: usize,
+    /// The id of the latest.
+    pub latest: Id,
+    /// When that was committed.
+    pub time: Timestamp,
+    /// The size of its files.
+    pub bytes: u64,
+    /// The model's tags.
+    pub tags: Vec<String>,
+}
+
+/// Which revisions [`Store::log`](crate::Store::log) lists.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LogOptions {
+    /// If not empty, only those that added, changed or removed a tensor with such a name.
+    pub tensors: Globs,
+    /// Also those that are forgotten and not yet collected.
+    pub forgotten: bool,
+    /// At most this many, the newest.
+    pub limit: Option<usize>,
+}
+
+/// A revision in [`Store::log`](crate::Store::log).
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LogEntry {
+    /// Its id.
+    pub revision: Id,
+    /// When it was committed.
+    pub time: Timestamp,
+    /// When that was by the clock that did it. See [`Revision::committed`].
+    pub committed: Timestamp,
+    /// Who committed it.
+    pub author: String,
+    /// Its message, which may be empty.
+    pub message: String,
+    /// The tags that pin it.
+    pub tags: Vec<String>,
+    /// Its metadata.
+    pub meta: BTreeMap<String, String>,
+    /// The size of its files.
+    pub bytes: u64,
+    /// The revision that it was made from by dropping files.
+    pub replaces: Option<Id>,
+    /// Whether it awaits `gc`.
+    pub forgotten: bool,
+    /// With [`LogOptions::tensors`], how many of those it added, changed or removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed_tensors: Option<usize>,
+}
+
+impl LogEntry {
+    pub(crate) fn new(revision: &Revision, tags: &[(String, Option<Id>)]) -> Self {
+        let pinning = tags.iter().filter(|(_, id)| *id == Some(revision.id()));
+        Self {
+            revision: revision.id(),
+            time: revision.time(),
+            committed: revision.committed(),
+            author: revision.author().into(),
+            message: revision.message().into(),
+            tags: pinning.map(|(name, _)| name.clone()).collect(),
+            meta: revision.meta().clone(),
+            bytes: revision.bytes(),
+            replaces: revision.replaces(),
+            forgotten: false,
+            changed_tensors: None,
+        }
+    }
+}
+
+pub(crate) fn models(storage: &Storage) -> Result<Vec<ModelSummary>> {
+    let summaries = storage.request_each(&History::of_all_models(storage)?, |history| {
+        Ok(history.newest(|_| true)?.map(|latest| ModelSummary {
+            model: history.model.clone(),
+            revisions: history.live().len(),
+            latest: latest.id(),
+            time: latest.time(),
+            bytes: latest.bytes(),
+            tags: history.tag_names.clone(),
+        }))
+    })?;
+    Ok(summaries.into_iter().flatten().collect())
+}
+
+pub(crate) fn log(storage: &Storage, model: &str, options: &LogOptions) -> Result<Vec<LogEntry>> {
+    let history = History::of_known(storage, model)?;
+    let mut slots = if options.forgotten { history.slots.clone() } else { history.live() };
+    let limit = options.limit.unwrap_or(usize::MAX);
+    let mut watch = None;
+    if options.tensors.is_empty() {
+        slots.drain(..slots.len().saturating_sub(limit));
+    } else {
+        watch = Some(TensorWatch {
+            reader: Reader::open(storage)?,
+            names: &options.tensors,
+            seen: HashMap::new(),
+        });
+    }
+    let (tags, mut entries) = (history.tags()?, Vec::new());
+    for slots in slots.chunks(256) {
+        for revision in history.readable(slots)? {
+            let changed_tensors = watch.as_mut().map(|it| it.changes_in(&revision)).transpose()?;
+            if changed_tensors != Some(0) {
+                let forgotten = history.is_forgotten(revision.id());
+                entries.push(LogEntry {
+                    forgotten,
+                    changed_tensors,
+                    ..LogEntry::new(&revision, &tags)
+                });
+            }
+        }
+    }
+    entries.reverse();
+    entries.truncate(limit);
+    Ok(entries)
+}
+
+pub(crate) fn revisions(storage: &Storage, model: &str) -> Result<Vec<Revision>> {
+    let history = History::of_known(storage, model)?;
+    history.readable(&history.live())
+}
+
+/// Follows some tensors from one revision to the next.
+struct TensorWatch<'a> {
+    reader: Reader,
+    names: &'a Globs,
+    /// By set and name, the weights id of each tensor alone.
+    seen: HashMap<(String, String), Id>,
+}
+
+impl TensorWatch<'_> {
+    fn changes_in(&mut self, revision: &Revision) -> Result<usize> {
+        self.reader.storage().workers.go_on()?;
+        let files = StoredFiles::new(self.reader.clone(), revision.clone());
+        let mut reading = Reading::of_revision(&self.reader, revision)?;
+        let now =
+            reading.tensors(&files, &|name| self.names.matches(name))?.into_iter().map(|tensor| {
+                let id = weights::weights_id(std::slice::from_ref(&tensor));
+                ((tensor.set, tensor.name), id)
+            });
+        let mut before = std::mem::replace(&mut self.seen, now.collect());
+        let changed =
+            self.seen.iter().filter(|(key, id)| before.remove(*key) != Some(**id)).count();
+        Ok(changed + before.len())
+    }
+}

@@ -1,0 +1,215 @@
+//! Writes files under names that no loader reads, and picks up where an earlier run stopped.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use rustix::fs::OFlags;
+
+use super::NewFile;
+use crate::compare::missing_chunks;
+use crate::error::{IoContext, unless_damaged};
+use crate::files::if_found;
+use crate::format::revision::folders_of;
+use crate::parallel::{Workers, fan_out, flatten};
+use crate::read::Reader;
+use crate::read::layouts::FileLayout;
+use crate::{Error, FileEntry, Id, Result};
+
+pub(crate) struct Staging {
+    pub folder: PathBuf,
+}
+
+#[derive(Default)]
+pub(crate) struct Staged {
+    pub written_bytes: u64,
+    /// The files that could not be staged, where that is allowed.
+    pub damaged: Vec<String>,
+}
+
+impl Staging {
+    /// Anything else of this name goes, as a link must not lead the writes elsewhere.
+    pub(super) fn create(folder: PathBuf) -> Result<Self> {
+        if fs::symlink_metadata(&folder).is_ok_and(|found| !found.is_dir()) {
+            fs::remove_file(&folder).at("remove", &folder)?;
+        }
+        fs::create_dir_all(&folder).at("create", &folder)?;
+        Ok(Self { folder })
+    }
+
+    /// The name says what belongs in the file, so a later run can go on with it.
+    pub(super) fn path_of(&self, file: NewFile) -> PathBuf {
+        let name = Id::of(format!("{} {}", file.content, file.path).as_bytes());
+        self.folder.join(format!("{name}.part"))
+    }
+
+    /// Writes the verified bytes of stored `files`, but for those that an earlier run has left.
+    pub fn fill(
+        &self,
+        reader: &Reader,
+        files: &[&FileEntry],
+        skip_damaged: bool,
+    ) -> Result<Staged> {
+        let workers = &reader.storage().workers;
+        let (mut staged, mut unmapped) = (Staged::default(), Vec::new());
+        let places = reader.layouts_of(files.iter().copied()).map(|(entry, map)| {
+            let places =
+                map.and_then(FileLayout::into_chunks).map_err(|error| error.reaching(&entry.path));
+            let Some(places) = (if skip_damaged { unless_damaged(places)? } else { Some(places?) })
+            else {
+                unmapped.push(entry.path.clone());
+                return Ok(Vec::new());
+            };
+            let output = Arc::new(self.output(entry.into()));
+            let places = match fs::metadata(&output.path).is_ok_and(|it| it.len() > 0) {
+                true => missing_chunks(workers, &output.path, places)?,
+                false => places,
+            };
+            Ok(places
+                .into_iter()
+                .map(|place| (place.chunk, (entry, place.offset, output.clone())))
+                .collect())
+        });
+        reader.read_each(
+            flatten(places),
+            |(entry, offset, output), bytes| match bytes {
+                Ok(bytes) => output.write(offset, &bytes).map(|()| Ok(bytes.len() as u64)),
+                Err(Error::Damaged { .. }) if skip_damaged => Ok(Err(entry)),
+                Err(error) => Err(error.reaching(&entry.path)),
+            },
+            |written| {
+                match written {
+                    Ok(bytes) => {
+                        staged.written_bytes += bytes;
+                        workers.observer().advance(bytes);
+                    }
+                    Err(entry) => staged.damaged.push(entry.path.clone()),
+                }
+                Ok(())
+            },
+        )?;
+        staged.damaged.extend(unmapped);
+        staged.damaged.sort();
+        staged.damaged.dedup();
+        Ok(staged)
+    }
+
+    /// Clears out what these files have no use for, and fails if they will not fit.
+    pub(super) fn make_room(&self, files: &[NewFile]) -> Result<()> {
+        let useful: HashSet<PathBuf> = files.iter().map(|file| self.path_of(*file)).collect();
+        let mut needed: u64 = files.iter().map(|file| file.size).sum();
+        for entry in fs::read_dir(&self.folder).at("list", &self.folder)? {
+            let entry = entry.at("list", &self.folder)?;
+            let (path, found) = (entry.path(), entry.metadata().at("read", &entry.path())?);
+            if found.is_dir() {
+                fs::remove_dir_all(&path).at("remove", &path)?;
+            } else if found.is_file()
+                && found.nlink() == 1
+                && found.mode() & 0o200 != 0
+                && useful.contains(&path)
+            {
+                needed = needed.saturating_sub(found.len().min(found.blocks() * 512));
+            } else {
+                fs::remove_file(&path).at("remove", &path)?;
+            }
+        }
+        let disk = rustix::fs::statvfs(&self.folder).at("measure", &self.folder)?;
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        // Some filesystems give no sizes at all.
+        if needed > free && disk.f_blocks > 0 {
+            let path = self.folder.parent().unwrap_or(&self.folder).to_owned();
+            return Err(Error::NoSpace { path, needed, free });
+        }
+        Ok(())
+    }
+
+    /// The staged file, which is opened at its first write.
+    pub fn output(&self, file: NewFile) -> Output {
+        Output { path: self.path_of(file), file: OnceLock::new() }
+    }
+
+    /// Gives each file its size and mode, and makes it durable.
+    pub(super) fn seal(&self, workers: &Workers, files: &[NewFile]) -> Result<()> {
+        let seal = |&new: &NewFile| {
+            workers.go_on()?;
+            let output = self.output(new);
+            let (file, path) = (output.open()?, &output.path);
+            file.set_len(new.size).at("write", path)?;
+            set_executable(file, path, new.executable)?;
+            file.sync_all().at("sync", path)
+        };
+        fan_out(workers.threads().max(2), files, seal).map(drop)
+    }
+
+    pub(super) fn remove(&self) -> Result<()> {
+        if_found(fs::remove_dir_all(&self.folder)).at("remove", &self.folder).map(drop)
+    }
+
+    /// Fails if two of `paths` differ only in case and the filesystem does not tell them apart.
+    pub fn check_case<'a>(&self, paths: impl Iterator<Item = &'a str>) -> Result<()> {
+        let paths: BTreeSet<&str> = paths.flat_map(|it| folders_of(it).chain([it])).collect();
+        let mut folded = BTreeSet::new();
+        let Some(clash) = paths.into_iter().find(|path| !folded.insert(path.to_lowercase())) else {
+            return Ok(());
+        };
+        let probe = self.folder.join("Case");
+        File::create(&probe).at("write", &probe)?;
+        let ignores_case = self.folder.join("cASE").exists();
+        fs::remove_file(&probe).at("remove", &probe)?;
+        let reason =
+            "it differs from another only in case, which this filesystem ignores; exclude one";
+        if ignores_case { Err(Error::invalid("path", clash, reason)) } else { Ok(()) }
+    }
+}
+
+/// A staged file that is being filled. Reads are planned far ahead, so it is opened late.
+pub(crate) struct Output {
+    path: PathBuf,
+    file: OnceLock<Result<File>>,
+}
+
+impl Output {
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let file = self.open()?;
+        file.write_all_at(bytes, offset).at("write", &self.path)?;
+        start_writeback(file, offset..offset + bytes.len() as u64);
+        Ok(())
+    }
+
+    fn open(&self) -> Result<&File> {
+        let open = || {
+            let mut options = File::options();
+            options.write(true).create(true).truncate(false);
+            options.custom_flags(OFlags::NOFOLLOW.bits() as i32);
+            options.open(&self.path).at("write", &self.path)
+        };
+        self.file.get_or_init(open).as_ref().map_err(Clone::clone)
+    }
+}
+
+/// Gives the right to run to whoever may read, or takes it from all.
+pub(crate) fn set_executable(file: &File, path: &Path, executable: bool) -> Result<()> {
+    let mode = file.metadata().at("read", path)?.mode() & 0o7777;
+    let wanted = if executable { mode | (mode & 0o444) >> 2 } else { mode & !0o111 };
+    match wanted == mode || (mode & 0o100 != 0) == executable {
+        true => Ok(()),
+        false => rustix::fs::fchmod(file, rustix::fs::Mode::from_raw_mode(wanted as _))
+            .at("set the mode of", path),
+    }
+}
+
+/// Sets the disk to work behind the writers, so that the final sync has little left to wait for.
+fn start_writeback(file: &File, written: Range<u64>) {
+    const STRIDE: u64 = 8 << 20;
+    let boundary = written.end / STRIDE * STRIDE;
+    #[cfg(target_os = "linux")]
+    if boundary > written.start {
+        // Of pages that are still dirty, this advice only starts the writing.
+        let (start, len) = (boundary.saturating_sub(STRIDE), std::num::NonZero::new(STRIDE));
+        let _ = rustix::fs::fadvise(file, start, len, rustix::fs::Advice::DontNeed);
+    }
+    let _ = (file, boundary);
+}

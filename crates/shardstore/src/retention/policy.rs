@@ -1,0 +1,118 @@
+//! Which revisions the rules of a retention keep.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::history::History;
+use crate::{Error, Id, Result};
+
+/// Which revisions of a model to keep. One that any rule keeps stays.
+///
+/// So do the latest, the highest step, the newest save of a run, and every tagged one.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Retention {
+    /// The newest so many.
+    pub keep_last: Option<usize>,
+    /// Those no older than this, counted back from the latest, so that an idle model keeps them.
+    pub keep_within: Option<Duration>,
+    /// A thinned-out series, and the latest.
+    pub keep_every: Option<Spacing>,
+}
+
+/// How far apart the revisions are that [`Retention::keep_every`] keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Spacing {
+    /// Those whose `step` metadata is a multiple of this. A revision that has no step goes by
+    /// its number: 0 for the model's first ever, 1 for the next.
+    Steps(u64),
+    /// The first of each period of this length.
+    Period(Duration),
+}
+
+/// What the rules need to know of a revision.
+struct Facts {
+    id: Id,
+    number: u64,
+    step: Option<u64>,
+    saved: Option<Timestamp>,
+    time: Timestamp,
+    committed: Timestamp,
+}
+
+impl Retention {
+    pub(super) fn keeps(&self, history: &History) -> Result<HashSet<Id>> {
+        if matches!(self.keep_every, Some(Spacing::Steps(0) | Spacing::Period(Duration::ZERO))) {
+            return Err(Error::invalid("spacing", 0, "it must be more than zero"));
+        }
+        let last = self.keep_last.unwrap_or(0);
+        if last == 0 && self.keep_within.is_none() && self.keep_every.is_none() {
+            let reason = "it keeps nothing; to forget every revision, name them";
+            return Err(Error::invalid("retention for", &history.model, reason));
+        }
+        let (live, now, mut all) = (history.live(), history.storage.now(), Vec::new());
+        for slots in live.chunks(256) {
+            all.extend(history.readable(slots)?.iter().map(|it| Facts {
+                id: it.id(),
+                number: it.manifest.number,
+                step: it.step(),
+                saved: it.saved(now),
+                time: it.time(),
+                committed: it.committed(),
+            }));
+        }
+        let mut kept: Vec<&Facts> = all.iter().rev().take(last.max(1)).collect();
+        // After a restart from an earlier step, these two are different revisions.
+        kept.extend(all.iter().filter(|it| it.step.is_some()).max_by_key(|it| it.step));
+        kept.extend(all.iter().filter(|it| it.saved.is_some()).max_by_key(|it| it.saved));
+        if let Some(span) = self.keep_within {
+            kept.extend(within(&all, span, now));
+        }
+        match self.keep_every {
+            Some(Spacing::Steps(spacing)) => {
+                kept.extend(all.iter().filter(|it| it.step.unwrap_or(it.number) % spacing == 0));
+            }
+            Some(Spacing::Period(length)) => {
+                let mut periods = HashSet::new();
+                kept.extend(all.iter().filter(|it| {
+                    let nanoseconds = it.earliest().as_nanosecond().unsigned_abs();
+                    it.earliest() > now || periods.insert(nanoseconds / length.as_nanos())
+                }));
+            }
+            None => {}
+        }
+        // Nothing is known of a revision that cannot be read, so no rule can let it go.
+        let judged: HashSet<Id> = all.iter().map(|it| it.id).collect();
+        let unjudged = live.iter().map(|slot| slot.id).filter(|id| !judged.contains(id));
+        Ok(kept.into_iter().map(|it| it.id).chain(unjudged).collect())
+    }
+}
+
+impl Facts {
+    /// `time` is too late after a commit from a fast clock, and `committed` is for a save that came late.
+    fn earliest(&self) -> Timestamp {
+        self.time.min(self.committed)
+    }
+}
+
+/// The revisions that may be within `span` of the latest. A time that is still to come says nothing
+/// of a revision's age, so that one stays, and the span is not counted back from it.
+fn within(all: &[Facts], span: Duration, now: Timestamp) -> impl Iterator<Item = &Facts> {
+    let latest = all.iter().map(Facts::earliest).filter(|time| *time <= now).max();
+    let start = latest.and_then(|it| it.checked_sub(span).ok()).unwrap_or(Timestamp::MIN);
+    let is_recent = |it: &Facts| (start..=now).contains(&it.earliest());
+    let mut first = all.iter().position(is_recent).unwrap_or(all.len());
+    // A revision that claims to be older than the one before it came from a slow clock.
+    while let [.., before, doubtful] = &all[..first]
+        && before.earliest() <= now
+        && doubtful.earliest() < before.earliest()
+    {
+        first -= 1;
+    }
+    (all.iter().enumerate())
+        .filter(move |(at, it)| *at >= first || it.committed >= start)
+        .map(|(_, it)| it)
+}

@@ -1,0 +1,133 @@
+//! Replaces a revision by one that has its weights and none of its training state.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use crate::backend::IfPresent;
+use crate::commit::{MadeSource, record_reading};
+use crate::export::{ExportOptions, Made, Plan, Rewrite};
+use crate::gather::{Pieces, read_range};
+use crate::history::History;
+use crate::history::keys::{self, Slot};
+use crate::read::StoredFiles;
+use crate::snapshot::snapshot;
+use crate::source::{Joined, MadeFile};
+use crate::storage::Storage;
+use crate::weights::weights_id;
+use crate::write::Writer;
+use crate::{CommitOptions, Draft, Error, Result, Revision, Snapshot, Tensor, WeightSet};
+
+/// Fails if the revision has training state, and weights that could not be kept without it.
+pub(super) fn has_training_state(storage: &Storage, revision: &Revision) -> Result<bool> {
+    let snapshot = snapshot(storage, revision)?;
+    let has_any = snapshot.handles()?.iter().any(|tensor| tensor.training_state())
+        || revision.files().iter().any(|file| shardstore_folder::is_training_state(&file.path));
+    Ok(has_any && plan(&snapshot).map(|it| !it.left_out.is_empty() || !it.made.is_empty())?)
+}
+
+fn plan(snapshot: &Snapshot) -> Result<Plan<'_>> {
+    Plan::new(snapshot, &ExportOptions::default(), Rewrite::Mixed).map_err(|error| match error {
+        Error::Invalid { value, reason, .. } => {
+            let cause = reason.split("; a checkout").next().unwrap_or_default();
+            let reason = format!("{value}: {cause}; tag it, so that it stays as it is");
+            Error::invalid(
+                "dropping the training state of",
+                snapshot.revision().reference(),
+                reason,
+            )
+        }
+        other => other,
+    })
+}
+
+/// Publishes the lighter revision, and forgets the one at `slot`.
+pub(super) fn keep_weights_only(storage: &Storage, model: &str, slot: Slot) -> Result<Revision> {
+    let mut draft = Draft::begin(storage, model, &CommitOptions::default(), 0, |it| {
+        Writer::begin(it, "forget")
+    })?;
+    // Before the lock was held, another `forget` and a `gc` may have taken the revision.
+    let history = History::load(storage, model)?;
+    let original = Snapshot::over(draft.writer.reader.clone(), &history.read(slot)?);
+    // The original is about to go, so the nearest base that stays is the revision before it.
+    let earlier = history.live().into_iter().rfind(|other| other.time < slot.time);
+    draft.use_base(history.readable(earlier.as_slice())?.pop())?;
+
+    let plan = plan(&original)?;
+    let made: Vec<_> = plan.made.iter().map(|made| (made, joined(&original.files, made))).collect();
+    let sources =
+        made.iter().map(|(made, bytes)| MadeSource { path: &made.path, size: made.size(), bytes });
+    storage.observer().begin("rewriting weights", plan.made.iter().map(Made::size).sum());
+    draft.add_made(&Vec::from_iter(sources), Vec::new())?;
+    for file in &plan.copied {
+        if !draft.reuse_file(&file.path, file, file.source_digest.clone())? {
+            return Err(Error::damaged(&file.path, "no whole copy of it is left"));
+        }
+    }
+    let (files, check) = draft.assess()?;
+    let reading = record_reading(&draft.writer, &check, &files)?;
+    let lighter = original.revision().edited(|object| {
+        let sets: Vec<WeightSet> = check.weight_sets.iter().map(WeightSet::from).collect();
+        // An entry that stays keeps whatever a later version has added to it.
+        let old = object.get("files").and_then(|it| it.as_array()).cloned().unwrap_or_default();
+        let files = files.iter().map(|file| {
+            let kept = original.revision().files().iter().position(|it| it == file);
+            kept.and_then(|at| old.get(at).cloned()).unwrap_or_else(|| json!(file))
+        });
+        object.extend([
+            ("files".into(), files.collect()),
+            ("weight_sets".into(), json!(sets)),
+            ("findings".into(), json!(check.findings)),
+            ("reading".into(), json!(reading)),
+            ("replaces".into(), json!(slot.id)),
+        ]);
+        object.entry("origin").or_insert(json!(slot.id));
+    })?;
+    ensure_same_weights(&plan, &Snapshot::over(draft.writer.reader.clone(), &lighter))?;
+
+    // A run that died after this point may have left a lighter revision that was cut otherwise.
+    let mut kin = history.live();
+    kin.retain(|other| other.time == slot.time && other.id != lighter.id());
+    let kin = history.readable(&kin)?;
+    let is_left_over = |it: &&Revision| {
+        it.replaces() == Some(slot.id)
+            && it.files().iter().map(|it| it.content).eq(files.iter().map(|it| it.content))
+    };
+    draft.writer.publish(&lighter)?;
+    storage.backend().delete(&keys::forgotten(model, lighter.id()))?;
+    for id in kin.iter().filter(is_left_over).map(Revision::id).chain([slot.id]) {
+        storage.backend().put(&keys::forgotten(model, id), "", IfPresent::Replace)?;
+    }
+    Ok(lighter)
+}
+
+/// The new files were put together from pieces, so their tensors are held against the old hashes.
+fn ensure_same_weights(plan: &Plan, lighter: &Snapshot) -> Result<()> {
+    let tensors = if plan.sets.is_empty() { Vec::new() } else { lighter.tensors()? };
+    let sets: Vec<&[Tensor]> = tensors.chunk_by(|a, b| a.set == b.set).collect();
+    let is_there = |id| sets.iter().any(|set| !set[0].training_state && weights_id(set) == id);
+    match plan.sets.iter().find(|set| !is_there(set.weights_id)) {
+        Some(set) => Err(Error::SelfCheck { id: set.weights_id }),
+        None => Ok(()),
+    }
+}
+
+enum Part<'a> {
+    Head(&'a [u8]),
+    Tensor(&'a StoredFiles, Arc<Pieces>),
+}
+
+impl MadeFile for Part<'_> {
+    fn read(&self, bytes: Range<u64>) -> Result<Vec<u8>> {
+        match self {
+            Self::Head(head) => head.read(bytes),
+            Self::Tensor(files, pieces) => read_range(*files, pieces, bytes),
+        }
+    }
+}
+
+fn joined<'a>(files: &'a StoredFiles, made: &'a Made) -> Joined<Part<'a>> {
+    let tensors = made.tensors.iter().map(|it| (it.bytes, Part::Tensor(files, it.as_pieces())));
+    Joined::new([(made.head.len() as u64, Part::Head(&made.head))].into_iter().chain(tensors))
+}

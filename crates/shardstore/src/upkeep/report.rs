@@ -1,0 +1,76 @@
+//! What `verify` and `repair` say of damage.
+
+use serde::Serialize;
+
+use crate::{FileEntry, Id, Revision};
+
+/// What is damaged, if anything.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct VerifyReport {
+    /// Whether nothing was found.
+    pub ok: bool,
+    /// How many revisions were looked at.
+    pub revisions: usize,
+    /// The bytes that were checked: of packs for a whole store, of files for one revision.
+    pub checked_bytes: u64,
+    /// What cannot be given back.
+    pub damaged: Vec<Damaged>,
+    /// Packs in which new damage was found, and tags that pin nothing.
+    pub damaged_objects: Vec<String>,
+    /// Packs whose damage was known before. It fails no report unless it reaches a revision.
+    pub awaiting_repair: Vec<String>,
+    /// After [`Store::verify_against`](crate::Store::verify_against), the folder's files that the revision does not hold.
+    pub not_stored: Vec<NotStored>,
+    /// After [`Store::verify_against`](crate::Store::verify_against), what the folder has that commits leave out, such as `.git`.
+    pub left_out: Vec<String>,
+}
+
+/// A part of a revision that damage reaches.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Damaged {
+    /// The model's name.
+    pub model: String,
+    /// The revision's id.
+    pub revision: Id,
+    /// The file. `None` if the revision's own object is damaged.
+    pub path: Option<String>,
+    /// The tensor. `None` if the damage lies outside the file's tensors, or hides them all.
+    pub tensor: Option<String>,
+}
+
+/// A local file that would be lost if it were deleted.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct NotStored {
+    /// Relative to the folder.
+    pub path: String,
+    /// `absent` from the revision, `different` in it, or `damaged` in the store.
+    pub reason: &'static str,
+}
+
+impl VerifyReport {
+    pub(super) fn concluded(self) -> Self {
+        Self {
+            ok: self.damaged.is_empty()
+                && self.damaged_objects.is_empty()
+                && self.not_stored.is_empty(),
+            ..self
+        }
+    }
+
+    pub(super) fn add(
+        &mut self,
+        revision: &Revision,
+        file: &FileEntry,
+        tensors: &[Option<String>],
+    ) {
+        self.damaged.extend(tensors.iter().map(|tensor| Damaged {
+            model: revision.model().to_owned(),
+            revision: revision.id(),
+            path: Some(file.path.clone()),
+            tensor: tensor.clone(),
+        }));
+    }
+}

@@ -1,0 +1,42 @@
+//! Gives a store that an earlier version made the features of this one.
+
+use serde::Serialize;
+
+use crate::Result;
+use crate::format::config::Feature;
+use crate::lock::{Lock, Mode};
+use crate::storage::Storage;
+
+/// What an upgrade added, or would add.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct UpgradeReport {
+    /// Whether nothing was changed.
+    pub dry_run: bool,
+    /// Empty if the store had every feature already.
+    pub added: Vec<AddedFeature>,
+}
+
+/// A feature in an [`UpgradeReport`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct AddedFeature {
+    /// Its name in the store's config.
+    pub name: &'static str,
+    /// What it is good for, as a clause.
+    pub benefit: &'static str,
+}
+
+pub(crate) fn upgrade(storage: &Storage, dry_run: bool) -> Result<UpgradeReport> {
+    let config = storage.reload_config()?;
+    let lacking = Feature::ALL.into_iter().filter(|feature| !config.has(*feature));
+    let added: Vec<_> =
+        lacking.map(|it| AddedFeature { name: it.name(), benefit: it.benefit() }).collect();
+    if !dry_run && !added.is_empty() {
+        // An earlier version that is at work finishes first.
+        let lock = Lock::on_store(storage, Mode::Exclusive, "upgrade")?;
+        lock.check()?;
+        storage.add_all_features()?;
+    }
+    Ok(UpgradeReport { dry_run, added })
+}
