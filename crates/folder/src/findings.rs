@@ -102,8 +102,8 @@ impl Findings {
         kind.paths.extend(paths.take(PATHS_PER_FINDING));
     }
 
-    pub fn has_error(&self, code: &str, path: &str) -> bool {
-        let kind = self.kinds.get(&(Severity::Error, code.to_owned()));
+    pub fn has(&self, severity: Severity, code: &str, path: &str) -> bool {
+        let kind = self.kinds.get(&(severity, code.to_owned()));
         kind.is_some_and(|kind| kind.paths.contains(path))
     }
 

@@ -24,6 +24,7 @@ const ERRORS: &[(&str, &str)] = &[
     ("index-escapes", "it lists a shard outside the folder"),
     ("missing-component", "the weights of this part of the pipeline are missing"),
     ("missing-part", "some of its parts are missing"),
+    ("missing-rank", "the weights of some ranks are missing"),
     ("missing-tensor", "it lacks a tensor that belongs in it"),
     ("split-mismatch", "the files of this split model do not belong together"),
     ("split-name", "it is one file of a split model, and the others cannot be found by its name"),

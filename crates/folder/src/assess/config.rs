@@ -1,6 +1,6 @@
 //! Holds a model's weights against its config.
 //!
-//! All of these are warnings, since a model with code of its own may read its config another way.
+//! A disagreement is only a warning, since a model with code of its own may read its config another way.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -42,8 +42,28 @@ pub(super) fn check(tree: &Tree, set: &WeightSet, findings: &mut Findings) {
         && let Some(config) = tree.config(name.folder)
     {
         let weights = weights::of_set(tree, set);
+        if findings.has(Severity::Note, "unknown-world-size", &set.files[0]) {
+            check_last_rank(config, &weights, findings);
+        }
         check_embedding(config, &weights, findings);
         check_layers(config, &weights, findings);
+    }
+}
+
+/// Where the ranks' files do not record the whole shapes, only the config can show that one is lost.
+fn check_last_rank(config: &ModelConfig, weights: &[Weight], findings: &mut Findings) {
+    let least_width = config.widths.iter().map(|&(_, width)| width).min();
+    let is_short = |weight: &&Weight| {
+        Some(weight.shape[0]) < config.vocab_size || Some(weight.shape[1]) < least_width
+    };
+    let embeddings = weights.iter().filter(|it| it.shape.len() == 2 && is_embedding(it.name));
+    if let Some(embedding) = embeddings.max_by_key(|it| it.elements()).filter(is_short) {
+        let message = format!(
+            "the pieces of tensor {} add up to less than config.json says, so the files of the last ranks \
+             are missing; copy them from the machines that saved them",
+            quoted(embedding.name)
+        );
+        findings.push(embedding.finding(Severity::Error, "missing-rank", message));
     }
 }
 

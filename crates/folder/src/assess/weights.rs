@@ -90,7 +90,7 @@ pub(super) fn check_empty_files(tree: &Tree, findings: &mut Findings) {
             && matches!(layout.format, Format::Safetensors | Format::Torch)
             && layout.unaccounted().is_none()
             && layout.tensors.iter().all(|span| span.len == 0)
-            && !findings.has_error("empty-weights", &file.path)
+            && !findings.has(Severity::Error, "empty-weights", &file.path)
         {
             let message = "the file holds no weights, as when they are filtered out or not gathered \
                            before a save; save the model again";

@@ -30,6 +30,14 @@ fn every_file_of_a_save_that_is_not_whole_is_unread() {
 }
 
 #[test]
+fn the_config_shows_a_lost_last_rank_where_the_files_cannot() {
+    let model = Model::saved("hf-rows-2");
+    model.write("config.json", r#"{"vocab_size": 37, "hidden_size": 14}"#).expect_unread(&[]);
+    let report = model.write("config.json", r#"{"vocab_size": 56, "hidden_size": 14}"#).check();
+    assert_eq!((&*report.findings[0].code, report.unread[0].missing), ("missing-rank", true));
+}
+
+#[test]
 fn a_save_beside_a_model_leaves_it_its_name() {
     for (save, name) in [
         ("dcp-rows-2", "model.distcp"),
