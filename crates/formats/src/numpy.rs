@@ -22,6 +22,11 @@ pub(crate) fn begins(opening: &[u8]) -> bool {
         || (opening.starts_with(zip::LOCAL_MAGIC) && zip::first_name(opening).is_some_and(is_array))
 }
 
+/// Whether a file ends before it has shown that it is an array or a zip.
+pub(crate) fn is_cut_in_magic(file: &[u8]) -> bool {
+    MAGIC.starts_with(file) || zip::LOCAL_MAGIC.starts_with(file)
+}
+
 pub(crate) fn read(source: &mut Source) -> Result<Layout, Stop> {
     let mut arrays = Arrays::default();
     if source.peek(0, MAGIC.len() as u64)? == MAGIC {

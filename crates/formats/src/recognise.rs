@@ -124,11 +124,7 @@ fn format_by_content(promised: Format, opening: &[u8]) -> Format {
         Format::Torch
     } else if dcp_metadata::begins(opening) {
         Format::DcpMetadata
-    } else if promised == Format::Onnx
-        && !opening.is_empty()
-        && !is_zeroed(opening)
-        && readable_text(opening).is_none()
-    {
+    } else if promised == Format::Onnx && onnx::begins(opening) {
         Format::Onnx
     } else {
         Format::Opaque
@@ -152,6 +148,12 @@ fn explain_unrecognised(path: &str, promised: Format, opening: &[u8]) -> Option<
         Defect::not_understood("this is not a file that torch.save writes")
     } else if promised == Format::Distcp && opening.len() > 8 && !is_zeroed(opening) {
         Defect::not_understood("the pieces are compressed, or were not written by torch.save")
+    } else if matches!(promised, Format::Onnx | Format::Numpy)
+        && !is_zeroed(opening)
+        && !numpy::is_cut_in_magic(opening)
+    {
+        // Models are also shipped encrypted under these names.
+        Defect::not_understood(&format!("this does not begin as {} files do", describe(promised)))
     } else if opening.len() <= 8 {
         Defect::damage("truncated", "the file ends within its first few bytes")
     } else if is_zeroed(opening) {

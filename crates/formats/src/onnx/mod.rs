@@ -37,6 +37,14 @@ enum Kind {
     Attribute,
 }
 
+/// Whether a file opens as writers begin a model: a small `ir_version`, then one of fields 2 to 8.
+pub(crate) fn begins(opening: &[u8]) -> bool {
+    matches!(
+        opening,
+        [0x08] | [0x08, 1..64] | [0x08, 1..64, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..]
+    )
+}
+
 pub(crate) fn read(source: &mut Source) -> Result<Layout, Stop> {
     check_outline(source)?;
     let mut walk = Walk::default();

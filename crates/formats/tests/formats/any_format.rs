@@ -64,6 +64,19 @@ fn other_files_with_these_extensions_are_not_faults() {
     assert_opaque("ggml-model.bin", b"lmgg\x01\0\0\0\x02\0\0\0", "opaque", "plain bytes");
 }
 
+#[test]
+fn other_content_under_a_name_of_onnx_or_numpy_is_unread_and_not_damaged() {
+    let noise: Vec<u8> = (0..999u32).map(|n| (n * n * 31 + 8) as u8).collect();
+    for name in ["model.onnx", "a.npy", "a.npz"] {
+        for content in [&noise[..], b"graph", b"1"] {
+            assert_opaque(name, content, "opaque", "does not begin");
+        }
+        assert_opaque(name, b"", "empty-file", "empty");
+        assert_opaque(name, b"<!DOCTYPE html>", "error-page", "DOCTYPE");
+        assert_opaque(name, &[0; 4096], "malformed", "zeros");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 3000,
