@@ -2,5 +2,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    shardstore_fuzz::layout::assert_sound("pytorch_model.bin", input);
+    shardstore_fuzz::checkpoints::assert_sound(&[("pytorch_model.bin", input)]);
 });

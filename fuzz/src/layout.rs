@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::io::Cursor;
 
-use shardstore_formats::{Format, Severity, dtype_bits, read_layout};
+use shardstore_formats::{Format, Layout, Severity, dtype_bits, read_layout};
 
 /// Reads `file` under `name`, and panics if the layout breaks a promise.
-pub fn assert_sound(name: &str, file: &[u8]) {
+pub fn sound_layout(name: &str, file: &[u8]) -> Layout {
     let len = file.len() as u64;
     let layout = read_layout(name, &mut Cursor::new(file), len).expect("content is no I/O error");
     let damaged = layout.defects.iter().any(|defect| defect.severity == Severity::Error);
@@ -26,4 +26,5 @@ pub fn assert_sound(name: &str, file: &[u8]) {
             assert_eq!(span.shape.iter().fold(bits.into(), times), u128::from(span.len) * 8);
         }
     }
+    layout
 }

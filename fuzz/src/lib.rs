@@ -1,4 +1,6 @@
 //! What several fuzz targets share.
 
 #[cfg(feature = "formats")]
+pub mod checkpoints;
+#[cfg(feature = "formats")]
 pub mod layout;

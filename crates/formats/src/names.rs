@@ -19,7 +19,7 @@ pub(crate) struct UniqueNames(HashMap<String, u32>);
 impl UniqueNames {
     /// The paths `a.b` and `a`, `b` are spelled alike, so the second becomes `a.b#2`.
     pub fn claim(&mut self, name: &str, suffix: &str) -> String {
-        let plain = format!("{name}{suffix}");
+        let plain = [name, suffix].concat();
         let mut candidate = plain.clone();
         while self.0.contains_key(&candidate) {
             let copy = self.0.entry(plain.clone()).or_default();

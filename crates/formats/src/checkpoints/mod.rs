@@ -5,7 +5,6 @@
 
 mod dcp;
 mod draft;
-mod flattened;
 mod naming;
 mod onnx;
 mod paths;

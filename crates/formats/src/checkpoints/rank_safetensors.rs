@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::draft::{Draft, missing_file};
+use super::draft::{Draft, missing_file, not_assembled};
 use super::paths::{by_folder, join, split};
 use super::stored::{Stored, new_tensor, tensors_of};
 use super::tiling::Tiling;
@@ -95,6 +95,10 @@ fn check_numbering(draft: &mut Draft, folder: &str) {
         let path =
             join(folder, &format!("shard-{rank:05}-model-{part:05}-of-{count:05}.safetensors"));
         draft.fault(&path, missing_file("missing-rank", "the other files' names count on it"));
+    } else if ranks.len() == 1 {
+        let cause =
+            "only the first rank's files are here, and they do not say whether there were others";
+        draft.fault(draft.files[0].path, not_assembled(cause));
     }
 }
 

@@ -7,6 +7,9 @@ use std::collections::HashMap;
 
 use crate::limits;
 
+/// Room for the pickle of one tensor, of which a distributed save may have millions.
+pub(super) const ONE_TENSOR: usize = 32;
+
 /// A small natural number, or a reference to a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Value(u32);
@@ -204,9 +207,9 @@ impl<'a> Graph<'a> {
     }
 
     pub(super) fn new(pickle: &'a [u8]) -> Self {
-        let nodes =
-            vec![Node::Other, Node::Container { is_mapping: false, items: Part::default() }];
-        let (items, grown, filled) = Default::default();
+        let (mut nodes, items) = (Vec::with_capacity(ONE_TENSOR), Vec::with_capacity(ONE_TENSOR));
+        nodes.extend([Node::Other, Node::Container { is_mapping: false, items: Part::default() }]);
+        let (grown, filled) = Default::default();
         Self { pickle, nodes, items, grown, filled, root: Value::NONE, len: 0 }
     }
 

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 pub(crate) use self::graph::{Graph, Item, Object, Value};
 
-use self::graph::{Node, Part};
+use self::graph::{Node, ONE_TENSOR, Part};
 use crate::defect::Defect;
 use crate::limits;
 use crate::source::number;
@@ -20,7 +20,8 @@ pub(crate) fn parse(input: &[u8], most_opcodes: usize) -> Result<Graph<'_>, Defe
     if let [PROTO, protocol @ 6..=u8::MAX, ..] = input {
         return Err(Defect::not_understood(&format!("pickle protocol {protocol} is not known")));
     }
-    let (stack, marks, memo, sparse_memo) = Default::default();
+    let (stack, memo) = (Vec::with_capacity(ONE_TENSOR), Vec::with_capacity(ONE_TENSOR));
+    let (marks, sparse_memo) = Default::default();
     let mut machine =
         Machine { input, at: 0, stack, marks, memo, sparse_memo, graph: Graph::new(input) };
     for _ in 0..most_opcodes {

@@ -3,11 +3,12 @@
 pub(crate) mod distcp;
 pub(crate) mod legacy;
 mod spans;
+mod unread;
 mod view;
 mod walk;
 mod zero;
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 pub(crate) use self::view::Element;
@@ -50,10 +51,10 @@ fn read_archive(
     let mut zip = Zip::open(source, place)?;
     let foreign = || Defect::not_understood("this zip is not one that torch.save writes");
     let folder = find_folder(&zip).ok_or_else(foreign)?;
-    if zip.read(&format!("{folder}/byteorder"), 16)?.is_some_and(|order| order != b"little") {
+    if zip.read(&[&folder, "/byteorder"].concat(), 16)?.is_some_and(|order| order != b"little") {
         return Err(Defect::not_understood("the tensors are big-endian").into());
     }
-    let pickle = zip.read(&format!("{folder}/{PICKLE}"), limits::PICKLE_BYTES)?;
+    let pickle = zip.read(&[&folder, "/", PICKLE].concat(), limits::PICKLE_BYTES)?;
     let pickle = pickle.ok_or_else(foreign)?;
     let graph = pickle::parse(&pickle, limits::PICKLE_OPCODES)?;
     let (mut views, doubt) = walk::named_views(&graph)?;
@@ -65,9 +66,9 @@ fn read_archive(
         }
     }
 
-    let mut used = HashSet::new();
+    let mut used = BTreeSet::new();
     spans.add(views, |key| {
-        let entry = format!("{folder}/data/{}", String::from_utf8_lossy(key));
+        let entry = [&folder, "/data/", &String::from_utf8_lossy(key)].concat();
         let place = zip.locate(&entry);
         used.insert(entry);
         place

@@ -1,7 +1,6 @@
 //! Finds the tensors in a pickle's graph, and names each by the path that leads to it.
 
-use std::mem;
-
+use super::unread::unread_kind;
 use super::view::View;
 use crate::defect::{Defect, quoted};
 use crate::limits;
@@ -11,8 +10,6 @@ use crate::roles::is_training_state;
 
 /// Where a module keeps its parts. Left out, a pickled module has the names of its state dict.
 const MODULE_FIELDS: [&[u8]; 3] = [b"_modules", b"_parameters", b"_buffers"];
-/// A shorter string of bytes is taken for a setting, and not for weights.
-const LARGE_BYTES: usize = 1 << 10;
 
 /// A tensor, under one of its names.
 pub(super) struct Named<'g> {
@@ -28,7 +25,7 @@ pub(super) struct Named<'g> {
 pub(super) fn named_views<'g>(
     graph: &'g Graph,
 ) -> Result<(Vec<Named<'g>>, Option<Defect>), Defect> {
-    let entered = vec![false; graph.node_count()];
+    let entered = vec![Entered::No; graph.node_count()];
     let (path, found, doubt, table_bytes, outer_keys) = Default::default();
     let mut walk = Walk { graph, entered, path, outer_keys, found, doubt, table_bytes };
     walk.visit(graph.root, 0)?;
@@ -41,10 +38,18 @@ enum Key<'g> {
     Number(i64),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Entered {
+    No,
+    Yes,
+    /// Its tensors were named as training state. If it is the model too, those names mislead.
+    AsTrainingState,
+}
+
 struct Walk<'g> {
     graph: &'g Graph<'g>,
     /// Each container is entered once, so cycles end and sharing cannot multiply the work.
-    entered: Vec<bool>,
+    entered: Vec<Entered>,
     path: Vec<Key<'g>>,
     /// Inside an object such as a module, the number of keys that lead to it.
     outer_keys: Option<usize>,
@@ -62,17 +67,43 @@ impl<'g> Walk<'g> {
             return self.record(view);
         }
         let item = self.graph.get(value);
-        if let Some(kind) = self.unread_kind(item) {
+        if let Some(kind) = unread_kind(self.graph, item) {
             self.note_unread(kind)?;
         }
-        if !matches!(item, Item::Sequence(_) | Item::Mapping(_) | Item::Object(_))
-            || mem::replace(&mut self.entered[id], true)
+        if self.entered[id] == Entered::AsTrainingState && !self.is_in_training_state() {
+            self.note_unread("also a part of the training state")?;
+        }
+        if self.entered[id] != Entered::No
+            || !matches!(item, Item::Sequence(_) | Item::Mapping(_) | Item::Object(_))
         {
             return Ok(());
         }
         if depth == limits::NESTING {
             return Err(over(limits::NESTING, "levels of nesting"));
         }
+        self.entered[id] = Entered::Yes;
+        let found = self.found.len();
+        self.visit_container(value, item, depth)?;
+        if self.found.len() > found && self.is_in_training_state() {
+            self.entered[id] = Entered::AsTrainingState;
+        }
+        Ok(())
+    }
+
+    fn is_in_training_state(&self) -> bool {
+        let is_state = |key: &[u8]| is_training_state(&String::from_utf8_lossy(key), "");
+        self.path
+            .iter()
+            .take(2)
+            .any(|key| matches!(key, Key::Text(key) if key.len() < 64 && is_state(key)))
+    }
+
+    fn visit_container(
+        &mut self,
+        value: Value,
+        item: Item<'g>,
+        depth: usize,
+    ) -> Result<(), Defect> {
         match item {
             // The state of numpy's random generator is an array, and holds no weights.
             Item::Sequence([first, ..]) if self.graph.name(*first) == Some("MT19937") => {
@@ -146,30 +177,6 @@ impl<'g> Walk<'g> {
     fn as_call(&self, value: Value) -> Option<(&'g [u8], Value)> {
         match self.graph.get(value) {
             Item::Object(object) => Some((object.callee, object.arguments)),
-            _ => None,
-        }
-    }
-
-    /// What `item` is, if it may hold weights in a form that spans cannot describe.
-    fn unread_kind(&self, item: Item) -> Option<&'static str> {
-        let (callee, first) = match item {
-            Item::Bytes(bytes) => {
-                return (bytes.len() >= LARGE_BYTES).then_some("a string of bytes");
-            }
-            Item::Object(object) => (object.callee, self.graph.elements(object.arguments).first()),
-            _ => return None,
-        };
-        match (callee, first.map(|&first| self.graph.get(first))) {
-            // Protocol 2 spells bytes as text to be encoded.
-            (b"encode", Some(Item::Text(text))) if text.len() >= LARGE_BYTES => {
-                Some("a string of bytes")
-            }
-            (b"_reconstruct" | b"_frombuffer", _) => Some("a numpy array"),
-            (b"_rebuild_sparse_tensor", _) => Some("a sparse tensor"),
-            (b"_rebuild_meta_tensor_no_storage", _) => Some("a tensor without data"),
-            _ if callee.starts_with(b"_rebuild_") || callee.ends_with(b"ShardedTensor") => {
-                Some("a special kind of tensor, such as one rank's part of a DTensor")
-            }
             _ => None,
         }
     }

@@ -98,7 +98,9 @@ impl Front {
         }
         for passed in (0..source.len - start).step_by(SEARCH_BYTES as usize) {
             let window = source.peek(start + passed, SEARCH_BYTES + longest)?;
-            for (size, at) in (passed..).zip(0..window.len().min(SEARCH_BYTES as usize)) {
+            let bytes = window.iter().take(SEARCH_BYTES as usize).enumerate();
+            for (at, _) in bytes.filter(|&(_, &byte)| byte == DESCRIPTOR_MAGIC[0]) {
+                let size = passed + at as u64;
                 if let Some(len) = descriptor_len(&window[at..], size) {
                     return Ok((size, len));
                 }

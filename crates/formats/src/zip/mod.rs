@@ -193,9 +193,12 @@ fn take_entry(directory: &mut &[u8]) -> Option<(String, Entry)> {
     let header_offset = field(&fixed[42..46])?;
     let stored = fixed[8] & 1 == 0 && number(&fixed[10..12]) == 0;
     let sound = fixed.starts_with(b"PK\x01\x02") && (!stored || size == packed_size);
-    sound.then(|| {
-        (String::from_utf8_lossy(name).into(), Entry { header_offset, size, packed_size, stored })
-    })
+    sound.then(|| (text(name), Entry { header_offset, size, packed_size, stored }))
+}
+
+/// Checking first is far faster than replacing, and names are nearly always valid.
+fn text(name: &[u8]) -> String {
+    str::from_utf8(name).map_or_else(|_| String::from_utf8_lossy(name).into(), str::to_owned)
 }
 
 fn zip64_fields(mut extra: &[u8]) -> Option<&[u8]> {

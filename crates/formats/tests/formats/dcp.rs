@@ -3,7 +3,7 @@
 use shardstore_formats::checkpoints::assemble;
 use shardstore_formats::{Format, RankLayout, Severity};
 
-use crate::files::{assert_opaque, defects, layout};
+use crate::files::{assert_opaque, defects, fixture, layout};
 use crate::folders::{Folder, assert_includes, twin};
 
 const SECOND: &str = "__1_0.distcp";
@@ -44,6 +44,20 @@ fn fsdp_has_its_weights_and_its_optimiser_apart() {
         assert_eq!(folder.weights(), twin(name));
         assert_includes(&folder.tensors(true), &twin(&format!("{name}-state")));
     }
+}
+
+#[test]
+fn megatrons_flattened_ranges_are_put_back_in_their_places() {
+    let folder = Folder::load("megatron-4");
+    assert_eq!(folder.weights(), twin("megatron-4"));
+    assert_includes(&folder.tensors(true), &twin("megatron-4-state"));
+    assert!(folder.checkpoint().files.contains(&"common.pt".to_owned()));
+}
+
+#[test]
+fn pieces_in_another_format_are_not_taken_for_damage() {
+    let folder = Folder::load("dcp-rows-2").with(SECOND, &fixture("tied.safetensors"));
+    folder.assert_fault(SECOND, "opaque", "torch.save");
 }
 
 #[test]
@@ -95,6 +109,7 @@ fn what_is_missing_is_named() {
 
     let rank = |number| format!("shard-0000{number}-model-00001-of-00001.safetensors");
     Folder::load("hf-rows-2").without(&rank(1)).assert_fault(&rank(1), "missing-rank", "missing");
+    Folder::load("hf-rows-2").without(&rank(2)).assert_fault(&rank(1), "opaque", "first rank");
     let renamed =
         Folder::load("hf-rows-2").without(&rank(1)).renamed(|_| "model.safetensors".into());
     renamed.assert_fault("model.safetensors", "missing-rank", "one rank's part");

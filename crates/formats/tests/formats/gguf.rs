@@ -53,6 +53,31 @@ fn the_last_padding_is_optional_and_more_is_remarked_on() {
 }
 
 #[test]
+fn a_gap_is_more_than_padding() {
+    let second_at = |offset| {
+        gguf(&[], &[record("a", 1, 0, 0), record("b", 8, 0, offset)], offset as usize + 32)
+    };
+    assert_eq!(defects(NAME, &second_at(32)), []);
+    assert_eq!(defects(NAME, &second_at(64)), [(Severity::Warning, "gap")]);
+}
+
+#[test]
+fn a_split_has_its_place_and_a_merged_file_has_none() {
+    let part = |number: u8, count: u8| {
+        let keys = [
+            [text("split.no"), vec![2, 0, 0, 0, number, 0]].concat(),
+            [text("split.count"), vec![2, 0, 0, 0, count, 0]].concat(),
+            [text("split.tensors.count"), vec![5, 0, 0, 0, 9, 0, 0, 0]].concat(),
+        ];
+        gguf(&keys, &[], 0)
+    };
+    let split = layout(NAME, &part(1, 3)).split.unwrap();
+    assert_eq!((split.number, split.count, split.tensors), (1, 3, Some(9)));
+    assert_eq!(layout(NAME, &part(0, 0)).split, None);
+    assert_opaque(NAME, &part(3, 3), "malformed", "split.no");
+}
+
+#[test]
 fn a_cut_off_file_is_an_error_under_any_name() {
     assert_opaque(
         "sha256-abc",

@@ -5,6 +5,7 @@ mod dcp;
 mod files;
 mod folders;
 mod gguf;
+mod names;
 mod numpy;
 mod onnx;
 mod pickle;

@@ -1,15 +1,16 @@
 //! Pickles that torch would not write.
 
+use shardstore_formats::checkpoints::viewed_tensors;
 use shardstore_formats::{Format, Severity, limits};
 
 use crate::files::{assert_opaque, defects, layout, replaced, tensor, tensors};
 use crate::stored_zip;
 
 /// Four bytes, which are all of storage 0.
-const TENSOR: &[u8] = b"ctorch._utils\n_rebuild_tensor_v2\n\
+pub const TENSOR: &[u8] = b"ctorch._utils\n_rebuild_tensor_v2\n\
     ((Vstorage\nctorch\nByteStorage\nV0\nVcpu\nK\x04tQK\0K\x04\x85K\x01\x85tR";
 
-fn zipped(opcodes: &[&[u8]]) -> Vec<u8> {
+pub fn zipped(opcodes: &[&[u8]]) -> Vec<u8> {
     stored_zip::write(&[("a/data.pkl", &opcodes.concat()), ("a/data/0", &[1, 2, 3, 4])])
 }
 
@@ -45,6 +46,14 @@ fn sharing_does_not_multiply_the_work() {
     let file = zipped(&[TENSOR, &b"2\x86".repeat(90), b"."]);
     let spans = layout("a.pt", &file).tensors;
     assert_eq!((spans.len(), spans[0].aliases.len()), (1, 1));
+}
+
+#[test]
+fn a_view_cannot_stand_for_any_number_of_bytes() {
+    let repeated = replaced(TENSOR, b"K\x04\x85K\x01", b"L999999999999L\n\x85K\0");
+    let layout = layout("a.pt", &zipped(&[&repeated, b"."]));
+    assert!(layout.unaccounted().unwrap().message.contains("times its size"));
+    assert_eq!(viewed_tensors(&layout, 0), None);
 }
 
 #[test]

@@ -52,6 +52,14 @@ fn only_stage_3_needs_its_optimiser_files() {
 }
 
 #[test]
+fn partitions_without_shapes_are_kept_as_they_are() {
+    let folder = Folder::load("zero1-2").edited(WHOLE_MODEL, b"param_shapes", b"other_shapes");
+    assert_eq!(folder.weights(), twin("zero1-2"));
+    // Two ranks have two groups, each with its weights, two moments and a step.
+    assert_eq!(folder.tensors(true).len(), 2 * 2 * 4);
+}
+
+#[test]
 fn files_of_different_saves_are_refused() {
     let (folder, other) = (Folder::load("zero3-2"), Folder::load("zero3-3"));
     for path in [optimizer(1), optimizer(2), model(1)] {

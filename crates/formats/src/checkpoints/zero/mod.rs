@@ -147,22 +147,12 @@ impl<'a> Save<'_, 'a> {
         };
         let ranks = self.ranks(&self.files.optimizers);
         let partitions = Partitions { model: self.files.model, optimizer, ranks: &ranks };
-        let masters = partitions.masters();
-        match partitions.cut(&masters) {
-            Ok(tensors) if optimizer.cuts_parameters => {
-                tensors.into_iter().for_each(|it| self.add_parameter(it))
-            }
-            Ok(tensors) => self.add_series(tensors, ".master"),
-            Err(defect) => return self.fault(ranks[0].file, defect),
-        }
-        let mut cut = vec![masters];
-        for series in partitions.moments() {
-            if let Ok(tensors) = partitions.cut(&series) {
-                self.add_series(tensors, &series.after);
-                cut.push(series);
-            }
-        }
-
+        // Without ZeRO, DeepSpeed's BF16 optimiser is cut up too, but no shapes are saved for it.
+        let has_shapes = optimizer.cuts_parameters || !self.files.model.groups.is_empty();
+        let cut = if has_shapes { self.add_partitions(&partitions) } else { Some(Vec::new()) };
+        let Some(cut) = cut else {
+            return;
+        };
         let count = partitions.count();
         let names =
             |series: &Series| (0..count).map(|group| series.name(group)).collect::<Vec<_>>();
@@ -179,9 +169,29 @@ impl<'a> Save<'_, 'a> {
         }
     }
 
+    /// Returns the series that were cut into parameters, or `None` if a fault has been reported.
+    fn add_partitions(&mut self, partitions: &Partitions) -> Option<Vec<Series>> {
+        let masters = partitions.masters();
+        let first_file = partitions.ranks[0].file;
+        let tensors = partitions.cut(&masters).map_err(|it| self.fault(first_file, it)).ok()?;
+        if self.files.cuts_parameters {
+            tensors.into_iter().for_each(|tensor| self.add_parameter(tensor));
+        } else {
+            self.add_series(tensors, ".master");
+        }
+        let mut cut = vec![masters];
+        for series in partitions.moments() {
+            if let Ok(tensors) = partitions.cut(&series) {
+                self.add_series(tensors, &series.after);
+                cut.push(series);
+            }
+        }
+        Some(cut)
+    }
+
     /// Adds a weight as if `module` held it, under each of its names.
     fn add_parameter(&mut self, tensor: PiecedTensor) {
-        let aliases = self.aliases.get(&*tensor.name).into_iter().flatten().copied();
+        let aliases = self.aliases.remove(&*tensor.name).unwrap_or_default();
         let keys = |name| Keys { name: format!("{MODULE}{name}"), ends: vec![MODULE.len() - 1] };
         self.draft.add([&*tensor.name].into_iter().chain(aliases).map(keys).collect(), tensor);
     }

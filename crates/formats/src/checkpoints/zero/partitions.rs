@@ -13,6 +13,9 @@ use crate::dtype::element_count;
 use crate::pieces::PiecedTensor;
 use crate::torch::{ZeroModel, ZeroOptimizer};
 
+/// Adam has three. Any beyond this many stay as each rank saved them.
+const MOST_MOMENTS: usize = 16;
+
 /// One value for every trained element: the F32 weight, or one of the optimiser's moments.
 pub(super) struct Series {
     /// In an optimiser file, the name of a group's partition is its number between these two.
@@ -55,7 +58,11 @@ impl<'a> Partitions<'_, 'a> {
             })
         });
         let found: BTreeSet<_> = found.collect();
-        found.into_iter().map(|(before, key)| Series { before, after: format!(".{key}") }).collect()
+        found
+            .into_iter()
+            .take(MOST_MOMENTS)
+            .map(|(before, key)| Series { before, after: format!(".{key}") })
+            .collect()
     }
 
     /// How many partitions of a series each rank has. Stage 3 may split a group into several.

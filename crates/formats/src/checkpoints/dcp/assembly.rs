@@ -1,85 +1,19 @@
-//! A folder that `torch.distributed.checkpoint` wrote: `.metadata`, and `.distcp` files of pieces.
+//! Holds each chunk that `.metadata` lists against the zip that it points to.
 
-use super::draft::{Draft, missing_file, not_assembled, unused};
-use super::naming::Keys;
-use super::paths::{by_folder, find, join, resolve, split};
-use super::stored::{Stored, new_tensor, tensors_of};
-use super::tiling::Tiling;
-use super::{Checkpoint, FileView, flattened};
-use crate::contents::{Archive, Part};
+use super::flattened;
+use super::rank::{Chunk, Rank};
+use crate::checkpoints::draft::{Draft, missing_file, not_assembled, unused};
+use crate::checkpoints::naming::Keys;
+use crate::checkpoints::paths::{resolve, split};
+use crate::checkpoints::stored::new_tensor;
+use crate::checkpoints::tiling::Tiling;
 use crate::dcp_metadata::{DcpMetadata, Entry, Place, Tensor};
-use crate::defect::{Defect, Severity, quoted};
+use crate::defect::{Defect, quoted};
 use crate::layout::Format;
 use crate::names::LONE_TENSOR;
 use crate::recognise::format_by_name;
 
-const METADATA: &str = ".metadata";
-/// Where Megatron keeps what all ranks have in common.
-const COMMON: &str = "common.pt";
-
-pub(super) fn read(files: &[FileView]) -> Vec<Checkpoint> {
-    let folders = by_folder(files, |name, file| {
-        format_by_name(name) == Format::Distcp
-            || (name.ends_with(METADATA) && file.layout.format == Format::DcpMetadata)
-    });
-    folders.into_iter().map(|(folder, own)| read_folder(folder, own, files)).collect()
-}
-
-fn read_folder<'a>(folder: &str, mut own: Vec<FileView<'a>>, files: &[FileView<'a>]) -> Checkpoint {
-    let path = join(folder, METADATA);
-    let metadata_file = find(files, &path);
-    let metadata = metadata_file.and_then(|file| match &file.layout.contents.part {
-        Part::DcpMetadata(metadata) => Some(metadata),
-        _ => None,
-    });
-    let has_rank_metadata = own.iter().any(|file| file.layout.format == Format::DcpMetadata);
-    let common = find(files, &join(folder, COMMON));
-    own.extend(metadata_file.into_iter().chain(common));
-    let mut draft = Draft::new(join(folder, "model"), own);
-
-    match (metadata, metadata_file) {
-        (Some(metadata), _) => Assembly::new(&mut draft, &path, metadata).add_all(),
-        (None, Some(file)) if file.layout.unaccounted().is_some() => {}
-        (None, Some(_)) => {
-            draft.fault(&path, Defect::bad_save("malformed", "this is not the metadata of a save"));
-        }
-        (None, None) if has_rank_metadata => {
-            draft.fault(&path, not_assembled("each rank has written metadata of its own"));
-        }
-        (None, None) => {
-            let message = "the file is missing, and the pieces cannot be loaded without it. It is \
-                           written last, so the save is unfinished, or a copy left out hidden files";
-            draft.fault(&path, Defect::new(Severity::Error, "missing-metadata", message));
-        }
-    }
-    if let Some((file, number)) = common.and_then(|it| Some((it, draft.number_of(it.path)?))) {
-        for stored in tensors_of(file.layout) {
-            draft.add_stored(number, &stored);
-        }
-    }
-    draft.finish()
-}
-
-/// One `.distcp` file.
-struct Rank<'a> {
-    number: u32,
-    path: &'a str,
-    size: u64,
-    archives: &'a [Archive],
-    /// Each with the number of its archive, and sorted by that.
-    tensors: Vec<(usize, Stored<'a>)>,
-    is_used: Vec<bool>,
-}
-
-/// The zip that holds one chunk.
-struct Chunk<'r, 'a> {
-    file: u32,
-    path: &'a str,
-    is_read_whole: bool,
-    tensors: &'r [(usize, Stored<'a>)],
-}
-
-struct Assembly<'d, 'a> {
+pub(super) struct Assembly<'d, 'a> {
     draft: &'d mut Draft<'a>,
     metadata_path: &'d str,
     metadata: &'a DcpMetadata,
@@ -88,7 +22,11 @@ struct Assembly<'d, 'a> {
 }
 
 impl<'d, 'a> Assembly<'d, 'a> {
-    fn new(draft: &'d mut Draft<'a>, metadata_path: &'d str, metadata: &'a DcpMetadata) -> Self {
+    pub fn new(
+        draft: &'d mut Draft<'a>,
+        metadata_path: &'d str,
+        metadata: &'a DcpMetadata,
+    ) -> Self {
         let mut is_listed = vec![false; draft.files.len()];
         let mut ranks = Vec::new();
         for name in &metadata.files {
@@ -101,6 +39,9 @@ impl<'d, 'a> Assembly<'d, 'a> {
                 }
                 (_, Some(number))
                     if draft.files[number as usize].layout.unaccounted().is_some() => {}
+                (Some(path), Some(_)) if format_by_name(name) == Format::Distcp => {
+                    draft.fault(&path, not_assembled("the pieces were not written by torch.save"));
+                }
                 (Some(path), None) if format_by_name(name) == Format::Distcp => {
                     draft.fault(
                         &path,
@@ -124,7 +65,7 @@ impl<'d, 'a> Assembly<'d, 'a> {
         Self { draft, metadata_path, metadata, ranks }
     }
 
-    fn add_all(mut self) {
+    pub fn add_all(mut self) {
         let mut is_complete = true;
         for entry in &self.metadata.entries {
             let added = match &entry.tensor {
@@ -137,7 +78,7 @@ impl<'d, 'a> Assembly<'d, 'a> {
         for rank in self.ranks.iter().flatten().filter(|_| is_complete) {
             let is_unused = |&at: &usize| {
                 let Chunk { tensors, is_read_whole, .. } = rank.chunk(at);
-                !rank.is_used[at] && (!is_read_whole || tensors.iter().any(|it| !it.1.is_empty()))
+                !rank.is_used[at] && (!is_read_whole || tensors.iter().any(|it| !it.is_empty()))
             };
             if let Some(at) = (0..rank.archives.len()).find(is_unused) {
                 let start = rank.archives[at].place.start;
@@ -168,9 +109,7 @@ impl<'d, 'a> Assembly<'d, 'a> {
                     self.draft.fault(chunk.path, defect.about(name));
                     return None;
                 }
-                [(_, stored)]
-                    if stored.dtype == element.dtype && stored.shape == convert(sizes) =>
-                {
+                [stored] if stored.dtype == element.dtype && stored.shape == convert(sizes) => {
                     stored
                 }
                 _ => {
@@ -211,7 +150,7 @@ impl<'d, 'a> Assembly<'d, 'a> {
         if !chunk.is_read_whole {
             self.draft.add_unread(chunk.path, keys(entry, ""));
         }
-        for (_, stored) in chunk.tensors {
+        for stored in chunk.tensors {
             let inner = stored.names().map(|name| name.split_once('.').map_or("", |it| it.1));
             let names =
                 inner.map(|inner| keys(entry, if inner == LONE_TENSOR { "" } else { inner }));
@@ -229,18 +168,16 @@ impl<'d, 'a> Assembly<'d, 'a> {
         };
         let rank = self.ranks[file as usize].as_mut()?;
         let end = offset.saturating_add(len);
-        let found =
-            rank.archives.binary_search_by_key(&(offset, end), |it| (it.place.start, it.place.end));
-        let (code, cause) = match found {
-            Ok(at) if !std::mem::replace(&mut rank.is_used[at], true) => {
+        let (code, cause) = match rank.find(offset..end) {
+            Some(at) if !std::mem::replace(&mut rank.is_used[at], true) => {
                 return Some((file as usize, at));
             }
-            Ok(_) => ("overlapping-pieces", format!("{} has the same bytes as another", piece())),
-            Err(_) if end > rank.size => (
+            Some(_) => ("overlapping-pieces", format!("{} has the same bytes as another", piece())),
+            None if end > rank.size => (
                 "truncated",
                 format!("the file ends at byte {}, and {} at byte {end}", rank.size, piece()),
             ),
-            Err(_) => (
+            None => (
                 "bad-piece",
                 format!("{} is not at bytes {offset} to {end}, where `.metadata` has it", piece()),
             ),
@@ -252,33 +189,6 @@ impl<'d, 'a> Assembly<'d, 'a> {
     fn fail<T>(&mut self, defect: Defect) -> Option<T> {
         self.draft.fault(self.metadata_path, defect);
         None
-    }
-}
-
-impl<'a> Rank<'a> {
-    fn new(number: u32, file: FileView<'a>) -> Option<Self> {
-        let Part::Archives(archives) = &file.layout.contents.part else {
-            return None;
-        };
-        let archive_of = |stored: &Stored| stored.name.split_once('.')?.0.parse().ok();
-        let mut tensors: Vec<_> =
-            tensors_of(file.layout).filter_map(|it| Some((archive_of(&it)?, it))).collect();
-        tensors.sort_by_key(|&(archive, _)| archive);
-        tensors.shrink_to_fit();
-        let is_used = vec![false; archives.len()];
-        Some(Self { number, path: file.path, size: file.size, archives, tensors, is_used })
-    }
-
-    fn chunk(&self, archive: usize) -> Chunk<'_, 'a> {
-        let [start, end] =
-            [archive, archive + 1].map(|it| self.tensors.partition_point(|(at, _)| *at < it));
-        let is_read_whole = self.archives[archive].is_read_whole;
-        Chunk {
-            file: self.number,
-            path: self.path,
-            is_read_whole,
-            tensors: &self.tensors[start..end],
-        }
     }
 }
 

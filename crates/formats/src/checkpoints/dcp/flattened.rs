@@ -3,7 +3,7 @@
 //! A tensor is cut into a grid of equal blocks, and each block is flattened. What is saved has the
 //! grid's shape and one more dimension, along which a piece is any range of a block's elements.
 
-use super::stored::Stored;
+use crate::checkpoints::stored::Stored;
 use crate::dtype::element_count;
 use crate::pieces::{Piece, element_len};
 
