@@ -98,7 +98,7 @@ pub(crate) fn checkout(
         (written_bytes, damaged) = (staged.written_bytes, staged.damaged);
         plan.incoming.retain(|file| !damaged.contains(&file.path));
         incoming.retain(|file| !damaged.iter().any(|path| path == file.path));
-        if !damaged.is_empty() {
+        if !damaged.is_empty() || (options.skip_damaged && plan.has_file_of_damaged_revision) {
             set_aside = plan.take_irreplaceable(&reader)?;
         }
         workers.go_on()?;

@@ -23,6 +23,7 @@ pub(super) struct Plan<'a> {
     pub kept: Vec<(&'a FileEntry, Found)>,
     /// Each with its copy in the store, if it has one.
     pub outgoing: Vec<(Found, Option<FileEntry>)>,
+    pub has_file_of_damaged_revision: bool,
     /// Whether an earlier checkout was interrupted while it moved files.
     is_marked: bool,
 }
@@ -62,12 +63,8 @@ impl<'a> Plan<'a> {
             paths.iter().flat_map(|path| folders_of(path)).collect();
 
         let mut found = BTreeMap::new();
-        walk(
-            folder,
-            "",
-            &|path| known_folders.contains(path) || is_under_wanted(path),
-            &mut found,
-        )?;
+        let is_entered = |path: &str| known_folders.contains(path) || is_under_wanted(path);
+        walk(folder, "", &is_entered, &mut found)?;
         let candidates_for = |found: &Found| -> Vec<&FileEntry> {
             let at_path = held.get(found.path.as_str()).into_iter().flatten().copied();
             at_path
@@ -90,7 +87,10 @@ impl<'a> Plan<'a> {
                 (_, Some(file)) if reader.knows_file(file)? => {
                     plan.outgoing.push((found, Some(file.clone())));
                 }
-                _ => strangers.push(found),
+                (_, identity) => {
+                    plan.has_file_of_damaged_revision |= identity.is_some();
+                    strangers.push(found);
+                }
             }
         }
         let is_in_the_way = |found: &Found| {
@@ -102,7 +102,13 @@ impl<'a> Plan<'a> {
             // its files may be the last copy of something that they still want.
             let (forgotten, rest) = split_off_forgotten(reader, &history, strangers)?;
             if forgotten.iter().any(is_in_the_way) {
-                plan.outgoing.extend(forgotten.into_iter().map(|found| (found, None)));
+                // A trace has no paths, so the revision's other files are sought in every folder.
+                let mut elsewhere = BTreeMap::new();
+                walk(folder, "", &|path| !path.ends_with(".git"), &mut elsewhere)?;
+                let was_walked = |it: &Found| folders_of(&it.path).all(is_entered);
+                let elsewhere = elsewhere.into_values().filter(|it| !was_walked(it)).collect();
+                let (more, _) = split_off_forgotten(reader, &history, elsewhere)?;
+                plan.outgoing.extend(forgotten.into_iter().chain(more).map(|found| (found, None)));
             }
             let in_the_way: Vec<Found> = rest.into_iter().filter(is_in_the_way).collect();
             if !force && !in_the_way.is_empty() {

@@ -3,9 +3,12 @@
 use shardstore_fixtures::{Model, Tensor, Tree};
 
 use super::disk::{Call, Fault, Loss};
-use super::world::{EXTRA, Saved, World, assert_gives, edit, files_of, steps, with_extra};
+use super::upgrade::without_features;
+use super::world::{
+    EXTRA, Saved, WEIGHTS, World, assert_gives, edit, files_of, read, steps, with_extra,
+};
 use super::{Case, seeds};
-use crate::{CommitOptions, Depth, Error, ForgetOptions, Globs, Result, Store, TagOptions};
+use crate::{CommitOptions, Depth, Error, ForgetOptions, Globs, Id, Result, Store, TagOptions};
 
 /// Two tensors, so that an operation makes few calls.
 fn series(count: u64) -> Vec<Model> {
@@ -202,6 +205,72 @@ fn gc_loses_nothing_that_is_wanted() {
         operation: &|it| it.gc().map(|it| assert!(it.stored_bytes < report.stored_bytes * 9 / 8)),
         // A pack whose removal was never synced may come back, and is only waste then.
         promise: &|world| assert_eq!(world.store().unforget("m", true).unwrap(), []),
+    };
+    trial.fail_each_call();
+}
+
+#[test]
+fn a_commit_of_recipes_is_whole_or_absent_and_gc_can_undo_them() {
+    let (before, series) = (World::new(), series(2));
+    let (first, files) = (before.commit_all("m", &series[..1]), series[1].split_among(2, 1));
+    let commit = Trial {
+        before: &before,
+        acknowledged: &first,
+        operation: &|world| commit_as_v1(world, &files),
+        promise: &|world| assert_gives(&world.store(), "m@v1", &files),
+    };
+    commit.fail_each_call();
+
+    let saved = [before.commit("m", &files)];
+    assert!(before.records().iter().any(|it| it.header.sources.is_some()));
+    before.forget(&first);
+    let gc = Trial {
+        acknowledged: &saved,
+        operation: &|world| world.gc().map(drop),
+        promise: &|world| assert_eq!(world.store().unforget("m", true).unwrap(), []),
+        ..commit
+    };
+    gc.fail_each_call();
+}
+
+#[test]
+fn dropping_training_state_never_drops_the_weights() {
+    let (before, mut mixed) = (World::new(), series(1).remove(0));
+    let weights = Model { tensors: mixed.tensors[..1].to_vec() };
+    mixed.tensors[1].name = "optimizer.state.a.exp_avg".into();
+    let full = before.commit("m", &mixed.split_among(2, 1));
+    let options = ForgetOptions { training_state: true, ..Default::default() };
+    let model_tensors = |store: &Store| {
+        let tensors = store.snapshot(&store.resolve("m").unwrap()).unwrap().tensors().unwrap();
+        Vec::from_iter(tensors.into_iter().map(|it| (it.training_state, it.blake3)))
+    };
+    let wanted = (false, Id::of(&weights.tensors[0].bytes));
+    let trial = Trial {
+        before: &before,
+        acknowledged: &[],
+        operation: &|world| {
+            assert_eq!(model_tensors(&world.copy().store())[0], wanted);
+            world.store().forget(&[full.name()], &options).map(drop)
+        },
+        promise: &|world| {
+            assert_eq!(
+                (model_tensors(&world.store()), live_count(&world.store())),
+                (vec![wanted], 1)
+            );
+            assert!(read(&world.store(), "m").unwrap().contains_key(WEIGHTS));
+        },
+    };
+    trial.fail_each_call();
+}
+
+#[test]
+fn an_upgrade_happens_or_does_not() {
+    let before = without_features();
+    let trial = Trial {
+        acknowledged: &before.commit_all("m", &series(1)),
+        before: &before,
+        operation: &|world| world.store().upgrade(false).map(drop),
+        promise: &|world| assert!(world.store().upgrade(true).unwrap().added.is_empty()),
     };
     trial.fail_each_call();
 }

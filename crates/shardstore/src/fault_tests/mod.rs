@@ -3,13 +3,16 @@
 //! `SHARDSTORE_SEED` picks other random cases, and `SHARDSTORE_SOAK` multiplies their number.
 
 mod crashes;
+mod cron;
 mod disk;
 mod gc;
 mod healing;
+mod recipes;
 mod retention;
 mod rot;
 mod sequences;
 mod sharing;
+mod upgrade;
 mod verify;
 mod world;
 

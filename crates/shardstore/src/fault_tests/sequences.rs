@@ -50,7 +50,11 @@ impl Run {
             6 => self.rng.choice(&self.weights).unwrap().clone(),
             _ => self.rng.choice(&self.weights).unwrap().stepped(0.3, seed),
         };
-        let files = files_of(&weights);
+        // A new world size or split makes recipes, and later steps are deltas on those.
+        let files = match self.rng.u8(..5) {
+            0..3 => files_of(&weights),
+            _ => weights.split_among(self.rng.usize(2..4), self.rng.usize(..2)),
+        };
         let files = if self.rng.u8(..3) == 0 { with_extra(files, seed % 2) } else { files };
         let live = self.live();
         let base = self.rng.choice(&live).filter(|_| seed % 5 == 0).map(Saved::name);

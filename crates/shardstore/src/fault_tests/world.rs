@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use jiff::SignedDuration;
 use shardstore_fixtures::{Model, Tree, copy_tree, noise, write_file};
 use tempfile::TempDir;
 
@@ -89,6 +90,13 @@ impl World {
             storage: Storage::over(root.display().to_string(), Some(root), backend, &settings)
                 .unwrap(),
         }
+    }
+
+    /// The store, as a machine whose clock is so far ahead would see it.
+    pub fn store_ahead_by(&self, skew: SignedDuration) -> Store {
+        let mut store = self.store();
+        store.storage.clock_skew = skew;
+        store
     }
 
     pub fn folder_of(&self, files: &Tree) -> TempDir {

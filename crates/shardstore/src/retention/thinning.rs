@@ -1,11 +1,13 @@
 //! Makes the lighter revision that takes another's place.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use crate::read::Reader;
+use crate::read::{Reader, StoredFiles};
 use crate::storage::Storage;
-use crate::weights::Reading;
-use crate::{Error, Globs, Result, Revision};
+use crate::weights::{Reading, assess_stored};
+use crate::{CheckReport, Error, FileEntry, Globs, Result, Revision, WeightSet};
 
 /// `revision` without the files that match, at the same place in its model's order. `None` if it
 /// has no such file.
@@ -24,20 +26,18 @@ pub(super) fn without_files(
         _ => {}
     }
     let reading = Reading::without_tensors(revision, || Reader::for_revision(storage, revision))?;
-    let mut has_weights_left = false;
+    let (mut has_weights_left, mut reassessed) = (false, None);
     for set in &reading.sets {
         let paths = || set.files.iter().chain(&set.shard_index);
         let is_touched = paths().any(|path| is_dropped(path));
-        // Training state may refer to a file that it shares with the weights, and that stays.
-        let is_needed_elsewhere = |path: &String| {
-            let others = reading.sets.iter().filter(|other| !other.training_state);
-            set.training_state && others.flat_map(|other| &other.files).any(|it| it == path)
-        };
-        if is_touched && !paths().all(|path| is_dropped(path) || is_needed_elsewhere(path)) {
-            return refuse(format!(
-                "it would leave a part of the weight set `{}`; --training-state keeps just the weights",
-                set.name
-            ));
+        if is_touched && !paths().all(|path| is_dropped(path)) && reassessed.is_none() {
+            let Some(check) = if_same_weights(storage, revision, &is_dropped)? else {
+                return refuse(format!(
+                    "it would leave a part of the weight set `{}`; --training-state keeps just the weights",
+                    set.name
+                ));
+            };
+            reassessed = Some(check);
         }
         let is_read = !reading.unread.iter().any(|it| set.files.contains(&it.path));
         has_weights_left |= !set.training_state && !is_touched && is_read;
@@ -59,8 +59,30 @@ pub(super) fn without_files(
         });
         let unread = object.get_mut("reading").and_then(|it| it.get_mut("unread"));
         retain(unread, &|unread| is_kept(&unread["path"]));
+        if let Some(check) = &reassessed {
+            let sets: Vec<WeightSet> = check.weight_sets.iter().map(WeightSet::from).collect();
+            object.insert("weight_sets".into(), json!(sets));
+            object.remove("reading");
+        }
         object.insert("replaces".into(), json!(revision.id()));
         object.entry("origin").or_insert(json!(revision.id()));
     });
     lighter.map(Some)
+}
+
+/// The check of the files that stay, if they still hold every weight, whole. That is so where the
+/// others held only the training state of a set, as DeepSpeed's optimiser files do before stage 3.
+fn if_same_weights(storage: &Storage, revision: &Revision, is_dropped: &dyn Fn(&str) -> bool) -> Result<Option<CheckReport>> {
+    let reader = Reader::for_revision(storage, revision)?;
+    let kept: Vec<FileEntry> = revision.files().iter().filter(|it| !is_dropped(&it.path)).cloned().collect();
+    let inspections = storage.request_each(&kept, |file| reader.inspect(&file.path, file))?;
+    let check = assess_stored(&reader, &kept, &inspections)?;
+    let files = StoredFiles::new(reader.clone(), revision.clone());
+    let weights = |reading: Reading| -> Result<BTreeSet<_>> {
+        let weights = reading.outline(&files)?.into_iter().filter(|it| !it.training_state);
+        Ok(weights.map(|it| (it.file, it.offset, it.bytes)).collect())
+    };
+    let (before, after) = (Reading::of_revision(&reader, revision)?, Reading::of_check(&check));
+    let is_whole = after.unread.iter().all(|unread| before.unread.contains(unread)) && check.ok;
+    Ok((is_whole && weights(before)? == weights(after)?).then_some(check))
 }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::backend::IfPresent;
 use crate::commit::{MadeSource, record_reading};
@@ -68,16 +69,17 @@ pub(super) fn keep_weights_only(storage: &Storage, model: &str, slot: Slot) -> R
     let (files, check) = draft.assess()?;
     let reading = record_reading(&draft.writer, &check, &files)?;
     let lighter = original.revision().edited(|object| {
-        let sets: Vec<WeightSet> = check.weight_sets.iter().map(WeightSet::from).collect();
-        // An entry that stays keeps whatever a later version has added to it.
-        let old = object.get("files").and_then(|it| it.as_array()).cloned().unwrap_or_default();
-        let files = files.iter().map(|file| {
-            let kept = original.revision().files().iter().position(|it| it == file);
-            kept.and_then(|at| old.get(at).cloned()).unwrap_or_else(|| json!(file))
+        let sets = check.weight_sets.iter().map(WeightSet::from).map(|set| {
+            entry_for(&set, original.revision().weight_sets(), object.get("weight_sets"))
         });
+        let sets: Value = sets.collect();
+        let files: Value = files
+            .iter()
+            .map(|file| entry_for(file, original.revision().files(), object.get("files")))
+            .collect();
         object.extend([
-            ("files".into(), files.collect()),
-            ("weight_sets".into(), json!(sets)),
+            ("files".into(), files),
+            ("weight_sets".into(), sets),
             ("findings".into(), json!(check.findings)),
             ("reading".into(), json!(reading)),
             ("replaces".into(), json!(slot.id)),
@@ -100,6 +102,12 @@ pub(super) fn keep_weights_only(storage: &Storage, model: &str, slot: Slot) -> R
         storage.backend().put(&keys::forgotten(model, id), "", IfPresent::Replace)?;
     }
     Ok(lighter)
+}
+
+/// The JSON of `new`. An entry that stays keeps whatever a later version has added to it.
+fn entry_for<T: PartialEq + Serialize>(new: &T, old: &[T], old_json: Option<&Value>) -> Value {
+    let kept = old.iter().position(|it| it == new).and_then(|at| old_json?.get(at));
+    kept.cloned().unwrap_or_else(|| json!(new))
 }
 
 /// The new files were put together from pieces, so their tensors are held against the old hashes.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::Result;
-use crate::format::config::Feature;
+use crate::format::config::{self, Feature};
 use crate::lock::{Lock, Mode};
 use crate::storage::Storage;
 
@@ -37,6 +37,9 @@ pub(crate) fn upgrade(storage: &Storage, dry_run: bool) -> Result<UpgradeReport>
         let lock = Lock::on_store(storage, Mode::Exclusive, "upgrade")?;
         lock.check()?;
         storage.add_all_features()?;
+    } else if !dry_run {
+        // An earlier upgrade may have died before its config was durable.
+        storage.backend().make_durable(config::KEY)?;
     }
     Ok(UpgradeReport { dry_run, added })
 }
