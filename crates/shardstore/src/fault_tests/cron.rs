@@ -68,7 +68,10 @@ impl Run {
         for (path, bytes) in files {
             let path = self.folder(step).join(path);
             write_file(&path, bytes);
-            File::open(path).unwrap().set_modified(UNIX_EPOCH + Duration::from_nanos(time.as_nanosecond() as u64)).unwrap();
+            File::open(path)
+                .unwrap()
+                .set_modified(UNIX_EPOCH + Duration::from_nanos(time.as_nanosecond() as u64))
+                .unwrap();
         }
     }
 

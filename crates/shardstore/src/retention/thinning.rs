@@ -72,9 +72,14 @@ pub(super) fn without_files(
 
 /// The check of the files that stay, if they still hold every weight, whole. That is so where the
 /// others held only the training state of a set, as DeepSpeed's optimiser files do before stage 3.
-fn if_same_weights(storage: &Storage, revision: &Revision, is_dropped: &dyn Fn(&str) -> bool) -> Result<Option<CheckReport>> {
+fn if_same_weights(
+    storage: &Storage,
+    revision: &Revision,
+    is_dropped: &dyn Fn(&str) -> bool,
+) -> Result<Option<CheckReport>> {
     let reader = Reader::for_revision(storage, revision)?;
-    let kept: Vec<FileEntry> = revision.files().iter().filter(|it| !is_dropped(&it.path)).cloned().collect();
+    let kept: Vec<FileEntry> =
+        revision.files().iter().filter(|it| !is_dropped(&it.path)).cloned().collect();
     let inspections = storage.request_each(&kept, |file| reader.inspect(&file.path, file))?;
     let check = assess_stored(&reader, &kept, &inspections)?;
     let files = StoredFiles::new(reader.clone(), revision.clone());
