@@ -5,7 +5,7 @@ use shardstore_codec::{Element, cast_into, vectorised};
 use crate::blocks::{self, BlockType, Method};
 
 /// Adding this to a float of magnitude below 2^22 leaves the nearest integer in its low bits.
-pub(crate) const INTEGER_IN_LOW_BITS: f32 = 12_582_912.0;
+const INTEGER_IN_LOW_BITS: f32 = 12_582_912.0;
 
 /// Clamps `value`, and gives `low` for a NaN.
 #[inline(always)]
@@ -18,7 +18,7 @@ pub(crate) fn clamp(value: f32, low: f32, high: f32) -> f32 {
 #[inline(always)]
 pub(crate) fn nearest(value: f32, low: i32, high: i32) -> i32 {
     let shifted = clamp(value, low as f32, high as f32) + INTEGER_IN_LOW_BITS;
-    (shifted.to_bits() - INTEGER_IN_LOW_BITS.to_bits()) as i32
+    shifted.to_bits().wrapping_sub(INTEGER_IN_LOW_BITS.to_bits()) as i32
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -135,7 +135,7 @@ impl BlockType {
     #[inline(always)]
     pub(super) fn write_codes(self, codes: &[u8], block: &mut [u8]) {
         write(self.code_planes(), &codes[..self.elements()], block);
-        self.flip_signs(&mut block[2..]);
+        self.flip_signs(&mut block[2..self.bytes()]);
     }
 
     #[inline(always)]

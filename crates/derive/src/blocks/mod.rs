@@ -1,8 +1,11 @@
 //! GGUF's block types. A block is cut into groups, and an element's value is
 //! `unit * scale * (code - zero) - offset_unit * offset`, with the scale and offset of its group.
 
+mod extremes;
 mod layout;
+mod legacy;
 mod quantise;
+mod stored;
 
 use shardstore_codec::{from_half, vectorised};
 
@@ -26,6 +29,9 @@ pub(crate) enum BlockType {
 }
 
 use BlockType::*;
+
+/// How many values are worked on at a time. They are whole blocks, and fit the first-level cache.
+pub(crate) const RUN: usize = 1024;
 
 /// The most elements in a block.
 const MAX_ELEMENTS: usize = 256;

@@ -3,10 +3,10 @@
 //! The first rows of two tensors share a corner even if one is transposed, so a guess mostly costs
 //! one read on each side.
 
-use super::Finder;
 use super::measure::{distance, is_constant};
 use super::names::{likeness, numbers};
 use super::target::Target;
+use super::{Finder, Purpose};
 use crate::program::{Order, Tile};
 use crate::tensors::{Matrix, Window};
 use crate::view::{Patch, View};
@@ -41,10 +41,38 @@ impl Finder<'_> {
                 _ => break,
             }
         }
+        // An order that is not known here may keep the first rows. That costs a store a few bytes,
+        // but a comparison would report an error that is not there.
+        if self.purpose == Purpose::Comparing && !self.holds_further_down(target, patches[0])? {
+            return None;
+        }
         // What is left may be padding, as a vocabulary often has.
         let covered: usize = patches.iter().map(|patch| patch.place.count()).sum();
         (covered >= matrix.count() - matrix.count() / 8)
             .then(|| View { dtype: self.candidates.dtype(candidate), patches })
+    }
+
+    fn holds_further_down(&mut self, target: &Target, patch: Patch) -> Option<bool> {
+        let (place, skipped) = (patch.place, patch.place.rows * 2 / 5);
+        let lower = Window { top: place.top + skipped, rows: place.rows - skipped, ..place };
+        let corner = lower.corner(32, 1024);
+        let source = self.patch_values(patch, corner)?;
+        Some(self.nearest_reading(target, corner, &source)?.0 < NEAR)
+    }
+
+    /// The scaling under which a window of the target is nearest to `source`: the distance, the
+    /// scaling's number and the values.
+    fn nearest_reading(
+        &mut self,
+        target: &Target,
+        window: Window,
+        source: &[f32],
+    ) -> Option<(f64, usize, Vec<f32>)> {
+        let readings = (0..target.scalings.len().max(1)).filter_map(|scaling| {
+            let values = target.values(window, scaling, &mut self.targets)?;
+            Some((distance(source, &values), scaling, values))
+        });
+        readings.min_by(|a, b| a.0.total_cmp(&b.0))
     }
 
     /// The candidates in which a view may go on.
@@ -99,11 +127,7 @@ impl Finder<'_> {
         self.comparing += COMPARISON_COST;
         let corner = patch.place.corner(if patch.transposed { 32 } else { 64 }, 1024);
         let source = self.patch_values(patch, corner)?;
-        let readings = (0..target.scalings.len().max(1)).filter_map(|scaling| {
-            let values = target.values(corner, scaling, &mut self.targets)?;
-            Some((distance(&source, &values), scaling, values))
-        });
-        let (kept, scaling, wanted) = readings.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let (kept, scaling, wanted) = self.nearest_reading(target, corner, &source)?;
 
         // Every order keeps the first row, so that row shows how near the others should be.
         let first_row = &wanted[..corner.columns];

@@ -6,7 +6,7 @@ use super::names::stem;
 use super::pages::Pages;
 use crate::dtype::Dtype;
 use crate::scaling::Scaling;
-use crate::tensors::{Matrix, Span, Tensor, Window};
+use crate::tensors::{Matrix, Span, Tensor, Tensors, Window};
 
 /// Scales are held in memory, so there is a limit to them.
 const MOST_SCALES: usize = 16 << 20;
@@ -128,8 +128,32 @@ impl<'a> Target<'a> {
 
 fn read_all(tensor: usize, pages: &mut Pages) -> Option<Vec<f32>> {
     let about = &pages.tensors.list()[tensor];
-    let (dtype, count) = (Dtype::named(&about.dtype)?, Matrix::of(&about.shape)?.count());
+    let count = Matrix::of(&about.shape)?.count();
+    if about.dtype.ends_with("8_VARINT") {
+        return read_varints(tensor, count, pages.tensors);
+    }
+    let dtype = Dtype::named(&about.dtype)?;
     let len = dtype.bytes(count as u64);
     let values = dtype.values(&pages.gather(&[Span::new(tensor, 0, len, len, 1)])?);
     (values.len() == count).then_some(values)
+}
+
+/// ONNX keeps zero points as protobuf's varints, of one to ten bytes each.
+fn read_varints(tensor: usize, count: usize, tensors: &dyn Tensors) -> Option<Vec<f32>> {
+    let (mut values, mut number, mut shift, mut start) = (Vec::new(), 0u64, 0, 0);
+    while values.len() < count {
+        // The length is not known, but each missing value has at least one more byte.
+        let end = start + (count - values.len()) as u64;
+        let bytes = tensors.read(tensor, start..end)?;
+        for &byte in bytes.get(..(end - start) as usize)? {
+            number |= u64::from(byte & 0x7f).checked_shl(shift)?;
+            shift += 7;
+            if byte < 0x80 {
+                values.push(number as i32 as f32);
+                (number, shift) = (0, 0);
+            }
+        }
+        start = end;
+    }
+    Some(values)
 }

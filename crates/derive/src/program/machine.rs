@@ -5,10 +5,8 @@ use std::borrow::Cow;
 use shardstore_codec::vectorised;
 
 use super::{Error, Grid, Program, Step};
+use crate::blocks::RUN;
 use crate::dtype::{Dtype, clamp};
-
-/// A multiple of every block's length.
-const RUN: usize = 1024;
 
 const MAX_DEPTH: usize = 4;
 
@@ -126,8 +124,12 @@ impl<'a> Machine<'a> {
                 Step::Shift(ref grid) => by_cell(top, grid, place, |x, y| x.round_ties_even() + y),
             }
         }
-        if matches!(self.program.dtype, Dtype::Blocks(_)) {
-            each(&mut stack[0][..len], |x| if x.abs() < TOO_LARGE { x } else { 0.0 });
+        // Looking first is faster, since the change compiles to masked stores.
+        let values = &mut stack[0][..len];
+        if matches!(self.program.dtype, Dtype::Blocks(_))
+            && values.iter().fold(0, |most, x| x.abs().to_bits().max(most)) >= TOO_LARGE.to_bits()
+        {
+            each(values, |x| if x.abs() < TOO_LARGE { x } else { 0.0 });
         }
     }
 }
