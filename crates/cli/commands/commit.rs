@@ -49,6 +49,10 @@ pub struct Recorded {
     #[arg(long, value_name = "REV")]
     base: Option<String>,
 
+    /// Code nothing on other revisions or files, so that a checkout reads the least
+    #[arg(long, conflicts_with = "base")]
+    standalone: bool,
+
     /// Store the files even if the check finds errors
     #[arg(long)]
     allow_broken: bool,
@@ -61,6 +65,7 @@ impl Recorded {
         options.tags = self.tag;
         options.meta = self.meta.into_iter().collect();
         options.base = self.base;
+        options.standalone = self.standalone;
         options.allow_broken = self.allow_broken;
         options
     }
@@ -167,8 +172,15 @@ pub fn summary(page: &mut Page, report: &CommitReport) {
         size(report.bytes)
     ));
     page.line(format!("  new      {:>8}", size(report.new_bytes)));
-    if let Some(base) = report.base.as_ref().filter(|_| report.delta_bytes > 0) {
-        page.line(format!("  changed  {:>8}  from {base}", size(report.delta_bytes)));
+    let changed = report.delta_bytes - report.derived_bytes;
+    if let Some(base) = report.base.as_ref().filter(|_| changed > 0) {
+        page.line(format!("  changed  {:>8}  from {base}", size(changed)));
+    }
+    if report.derived_bytes > 0 {
+        let sources: Vec<_> = report.derived_from.iter().map(ToString::to_string).collect();
+        let sources =
+            if sources.is_empty() { "its other files".into() } else { sources.join(", ") };
+        page.line(format!("  derived  {:>8}  from {sources}", size(report.derived_bytes)));
     }
     page.line(format!(
         "  reused   {:>8}  {}",

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use shardstore_codec::Element;
-use shardstore_formats::{Piece, dtype_bits, element_len};
+use shardstore_formats::{Piece, element_len};
 
 use super::source::{NamedPiece, Source};
 use crate::error::unless_damaged;
@@ -164,7 +164,8 @@ impl Bases {
         let mut found: Vec<_> = pieces.iter().filter_map(|it| Some((it, self.find(it)?))).collect();
         let Some(&(first, base)) = found.first() else { return Ok(None) };
         // A whole tensor may have gained or lost rows, so its base need not be as long.
-        let is_whole = pieces.len() == 1 && first.piece.is_dense() && size_of(first) == span.len;
+        let is_whole =
+            pieces.len() == 1 && first.piece.is_dense() && first.tensor_len() == span.len;
         if let Some(blob) = self.as_blob(base)?.filter(|_| is_whole) {
             return Ok(Some(SpanBase::Blob(blob, base.element)));
         }
@@ -265,17 +266,7 @@ impl Bases {
 
 impl BaseTensor {
     fn is_as_long_as(&self, piece: &NamedPiece) -> bool {
-        self.elements == size_of(piece) / element_of(piece.dtype).width() as u64
-    }
-}
-
-/// The bytes of the whole tensor. A packed or quantised one is never split, so its piece tells.
-fn size_of(piece: &NamedPiece) -> u64 {
-    match dtype_bits(piece.dtype).filter(|bits| bits % 8 == 0) {
-        Some(bits) => {
-            piece.shape.iter().fold(u64::from(bits / 8), |len, &it| len.saturating_mul(it))
-        }
-        None => piece.piece.elements(),
+        self.elements == piece.tensor_len() / element_of(piece.dtype).width() as u64
     }
 }
 

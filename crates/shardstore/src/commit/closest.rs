@@ -4,13 +4,12 @@
 //! their histories.
 
 use rayon::prelude::*;
-use shardstore_codec::{self as codec, Base};
+use shardstore_codec::{self as codec, Base, Estimate};
 
 use super::base::{Bases, SpanBase};
 use super::recipes::{Predictor, Rearranged};
 use super::source::Source;
 use crate::error::unless_damaged;
-use crate::history::History;
 use crate::read::Reader;
 use crate::source::SourceReader;
 use crate::spans::Span;
@@ -19,7 +18,7 @@ use crate::{Result, Revision};
 /// The revisions nearest in size that are tried.
 const MAX_CANDIDATES: usize = 64;
 const PROBES: u64 = 8;
-const PROBE_LEN: u64 = 128 << 10;
+pub(super) const PROBE_LEN: u64 = 128 << 10;
 /// A base must promise to save this share of the probes, or it is chance.
 const LEAST_GAIN: f64 = 0.01;
 
@@ -31,18 +30,11 @@ struct Probe<'a> {
 
 pub(super) fn find(
     reader: &Reader,
+    ends: &[Revision],
     sources: &[Source],
     model_bytes: u64,
 ) -> Result<Option<Revision>> {
-    let storage = reader.storage();
-    let ends = storage.request_each(&History::of_all_models(storage)?, |history| {
-        let live = history.live();
-        let mut ends: Vec<_> = live.first().into_iter().chain(live.last()).copied().collect();
-        ends.dedup();
-        history.readable(&ends)
-    })?;
-    let mut candidates: Vec<Revision> = ends.into_iter().flatten().collect();
-    candidates.retain(|revision| !revision.weight_sets().is_empty());
+    let (storage, mut candidates) = (reader.storage(), ends.to_vec());
     if candidates.is_empty() {
         return Ok(None);
     }
@@ -61,7 +53,7 @@ pub(super) fn find(
     let score = |revision: Revision| {
         storage.workers.go_on()?;
         let bases = Bases::load(reader, revision)?;
-        let gains = probes.iter().map(|probe| gain(reader, &bases, probe));
+        let gains = probes.iter().map(|probe| gain(&bases, probe));
         Ok((gains.sum::<Result<f64>>()? / probes.len() as f64, bases.revision().clone()))
     };
     let scored: Vec<(f64, Revision)> =
@@ -90,20 +82,25 @@ fn take_probes<'a>(sources: &'a [Source]) -> Result<Vec<Probe<'a>>> {
 }
 
 /// The share of the probe's stored size that its base in `bases` would save.
-fn gain(reader: &Reader, bases: &Bases, probe: &Probe) -> Result<f64> {
-    let first_bytes = match &bases.for_span(probe.source, probe.span)? {
-        None => return Ok(0.0),
-        Some(SpanBase::Blob(blob, element)) => {
-            reader.list(*blob).and_then(|list| Ok((reader.chunk(list.chunks[0])?, *element)))
-        }
-        Some(SpanBase::Gathered(base)) => {
-            let predictor = Rearranged { files: &bases.files, base, span: probe.span };
-            let inputs = predictor.inputs(0..probe.first_bytes.len() as u64);
-            inputs.and_then(|it| Ok((it.gathers[0].0.read(&bases.files)?, base.element)))
+fn gain(bases: &Bases, probe: &Probe) -> Result<f64> {
+    let Some(base) = bases.for_span(probe.source, probe.span)? else { return Ok(0.0) };
+    let sizes = unless_damaged(estimate_on_base((bases, &base), probe.span, &probe.first_bytes))?;
+    Ok(sizes.map_or(0.0, |it| it.alone.saturating_sub(it.on_base) as f64 / it.alone.max(1) as f64))
+}
+
+/// How large the `first_bytes` of `span` would be, alone and on its base.
+pub(super) fn estimate_on_base(
+    (bases, base): (&Bases, &SpanBase),
+    span: Span,
+    first_bytes: &[u8],
+) -> Result<Estimate> {
+    let (files, reader) = (&bases.files, &bases.files.reader);
+    let (bytes, element) = match base {
+        SpanBase::Blob(blob, element) => (reader.chunk(reader.list(*blob)?.chunks[0])?, *element),
+        SpanBase::Gathered(base) => {
+            let inputs = Rearranged { files, base, span }.inputs(0..first_bytes.len() as u64)?;
+            (inputs.gathers[0].0.read(files)?, base.element)
         }
     };
-    let Some((bytes, element)) = unless_damaged(first_bytes)? else { return Ok(0.0) };
-    let sizes =
-        codec::estimate(&probe.first_bytes, probe.span.element(), Base { bytes: &bytes, element });
-    Ok(sizes.alone.saturating_sub(sizes.on_base) as f64 / sizes.alone.max(1) as f64)
+    Ok(codec::estimate(first_bytes, span.element(), Base { bytes: &bytes, element }))
 }

@@ -7,9 +7,13 @@ use std::path::Path;
 use shardstore_folder::{CheckReport, Inspection, Stamp, inspect, inspect_reader, scan};
 
 use super::base::Bases;
-use super::ingest::ingest;
+use super::ingest::{Support, ingest};
+use super::kin::{Kin, stages};
+use super::likely::Form;
 use super::publish::{Publication, Sameness};
-use super::source::{NamedPiece, Source};
+use super::search::{Loaded, Search};
+use super::source::{NamedPiece, Source, form_of};
+use super::window::is_stored;
 use super::{CommitOptions, CommitReport, Tally, closest};
 use crate::error::{IoContext, unless_damaged};
 use crate::format::revision::is_safe_path;
@@ -30,9 +34,10 @@ pub struct Draft {
     pub(crate) writer: Writer,
     model: String,
     options: CommitOptions,
-    model_bytes: u64,
-    /// The base that was asked for or is the parent. Without one, the closest is sought.
-    given_base: Option<Revision>,
+    kin: Kin,
+    /// Whether sources are sought, which they are unless the base is fixed.
+    may_derive: bool,
+    derived_from: Vec<RevisionRef>,
     /// `None` until the first tensors come.
     bases: Option<Option<Bases>>,
     /// The base that was used, here or by a rank.
@@ -66,6 +71,9 @@ pub(crate) fn draft(
 pub(super) fn check_request(model: &str, options: &CommitOptions) -> Result<()> {
     names::check_model(model)?;
     options.tags.iter().try_for_each(|tag| names::check_tag(tag))?;
+    if let Some(base) = options.base.as_ref().filter(|_| options.standalone) {
+        return Err(Error::invalid("base", base, "a standalone revision has none"));
+    }
     match options.meta.keys().find(|key| key.is_empty() || key.contains('=')) {
         Some(key) => Err(Error::invalid("metadata key", key, "it must not be empty or hold `=`")),
         None => Ok(()),
@@ -88,16 +96,16 @@ impl Draft {
         check_request(model, options)?;
         let named_base = options.base.as_deref().map(|base| resolve(storage, base)).transpose()?;
         let writer = open(storage)?;
-        let parent = History::load(storage, model)?.newest(|_| true)?;
-        let with_tensors = parent.filter(|parent| !parent.weight_sets().is_empty());
+        let kin = Kin::new(History::load(storage, model)?, named_base, options, expected_bytes);
         Ok(Self {
             packs: PackWriter::new(storage),
             writer,
             model: model.to_owned(),
             options: options.clone(),
-            model_bytes: expected_bytes,
-            given_base: named_base.or(with_tensors),
-            bases: None,
+            kin,
+            may_derive: !options.standalone,
+            derived_from: Vec::new(),
+            bases: options.standalone.then_some(None),
             base: None,
             files: BTreeMap::new(),
             inspections: BTreeMap::new(),
@@ -109,6 +117,11 @@ impl Draft {
 
     /// Codes what follows on `base`, or on nothing, whatever the options say.
     pub(crate) fn use_base(&mut self, base: Option<Revision>) -> Result<()> {
+        self.may_derive = false;
+        self.load_bases(base)
+    }
+
+    fn load_bases(&mut self, base: Option<Revision>) -> Result<()> {
         self.base = base.as_ref().map(Revision::reference);
         self.bases = Some(base.map(|base| Bases::load(&self.writer.reader, base)).transpose()?);
         Ok(())
@@ -130,7 +143,8 @@ impl Draft {
         let mut file = listing.files[0].clone();
         file.path = path.to_owned();
         let inspection = inspect(&file)?;
-        self.store_files(&[Source::on_disk(&file, &inspection)])?;
+        let set = set_of_lone_file(path);
+        self.store_files(&[Source { set, ..Source::on_disk(&file, &inspection) }])?;
         self.files.entry(path.to_owned()).and_modify(|entry| entry.source_digest = source_digest);
         self.inspections.insert(path.to_owned(), inspection);
         Ok(())
@@ -160,6 +174,8 @@ impl Draft {
             origin: Origin::Made(file.path, file.bytes),
             stamp: None,
             layout: &inspection.layout,
+            set: set_of_lone_file(file.path),
+            is_training_state: false,
             pieces: std::mem::take(&mut pieces),
         });
         self.store_files(&Vec::from_iter(sources))?;
@@ -168,7 +184,7 @@ impl Draft {
     }
 
     /// Takes `file`, of any revision in this store, under `path`. Gives `false`, and takes nothing,
-    /// if the store no longer has all of it.
+    /// if the store no longer has all of it, or if the draft is standalone and the file is not.
     pub fn reuse_file(
         &mut self,
         path: &str,
@@ -177,18 +193,30 @@ impl Draft {
     ) -> Result<bool> {
         check_path(path)?;
         let reader = &self.writer.reader;
-        if !reader.knows_file(file)? {
+        if !reader.knows_file(file)? || (self.options.standalone && !self.stands_alone(file)?) {
             return Ok(false);
         }
         let Some(inspection) = unless_damaged(reader.inspect(path, file))? else {
             return Ok(false);
         };
+        self.kin.add(path, form_of(path, &inspection.layout), set_of_lone_file(path));
         self.tally.reused_tensors += inspection.layout.tensors.len() as u64;
         self.inspections.insert(path.to_owned(), inspection);
         self.files.insert(
             path.to_owned(),
             FileEntry { path: path.to_owned(), source_digest, ..file.clone() },
         );
+        Ok(true)
+    }
+
+    fn stands_alone(&self, file: &FileEntry) -> Result<bool> {
+        for (_, layout) in self.writer.reader.layouts_of([file]) {
+            for placed in layout?.into_chunks()? {
+                if !is_stored(&self.writer, placed.chunk.id, true)? {
+                    return Ok(false);
+                }
+            }
+        }
         Ok(true)
     }
 
@@ -234,6 +262,7 @@ impl Draft {
             model: self.model.clone(),
             stored_bytes: self.written_bytes(),
             base: self.base.clone(),
+            derived_from: self.derived_from.clone(),
             ..CommitReport::of(self.tally, check)
         };
         let files = std::mem::take(&mut self.files).into_values().collect();
@@ -249,42 +278,74 @@ impl Draft {
     pub(super) fn store_files(&mut self, sources: &[Source]) -> Result<()> {
         self.attempt(|draft| {
             draft.choose_base(sources)?;
-            let Self { writer, packs, bases, tally, .. } = draft;
-            let counted = (tally.new_tensors, tally.reused_tensors);
-            let stored = writer.until_no_new_damage(packs, |packs| {
-                (tally.new_tensors, tally.reused_tensors) = counted;
-                ingest(writer, packs, bases.as_ref().and_then(Option::as_ref), sources, tally)
-            })?;
-            for (source, stored) in sources.iter().zip(stored) {
-                if let Origin::Disk(location) = source.origin
-                    && Some(Stamp::of(&fs::metadata(location).at("read", location)?))
-                        != source.stamp
-                {
-                    return Err(source.origin.changed());
-                }
-                let (path, size, executable) =
-                    (source.path.to_owned(), source.size, source.executable);
-                let (content, table) = (stored.content, stored.table);
-                draft.files.insert(
-                    path.clone(),
-                    FileEntry { path, size, executable, content, table, source_digest: None },
-                );
-            }
-            Ok(())
+            stages(sources).iter().try_for_each(|(form, sources)| draft.store_stage(*form, sources))
         })
+    }
+
+    fn store_stage(&mut self, form: Option<Form>, sources: &[&Source]) -> Result<()> {
+        let Self { writer, packs, bases, tally, kin, files, .. } = self;
+        let form = form.filter(|_| self.may_derive);
+        // A recipe may lean only on chunks that are in the index.
+        if form.is_some_and(|form| kin.has_own_sources(form)) {
+            writer.flush(packs)?;
+        }
+        let (bases, loaded) = (bases.as_ref().and_then(Option::as_ref), Loaded::default());
+        let (writer, base) = (&*writer, bases.map(Bases::revision));
+        let offer = form.map(|form| {
+            let (kin, files) = (&*kin, &*files);
+            move || kin.offer(&writer.reader, (form, sources), files, base)
+        });
+        let search = form.zip(offer.as_ref()).map(|(form, offer)| {
+            let is_training_step = kin.is_training_step && !form.is_exported;
+            let (loaded, progress) = (&loaded, Default::default());
+            Search { writer, sources, offer, is_training_step, loaded, progress }
+        });
+        let support =
+            Support { bases, search: search.as_ref(), standalone: self.options.standalone };
+        let counted = (tally.new_tensors, tally.reused_tensors);
+        let stored = writer.until_no_new_damage(packs, |packs| {
+            (tally.new_tensors, tally.reused_tensors) = counted;
+            ingest(writer, packs, support, sources, tally)
+        })?;
+        for revision in search.map(|it| it.progress.into_inner().revisions).unwrap_or_default() {
+            if !kin.is_own(&revision) && !self.derived_from.contains(&revision) {
+                self.derived_from.push(revision);
+            }
+        }
+        for (source, stored) in sources.iter().zip(stored) {
+            if let Origin::Disk(location) = source.origin
+                && Some(Stamp::of(&fs::metadata(location).at("read", location)?)) != source.stamp
+            {
+                return Err(source.origin.changed());
+            }
+            kin.add(source.path, source.form(), source.set);
+            let (path, size, executable) = (source.path.to_owned(), source.size, source.executable);
+            let (content, table) = (stored.content, stored.table);
+            files.insert(
+                path.clone(),
+                FileEntry { path, size, executable, content, table, source_digest: None },
+            );
+        }
+        Ok(())
     }
 
     fn choose_base(&mut self, sources: &[Source]) -> Result<()> {
         if self.bases.is_none() && sources.iter().any(|source| !source.layout.tensors.is_empty()) {
-            let reader = &self.writer.reader;
-            let base = match self.given_base.clone() {
-                None => closest::find(reader, sources, self.model_bytes)?,
+            let (reader, kin) = (&self.writer.reader, &self.kin);
+            let base = match kin.given_base()? {
+                None => closest::find(reader, kin.ends()?, sources, kin.model_bytes())?,
                 given => given,
             };
-            self.use_base(base)?;
+            self.load_bases(base)?;
         }
         Ok(())
     }
+}
+
+/// Stands for the name of a file's weight set before the check has named it. Shards share it.
+fn set_of_lone_file(path: &str) -> &str {
+    let numbered = path.rsplit_once("-of-").map(|(start, _)| start);
+    numbered.map_or(path, |start| start.trim_end_matches(|c: char| c.is_ascii_digit()))
 }
 
 pub(super) fn refuse_broken(check: &CheckReport, options: &CommitOptions) -> Result<()> {

@@ -6,7 +6,7 @@ use shardstore_folder::{CHECKOUT_MARKER, CheckReport, Inspection, Listing, scan,
 
 use super::draft::{check_path, check_request, draft, refuse_broken};
 use super::publish::{Sameness, Save};
-use super::source::{Source, add_pieces};
+use super::source::{Source, add_sets};
 use super::{CommitOptions, CommitReport};
 use crate::format::revision::folders_of;
 use crate::source::LocalFiles;
@@ -73,7 +73,7 @@ pub(super) fn commit_surveyed(
         .map(|(file, inspection)| Source::on_disk(file, inspection))
         .partition(|source| source.path == CHECKOUT_MARKER);
     sources.iter().try_for_each(|source| check_path(source.path))?;
-    add_pieces(&mut sources, &check);
+    add_sets(&mut sources, &check);
 
     let bytes = sources.iter().map(|source| source.size).sum();
     let mut draft = draft(storage, model, options, bytes)?;

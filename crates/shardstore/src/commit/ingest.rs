@@ -8,8 +8,9 @@ use rayon::prelude::*;
 
 use super::Tally;
 use super::base::Bases;
+use super::search::Search;
 use super::source::Source;
-use super::window::{Coded, SharedBase, WindowBytes};
+use super::window::{Coded, SharedBase, WindowBytes, is_stored};
 use crate::error::unless_damaged;
 use crate::format::record::{Kind, Record};
 use crate::format::segments::{Blob, ChunkRef, content_id};
@@ -53,9 +54,18 @@ enum Outcome {
     Mended(Coded),
 }
 
-struct Ingest<'a> {
+/// What new chunks may be coded on.
+#[derive(Clone, Copy)]
+pub(super) struct Support<'a, 's, 'f> {
+    pub bases: Option<&'a Bases>,
+    pub search: Option<&'a Search<'s, 'f>>,
+    /// Whether even chunks that the store has are stored again, if they lean on others.
+    pub standalone: bool,
+}
+
+struct Ingest<'a, 's, 'f> {
     writer: &'a Writer,
-    bases: Option<&'a Bases>,
+    support: Support<'a, 's, 'f>,
     /// Blob to chunk list, for what this commit has stored or found and may meet again.
     lists: Mutex<HashMap<Id, Id>>,
 }
@@ -75,16 +85,16 @@ struct Assembly<'a> {
 pub(super) fn ingest(
     writer: &Writer,
     packs: &mut PackWriter,
-    bases: Option<&Bases>,
-    sources: &[Source],
+    support: Support,
+    sources: &[&Source],
     tally: &mut Tally,
 ) -> Result<Vec<StoredFile>> {
-    let ingest = Ingest { writer, bases, lists: Mutex::default() };
+    let ingest = Ingest { writer, support, lists: Mutex::default() };
     let (span_hash, chunks, table, blobs, files) = Default::default();
     let mut assembly =
         Assembly { packs, tally, span_hash, chunks, is_new: false, table, blobs, files };
     // Each file ends in a `None`.
-    let items = sources.iter().flat_map(|source| {
+    let items = sources.iter().flat_map(|&source| {
         let spans = spans_of(source.layout, source.size);
         spans.map(move |span| Some(Item { source, span })).chain([None])
     });
@@ -100,7 +110,7 @@ pub(super) fn ingest(
     Ok(assembly.files)
 }
 
-impl Ingest<'_> {
+impl Ingest<'_, '_, '_> {
     fn run_wave(&self, wave: &[Option<Item>], assembly: &mut Assembly) -> Result<()> {
         let storage = self.writer.storage();
         let (mut looked_up, mut begun) = (self.look_up_large(wave)?.into_iter(), HashSet::new());
@@ -189,7 +199,8 @@ impl Ingest<'_> {
             {
                 first.get_or_insert(list_id);
                 for place in list.placed_at(0) {
-                    damaged.extend((!self.writer.has(place.chunk.id)?).then_some(place));
+                    let is_there = is_stored(self.writer, place.chunk.id, self.support.standalone)?;
+                    damaged.extend((!is_there).then_some(place));
                 }
             }
         }
@@ -200,8 +211,14 @@ impl Ingest<'_> {
     }
 
     fn base_of(&self, item: Item) -> Result<SharedBase<'_>> {
-        let Some(bases) = self.bases else { return Ok(SharedBase::None) };
-        SharedBase::new(self.writer, bases, bases.for_span(item.source, item.span)?)
+        let Support { bases, search, .. } = self.support;
+        let base = bases.map(|it| it.for_span(item.source, item.span)).transpose()?.flatten();
+        if let Some(search) = search
+            && let Some(derived) = search.find(item.source, item.span, bases.zip(base.as_ref()))?
+        {
+            return Ok(SharedBase::Derived(derived.into()));
+        }
+        bases.map_or(Ok(SharedBase::None), |bases| SharedBase::new(self.writer, bases, base))
     }
 
     fn run<'a>(
@@ -226,7 +243,8 @@ impl Ingest<'_> {
         };
         let bytes = source.read(item.source.origin, span.offset + window.offset, window.len)?;
         let hash = window.hash(&bytes);
-        let content = WindowBytes { writer: self.writer, span, window, bytes: &bytes };
+        let (writer, standalone) = (self.writer, self.support.standalone);
+        let content = WindowBytes { writer, standalone, span, window, bytes: &bytes };
         let coded = if let Some(base) = base {
             content.code(&base)?
         } else if span.is_one_chunk() {
@@ -307,6 +325,7 @@ impl Assembly<'_> {
     fn add(&mut self, coded: Coded) -> Result<()> {
         self.tally.new_bytes += coded.new_bytes;
         self.tally.delta_bytes += coded.delta_bytes;
+        self.tally.derived_bytes += coded.derived_bytes;
         self.is_new |= !coded.records.is_empty();
         self.chunks.extend(coded.chunks);
         coded.records.into_iter().try_for_each(|record| self.packs.push(record))

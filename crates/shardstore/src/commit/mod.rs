@@ -3,14 +3,18 @@
 mod base;
 mod chunk;
 mod closest;
+mod derived;
 mod draft;
 mod each;
 mod folder;
 mod ingest;
+mod kin;
+pub(crate) mod likely;
 mod memory;
 mod part;
 mod publish;
 mod recipes;
+mod search;
 mod source;
 mod window;
 
@@ -47,6 +51,9 @@ pub struct CommitOptions {
     pub exclude: Globs,
     /// Store the files even if the check finds errors.
     pub allow_broken: bool,
+    /// Code nothing on other chunks, so that a checkout reads only these files' own records. Chunks
+    /// that the store has as changes or predictions are stored again.
+    pub standalone: bool,
 }
 
 /// What a commit stored, and what that cost.
@@ -73,6 +80,8 @@ pub struct CommitReport {
     pub new_bytes: u64,
     /// The part that was coded as a change to a base.
     pub delta_bytes: u64,
+    /// How much of `delta_bytes` was predicted from the tensors that it was made from.
+    pub derived_bytes: u64,
     /// The part that the store already had.
     pub reused_bytes: u64,
     /// Tensors of which something was stored.
@@ -81,6 +90,8 @@ pub struct CommitReport {
     pub reused_tensors: u64,
     /// The revision that changes were coded against.
     pub base: Option<RevisionRef>,
+    /// The other revisions that hold those tensors.
+    pub derived_from: Vec<RevisionRef>,
     /// The tags that were asked for, which now pin the revision.
     pub tags: Vec<String>,
     /// Paths that were not stored.
@@ -92,7 +103,7 @@ pub struct CommitReport {
 impl CommitReport {
     /// With what is known before the revision is.
     fn of(tally: Tally, check: &CheckReport) -> Self {
-        let Tally { new_bytes, delta_bytes, new_tensors, reused_tensors } = tally;
+        let Tally { new_bytes, delta_bytes, derived_bytes, new_tensors, reused_tensors } = tally;
         Self {
             model: String::new(),
             revision: Id([0; 32]),
@@ -104,10 +115,12 @@ impl CommitReport {
             stored_bytes: 0,
             new_bytes,
             delta_bytes,
+            derived_bytes,
             reused_bytes: 0,
             new_tensors,
             reused_tensors,
             base: None,
+            derived_from: Vec::new(),
             tags: Vec::new(),
             left_out: Vec::new(),
             findings: check.findings.clone(),
@@ -119,6 +132,7 @@ impl CommitReport {
 struct Tally {
     new_bytes: u64,
     delta_bytes: u64,
+    derived_bytes: u64,
     new_tensors: u64,
     reused_tensors: u64,
 }
@@ -127,6 +141,7 @@ impl Tally {
     fn add(&mut self, other: Self) {
         self.new_bytes += other.new_bytes;
         self.delta_bytes += other.delta_bytes;
+        self.derived_bytes += other.derived_bytes;
         self.new_tensors += other.new_tensors;
         self.reused_tensors += other.reused_tensors;
     }

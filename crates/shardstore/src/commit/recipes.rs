@@ -13,7 +13,7 @@ use super::base::GatheredBase;
 use crate::catalog::plan;
 use crate::error::unless_damaged;
 use crate::format::recipe::{Input, Recipe};
-use crate::format::record::{BaseChunk, BaseRef, Record, SourceChunk};
+use crate::format::record::{BaseChunk, BaseRef, Header, Record, SourceChunk};
 use crate::format::segments::{ChunkRef, float_dtype};
 use crate::gather::{Gather, Wanted};
 use crate::read::StoredFiles;
@@ -33,11 +33,18 @@ const LEAST_COUNTED_LEN: u64 = 512 << 10;
 /// Longer chunks are halved where that wastes little, and shorter ones only where they must be.
 const USUAL_LEN: u64 = 2 << 20;
 const LEAST_LEN: u64 = 128 << 10;
+/// Cuts are multiples of this, and so lie between elements.
+const GRAIN: u64 = 4096;
 /// Below this, the headers of a recipe may outweigh what it saves.
 const SMALL_LEN: usize = 64 << 10;
 
 /// Says from which stored bytes a range of one span can be predicted, and how.
-pub(super) trait Predictor {
+pub(crate) trait Predictor {
+    /// The length of the longest range that it can predict.
+    fn max_len(&self) -> u64 {
+        u64::MAX
+    }
+
     /// `bytes` count from the start of the span.
     fn inputs(&self, bytes: Range<u64>) -> Result<Inputs>;
 
@@ -45,7 +52,7 @@ pub(super) trait Predictor {
     fn program(&self, bytes: Range<u64>, inputs: &[Vec<u8>]) -> Result<Option<Vec<u8>>>;
 }
 
-pub(super) struct Inputs {
+pub(crate) struct Inputs {
     pub gathers: Vec<(Gather<ChunkRef>, Element)>,
     /// See [`Recipe::margins`].
     pub margins: [u32; 2],
@@ -90,15 +97,20 @@ impl Predictor for Rearranged<'_> {
     }
 }
 
+/// The room that a record takes. Its header stands in the pack twice.
+pub(crate) fn room_for(header: &Header) -> u64 {
+    2 * header.stored_len() - u64::from(header.payload_len)
+}
+
 /// A recipe without its program, and what it would cost to decode.
-pub(super) struct Planned {
+pub(crate) struct Planned {
     recipe: Recipe,
-    sources: Vec<SourceChunk>,
+    pub sources: Vec<SourceChunk>,
     source_bytes: u64,
     is_allowed: bool,
 }
 
-pub(super) struct RecipeCoder<'a> {
+pub(crate) struct RecipeCoder<'a> {
     pub writer: &'a Writer,
     pub predictor: &'a dyn Predictor,
     pub element: Element,
@@ -107,8 +119,13 @@ pub(super) struct RecipeCoder<'a> {
 impl RecipeCoder<'_> {
     /// Cuts `bytes` of the span into ranges, each a chunk with its recipe, or a part that has none.
     pub fn cut(&self, bytes: Range<u64>) -> Result<Vec<(Range<u64>, Option<Planned>)>> {
-        let mut cuts = Vec::new();
-        let mut open = vec![(bytes.clone(), self.plan(bytes)?)];
+        let (mut cuts, mut open, len) = (Vec::new(), Vec::new(), bytes.end - bytes.start);
+        let parts = len.div_ceil(self.predictor.max_len().max(LEAST_LEN) - GRAIN).max(1);
+        let part_len = len.div_ceil(parts).next_multiple_of(GRAIN).max(GRAIN);
+        for start in (0..len.div_ceil(part_len)).rev().map(|part| bytes.start + part * part_len) {
+            let part = start..bytes.end.min(start + part_len);
+            open.push((part.clone(), self.plan(part)?));
+        }
         while let Some((bytes, planned)) = open.pop() {
             let (len, is_allowed) =
                 (bytes.end - bytes.start, planned.as_ref().map(|it| it.is_allowed));
@@ -116,7 +133,7 @@ impl RecipeCoder<'_> {
                 .as_ref()
                 .filter(|it| len > if it.is_allowed { USUAL_LEN } else { LEAST_LEN })
             {
-                let middle = bytes.start + (len / 2).next_multiple_of(4096);
+                let middle = bytes.start + (len / 2).next_multiple_of(GRAIN);
                 let halves = [middle..bytes.end, bytes.start..middle];
                 let planned = [self.plan(halves[0].clone())?, self.plan(halves[1].clone())?];
                 // Halves that both need most of the sources, as in a transposition, only add work.
@@ -181,11 +198,7 @@ impl RecipeCoder<'_> {
         planned: Planned,
     ) -> Result<Vec<Record>> {
         let alone = || Record::of_chunk(id, content, self.element, None);
-        // A record that is there and not known is damaged, and its replacement leans on nothing.
-        let predicted = match self.writer.catalog.entries(id)?.is_empty() {
-            true => unless_damaged(self.predict(bytes, planned))?.flatten(),
-            false => None,
-        };
+        let predicted = unless_damaged(self.predict(bytes, planned))?.flatten();
         let Some((recipe, prediction)) = predicted else { return Ok(vec![alone()?]) };
         let link = BaseRef { id: recipe.header.id, distance: 1 };
         let mut records = Vec::new();
@@ -199,8 +212,7 @@ impl RecipeCoder<'_> {
                 alone => return Ok(vec![alone]),
             }
         }
-        // Each header stands in the pack twice.
-        let size = |it: &Record| 2 * it.header.stored_len() - u64::from(it.header.payload_len);
+        let size = |it: &Record| room_for(&it.header);
         let total: u64 = records.iter().map(size).sum();
         if content.len() < SMALL_LEN || total > content.len() as u64 / 2 {
             let alone = alone()?;

@@ -7,9 +7,11 @@ use shardstore_codec::Element;
 
 use super::base::{Bases, GatheredBase, SpanBase};
 use super::chunk::{self, Predecessor};
-use super::recipes::{Planned, Rearranged, RecipeCoder};
+use super::derived::Derived;
+use super::recipes::{Planned, Predictor, Rearranged, RecipeCoder};
 use crate::error::unless_damaged;
 use crate::format::config::Feature;
+use crate::format::pack::Entry;
 use crate::format::record::Record;
 use crate::format::segments::{Blob, ChunkRef};
 use crate::hashing::Window;
@@ -23,6 +25,7 @@ pub(super) enum SharedBase<'a> {
     None,
     Blob(BlobBase),
     Gathered(&'a Bases, GatheredBase),
+    Derived(Box<Derived<'a>>),
 }
 
 impl<'a> SharedBase<'a> {
@@ -83,6 +86,8 @@ pub(super) struct Coded {
     /// The bytes of the chunks that were coded alone, and of those that were coded on others.
     pub new_bytes: u64,
     pub delta_bytes: u64,
+    /// The part of those that was predicted from other tensors.
+    pub derived_bytes: u64,
 }
 
 impl Coded {
@@ -97,8 +102,24 @@ impl Coded {
     }
 }
 
+/// Whether the store has `id` as a commit needs it. A standalone one needs a record that leans on
+/// nothing, and may be told `false` of one that is on its way.
+pub(super) fn is_stored(writer: &Writer, id: Id, standalone: bool) -> Result<bool> {
+    match standalone {
+        true => {
+            writer.catalog.plan_among(id, |it| Ok(stands_alone(writer, it))).map(|it| it.is_some())
+        }
+        false => writer.has(id),
+    }
+}
+
+fn stands_alone(writer: &Writer, entry: &Entry) -> bool {
+    entry.header.needs().next().is_none() && !writer.catalog.damage.is_noted(entry.place())
+}
+
 pub(super) struct WindowBytes<'a> {
     pub writer: &'a Writer,
+    pub standalone: bool,
     pub span: Span<'a>,
     pub window: Window,
     pub bytes: &'a [u8],
@@ -112,25 +133,19 @@ impl WindowBytes<'_> {
         base: impl FnOnce() -> Result<SharedBase<'b>>,
     ) -> Result<Coded> {
         let (mut coded, range) = (Coded::default(), 0..self.bytes.len());
-        if self.bytes.is_empty() || self.writer.has(id)? {
+        if self.bytes.is_empty() || is_stored(self.writer, id, self.standalone)? {
             return Ok(coded);
         }
-        let predecessor = match base()? {
-            SharedBase::None => None,
+        match base()? {
+            SharedBase::None => self.add(&mut coded, id, &Cut { range, predecessor: None })?,
             SharedBase::Blob(base) => {
-                self.inherited(Some(&base))?.first().and_then(|cut| cut.predecessor)
+                let cuts = self.inherited(Some(&base))?;
+                let predecessor = cuts.first().and_then(|cut| cut.predecessor);
+                self.add(&mut coded, id, &Cut { range, predecessor })?;
             }
-            SharedBase::Gathered(bases, base) => {
-                let predictor = &Rearranged { files: &bases.files, base: &base, span: self.span };
-                let coder =
-                    RecipeCoder { writer: self.writer, predictor, element: self.span.element() };
-                if let Some(planned) = coder.plan_whole(0..self.span.len)? {
-                    return self.add_predicted(&mut coded, &coder, range, planned).map(|()| coded);
-                }
-                None
-            }
-        };
-        self.add(&mut coded, id, &Cut { range, predecessor }).map(|()| coded)
+            base => coded = self.code(&base)?,
+        }
+        Ok(coded)
     }
 
     pub fn code(&self, base: &SharedBase) -> Result<Coded> {
@@ -138,18 +153,28 @@ impl WindowBytes<'_> {
             SharedBase::None => self.code_on_blob(None),
             SharedBase::Blob(base) => self.code_on_blob(Some(base)),
             SharedBase::Gathered(bases, base) => {
-                let predictor = &Rearranged { files: &bases.files, base, span: self.span };
-                self.code_by_recipes(&RecipeCoder {
-                    writer: self.writer,
-                    predictor,
-                    element: self.span.element(),
-                })
+                self.code_by_recipes(&Rearranged { files: &bases.files, base, span: self.span })
+            }
+            SharedBase::Derived(derived) => {
+                let coded = self.code_by_recipes(&**derived)?;
+                Ok(Coded { derived_bytes: coded.delta_bytes, ..coded })
             }
         }
     }
 
-    fn code_by_recipes(&self, coder: &RecipeCoder) -> Result<Coded> {
+    fn code_by_recipes(&self, predictor: &dyn Predictor) -> Result<Coded> {
+        let coder = &RecipeCoder { writer: self.writer, predictor, element: self.span.element() };
         let (mut coded, start) = (Coded::default(), self.window.offset);
+        if self.span.is_one_chunk() {
+            let range = 0..self.bytes.len();
+            match coder.plan_whole(0..self.span.len)? {
+                Some(planned) => self.add_predicted(&mut coded, coder, range, planned)?,
+                None => {
+                    self.add(&mut coded, Id::of(self.bytes), &Cut { range, predecessor: None })?
+                }
+            }
+            return Ok(coded);
+        }
         for (bytes, planned) in coder.cut(start..start + self.window.len)? {
             let range = (bytes.start - start) as usize..(bytes.end - start) as usize;
             if let Some(planned) = planned {
@@ -178,9 +203,13 @@ impl WindowBytes<'_> {
             (&self.bytes[range.clone()], self.window.offset + range.start as u64);
         let id = Id::of(content);
         if self.is_new(coded, id, content.len())? {
-            let records =
-                coder.encode((id, content), start..start + content.len() as u64, planned)?;
-            coded.take(records);
+            // A record that is there and not known is damaged, and its replacement leans on nothing.
+            coded.take(match self.writer.catalog.entries(id)?.is_empty() {
+                true => {
+                    coder.encode((id, content), start..start + content.len() as u64, planned)?
+                }
+                false => vec![Record::of_chunk(id, content, self.span.element(), None)?],
+            });
         }
         Ok(())
     }
@@ -188,7 +217,7 @@ impl WindowBytes<'_> {
     /// Lists the chunk, and says whether this worker is to store it.
     fn is_new(&self, coded: &mut Coded, id: Id, len: usize) -> Result<bool> {
         coded.chunks.push(ChunkRef { id, len: len as u32 });
-        Ok(!self.writer.has(id)? && self.writer.claim(id))
+        Ok(!is_stored(self.writer, id, self.standalone)? && self.writer.claim(id))
     }
 
     fn code_on_blob(&self, base: Option<&BlobBase>) -> Result<Coded> {

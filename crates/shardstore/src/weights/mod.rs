@@ -1,6 +1,5 @@
 //! The tensors of a model, by weight set, and the id that names a set's weights.
 
-#[allow(dead_code)]
 pub(crate) mod candidates;
 mod reading;
 
