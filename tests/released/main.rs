@@ -10,6 +10,7 @@ mod sandbox;
 
 mod facts;
 mod release;
+mod running;
 mod session;
 mod side_by_side;
 mod store;

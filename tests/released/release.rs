@@ -56,6 +56,12 @@ impl Release {
         sandbox
     }
 
+    pub fn upgraded_sandbox(&self) -> Sandbox {
+        let sandbox = self.sandbox();
+        sandbox.ok("upgrade");
+        sandbox
+    }
+
     pub fn revisions(&self) -> Vec<Stored> {
         serde_json::from_slice(&fs::read(self.folder.join("revisions.json")).unwrap()).unwrap()
     }
@@ -68,10 +74,9 @@ pub fn command(sandbox: &Sandbox, binary: &Path, line: &str) -> std::process::Co
     command
 }
 
-/// Asserts that `binary` finds no damage, and gives back each revision that is not forgotten.
+/// Asserts that `binary` gives back each revision that is not forgotten, and finds no damage.
 #[track_caller]
 pub fn assert_whole(sandbox: &Sandbox, binary: &Path, revisions: &[Stored]) {
-    Ran::of(&mut command(sandbox, binary, "verify")).ends_with(0);
     for Stored { revision, folder, without, .. } in revisions.iter().filter(|it| !it.forgotten) {
         let copy = TempDir::new_in(sandbox.path("")).unwrap();
         let mut checkout = command(sandbox, binary, &format!("checkout {revision}"));
@@ -80,6 +85,7 @@ pub fn assert_whole(sandbox: &Sandbox, binary: &Path, revisions: &[Stored]) {
         expected.retain(|path, _| !without.contains(path));
         assert!(read_tree(copy.path()) == expected, "{revision} is not {folder}");
     }
+    Ran::of(&mut command(sandbox, binary, "verify")).ends_with(0);
 }
 
 impl Stored {

@@ -5,18 +5,18 @@
 
 use std::fmt::Write;
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use crate::facts::{self, Facts};
 use crate::release::{Release, in_repository, todays_binary};
+use crate::running::{Running, url_in};
 use crate::sandbox::{Ran, Sandbox};
 
 struct Shell {
+    servers: Vec<Running>,
     sandbox: Sandbox,
-    servers: Vec<Child>,
 }
 
 impl Shell {
@@ -26,7 +26,7 @@ impl Shell {
         symlink(binary, folder.join("shardstore")).unwrap();
         let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
         sandbox.variables.insert("PATH", path);
-        Self { sandbox, servers: Vec::new() }
+        Self { servers: Vec::new(), sandbox }
     }
 
     fn bash(&self, script: &str) -> Command {
@@ -40,22 +40,11 @@ impl Shell {
         if let Some(script) = line.strip_prefix("$ ") {
             return Some(facts::of_run(&Ran::of(&mut self.bash(script))));
         }
-        let mut command = self.bash(&format!("exec {}", line.strip_prefix("& ")?));
-        let mut server = command.stdout(Stdio::piped()).spawn().unwrap();
-        let mut report = String::new();
-        BufReader::new(server.stdout.as_mut().unwrap()).read_line(&mut report).unwrap();
+        let command = self.bash(&format!("exec {}", line.strip_prefix("& ")?));
+        let (server, report) = Running::server(command);
         self.servers.push(server);
-        let parsed: serde_json::Value = serde_json::from_str(&report).expect(line);
-        self.sandbox.variables.insert("HF_ENDPOINT", parsed["url"].as_str().expect(line).into());
+        self.sandbox.variables.insert("HF_ENDPOINT", url_in(&report));
         Some(facts::of_output(&report))
-    }
-}
-
-impl Drop for Shell {
-    fn drop(&mut self) {
-        for server in &mut self.servers {
-            _ = server.kill().and_then(|()| server.wait());
-        }
     }
 }
 
@@ -63,21 +52,27 @@ fn replay(release: &Release, sandbox: Sandbox) {
     let path = release.folder.join("session.txt");
     let session = fs::read_to_string(&path).unwrap();
     let mut shell = Shell::new(sandbox, todays_binary());
-    let (mut command, mut today, mut broken) = ("", Facts::new(), String::new());
+    let (mut heading, mut today, mut broken) = (String::new(), Facts::new(), String::new());
     for line in session.lines() {
         if let Some(facts) = shell.run(line) {
-            (command, today) = (line, facts);
+            (heading, today) = (format!("{line}\n"), facts);
         } else if line.starts_with(' ') && !facts::still_holds(line.trim_start(), &today) {
-            writeln!(broken, "{command}\n{line}").unwrap();
+            // The command heads the first of its broken facts.
+            writeln!(broken, "{}{line}", std::mem::take(&mut heading)).unwrap();
         }
     }
-    assert!(!command.is_empty());
+    assert!(!today.is_empty());
     assert!(broken.is_empty(), "these facts of {} no longer hold:\n{broken}", path.display());
 }
 
 #[test]
 fn flags_fields_statuses_and_routes_are_as_released() {
     Release::all().iter().for_each(|release| replay(release, release.sandbox()));
+}
+
+#[test]
+fn an_upgrade_changes_none_of_them() {
+    Release::all().iter().for_each(|release| replay(release, release.upgraded_sandbox()));
 }
 
 #[test]

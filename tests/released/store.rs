@@ -1,9 +1,14 @@
 //! A store that a release wrote opens whole, and takes more.
 
+use serde_json::Value;
 use shardstore_fixtures::{Model, copy_tree};
 
 use crate::release::{Release, Stored, assert_whole, in_repository, todays_binary};
 use crate::sandbox::Sandbox;
+
+pub fn config_of(sandbox: &Sandbox, store: &str) -> Value {
+    serde_json::from_slice(&std::fs::read(sandbox.path(store).join("config")).unwrap()).unwrap()
+}
 
 /// Has today's code write in each way that it can, and adds what it stores to `revisions`.
 pub fn write_more(sandbox: &Sandbox, revisions: &mut Vec<Stored>) {
@@ -14,6 +19,10 @@ pub fn write_more(sandbox: &Sandbox, revisions: &mut Vec<Stored>) {
     commit("dcp", "dcp --meta again=yes");
     commit("old-torch", "old-torch --meta again=yes");
     copy_tree(&in_repository("crates/formats/tests/fixtures"), &sandbox.path("every-format"));
+    // An upgraded store codes these as recipes, which 3394e77 cannot read.
+    for split in ["rows-2", "columns-3", "grid-4"] {
+        commit(&format!("every-format/checkpoints/dcp-{split}"), "split");
+    }
     commit("every-format", "every-format --allow-broken");
 
     let mut model = Model::new(1, 1, 32);
@@ -56,9 +65,22 @@ fn assert_opens_whole_and_takes_more(release: &Release, sandbox: &Sandbox) {
 fn a_released_store_opens_whole_and_takes_more() {
     for release in Release::all() {
         let sandbox = release.sandbox();
-        let config = || std::fs::read(sandbox.path("store/config")).unwrap();
-        let before = config();
+        let before = config_of(&sandbox, "store");
+        sandbox.ok("upgrade --dry-run");
         assert_opens_whole_and_takes_more(&release, &sandbox);
-        assert_eq!(config(), before, "only `upgrade` may change the config");
+        assert_eq!(config_of(&sandbox, "store"), before, "only `upgrade` may change the config");
+    }
+}
+
+#[test]
+fn an_upgraded_store_has_the_features_of_a_new_one_and_is_whole() {
+    for release in Release::all() {
+        let sandbox = release.upgraded_sandbox();
+        assert_opens_whole_and_takes_more(&release, &sandbox);
+        sandbox.ok("commit base base --store new");
+        assert_eq!(
+            config_of(&sandbox, "store")["features"],
+            config_of(&sandbox, "new")["features"]
+        );
     }
 }
