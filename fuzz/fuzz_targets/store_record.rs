@@ -1,4 +1,4 @@
-//! The input is a record's header without its id, then its payload, then its base.
+//! The input is a record's header without its id, then its payload, then its base or sources.
 #![no_main]
 #![allow(dead_code)]
 
@@ -20,15 +20,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         return;
     };
     let pack = PackId([7; 16]);
-    let (lead, checksum) = Record::new(header, payload.to_vec().into()).frame(pack);
+    let (lead, checksum) = Record::new(header.clone(), payload.to_vec().into()).frame(pack);
     let stored = [&lead, payload, &checksum].concat();
     assert!(header.is_intact(pack, &stored) && !header.is_intact(pack, &stored[1..]));
     assert_eq!(header.payload(&stored), Some(payload));
     assert!(header.decode_cost() > 0);
 
     // Longer ones only spend the time on filling memory.
-    let mut bytes = base.to_vec();
-    if header.len <= 1 << 18 && header.decode(payload, &mut bytes).is_some() {
-        assert_eq!(bytes.len(), header.len as usize);
+    let mut stack = vec![base.to_vec(); header.needs().count()];
+    if header.len <= 1 << 18 && header.decode(payload, &mut stack).is_some() {
+        assert_eq!(stack[0].len(), header.len as usize);
     }
 });

@@ -4,6 +4,7 @@ mod sandbox;
 
 mod bad_input;
 mod checkout;
+mod cron;
 mod diff;
 mod distributed;
 mod export;

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::json;
@@ -6,6 +7,8 @@ use shardstore::{ForgetOptions, Globs, Retention, Spacing};
 use crate::context::Context;
 use crate::failure::{Failure, Outcome};
 use crate::units::{count, parse_duration, time};
+
+const MOST_NAMED: usize = 20;
 
 /// Mark revisions for removal, by name or by what to keep; `gc` then frees them
 ///
@@ -71,6 +74,11 @@ impl Args {
             for it in &report.forgotten {
                 let replacement = it.replaced_by.map_or(String::new(), |id| format!("  becomes {}", id.short()));
                 page.line(format!("{}@{}  {}{replacement}", it.model, it.revision.short(), time(it.time)));
+            }
+            let dropped: BTreeSet<&str> = report.forgotten.iter().flat_map(|it| &it.dropped).map(String::as_str).collect();
+            dropped.iter().take(MOST_NAMED).for_each(|name| page.line(format!("  without {name}")));
+            if dropped.len() > MOST_NAMED {
+                page.line(format!("  and {} more; --json lists them", dropped.len() - MOST_NAMED));
             }
             let verb = match (self.dry_run, options.files.is_empty()) {
                 (true, _) if self.training_state => "Would drop the training state of",

@@ -5,6 +5,8 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 
+use shardstore_codec::DENSE_COST;
+
 use crate::format::pack::Entry;
 use crate::format::recipe::MAX_SOURCE_BYTES;
 use crate::{Id, Result};
@@ -15,6 +17,42 @@ pub(crate) type Plan = Vec<Entry>;
 /// Writers stay far below these two, so that a plan still holds when `gc` has lengthened its chains.
 const MAX_DEPTH: usize = 8;
 const MAX_RECORDS: usize = 1 << 16;
+
+/// What a new record would need to have decoded first. Whoever stores a record holds this to the
+/// writer's bounds, be it a commit, a `push` or `gc`.
+#[derive(Default)]
+pub(crate) struct Needs {
+    sources: usize,
+    /// The size of the chunks that the record takes directly.
+    pub bytes: u64,
+    records: usize,
+    cost: u64,
+    depth: usize,
+}
+
+impl Needs {
+    /// Adds the plan of a base or a source.
+    pub fn add(&mut self, plan: &[Entry]) {
+        self.sources += 1;
+        self.bytes += plan.last().map_or(0, |last| u64::from(last.header.len));
+        self.records += plan.len();
+        self.cost += cost(plan);
+        self.depth = self.depth.max(depth(plan));
+    }
+
+    /// Whether a recipe for `len` bytes may have these sources.
+    pub fn suit_a_recipe(&self, len: u64) -> bool {
+        // This allows for a change between splits by rows and by columns among some dozens of ranks.
+        const MAX_SLOWDOWN: u64 = 64;
+        // A source is seldom shorter than this, however little of it is used.
+        const LEAST_COUNTED_LEN: u64 = 512 << 10;
+        self.depth < 3
+            && self.sources <= 256
+            && self.bytes <= 48 << 20
+            && self.records <= 2048
+            && self.cost <= MAX_SLOWDOWN * len.max(LEAST_COUNTED_LEN) * u64::from(DENSE_COST)
+    }
+}
 
 /// The time to decode these records, in bytes times their [cost](shardstore_codec::decode_cost).
 pub(crate) fn cost(plan: &[Entry]) -> u64 {

@@ -98,9 +98,15 @@ impl<'a> Plan<'a> {
             is_under_wanted(path) || wanted_folders.contains(path) || would_shadow(&paths, path)
         };
         if strangers.iter().any(is_in_the_way) {
-            // Only then is it clear that the user is moving on from a forgotten revision. Otherwise
-            // its files may be the last copy of something that they still want.
-            let (forgotten, rest) = split_off_forgotten(reader, &history, strangers)?;
+            // The files of a forgotten revision may be its last copy. They go only where a new model
+            // takes their place, which shows that the user is moving on.
+            let mut models = revision.weight_sets().iter().filter(|set| !set.training_state);
+            let brings_model = paths.len() == revision.files().len()
+                || models.any(|set| set.files.iter().all(|path| is_wanted(path)));
+            let (forgotten, rest) = match brings_model {
+                true => split_off_forgotten(reader, &history, strangers)?,
+                false => (Vec::new(), strangers),
+            };
             if forgotten.iter().any(is_in_the_way) {
                 // A trace has no paths, so the revision's other files are sought in every folder.
                 let mut elsewhere = BTreeMap::new();

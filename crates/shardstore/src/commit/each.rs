@@ -14,6 +14,7 @@ use super::{CommitOptions, CommitReport, Tally};
 use crate::compare::content_by_layout;
 use crate::history::History;
 use crate::history::traces::{self, Trace};
+use crate::read::Reader;
 use crate::storage::Storage;
 use crate::tensor_names::natural_key;
 use crate::{Error, Id, Result, Revision};
@@ -38,11 +39,12 @@ pub(crate) fn commit_each(
     sources.sort_by_cached_key(|path| (natural_key(&path.to_string_lossy()), path.clone()));
     sources.dedup();
     let (mut base, mut reports) = (options.base.clone(), Vec::new());
+    let mut steps = Vec::new();
     for source in &sources {
         // Only the first takes the given base; each later one is closest to the one before.
         let options = CommitOptions { base: base.take(), ..options.clone() };
         let folder = if source.is_file() { source.parent() } else { Some(&**source) };
-        let report = commit_save(storage, source, model, options)
+        let report = commit_save(storage, source, model, options, &mut steps)
             .map_err(|error| located(error, folder.unwrap_or(source)))?;
         on_commit(source, &report);
         reports.push(report);
@@ -55,6 +57,7 @@ fn commit_save(
     source: &Path,
     model: &str,
     mut options: CommitOptions,
+    steps_so_far: &mut Vec<u64>,
 ) -> Result<CommitReport> {
     let surveyed = survey_source(storage, source, &options)?;
     let Surveyed { listing, check, .. } = &surveyed;
@@ -79,7 +82,9 @@ fn commit_save(
         step: step.and_then(|step| step.parse().ok()),
         written: of_sets.iter().max().copied().or(newest).unwrap_or_default(),
         follows: None,
+        steps_beside: steps_so_far.clone(),
     };
+    steps_so_far.extend(save.step);
     let history = match History::load(storage, model) {
         Err(Error::NoStore { .. }) => None,
         history => Some(history?),
@@ -95,8 +100,9 @@ fn commit_save(
         if trace.file_count() == contents.len()
             && options.tags.is_empty()
             && history.newest(is_live)?.is_none()
+            && let Some(report) = report_on_forgotten(&history, &trace, &surveyed)?
         {
-            return report_on_forgotten(&history, &trace, &surveyed);
+            return Ok(report);
         }
         save.follows = Some(trace.time);
         save.written = of_sets.iter().min().copied().unwrap_or(save.written);
@@ -130,20 +136,30 @@ fn forgotten_within(
     Ok(traces.into_iter().max_by_key(Trace::file_count).map(|trace| (trace, contents)))
 }
 
+/// `None` if what was kept of the folder is damaged, so that the folder is needed after all.
 fn report_on_forgotten(
     history: &History,
     trace: &Trace,
     surveyed: &Surveyed,
-) -> Result<CommitReport> {
+) -> Result<Option<CommitReport>> {
     let mut kin = history.live();
     kin.retain(|slot| slot.time == trace.time);
-    let lighter = history.readable(&kin)?.into_iter().find(|it| it.replaces().is_some());
+    let lighter = history.readable(&kin)?.into_iter().find(|it| it.is_thinned_from(trace.revision));
     let files = lighter.as_ref().map_or(&[][..], Revision::files);
+    if let Some(lighter) = &lighter {
+        let reader = Reader::for_revision(&history.storage, lighter)?;
+        if !files
+            .iter()
+            .try_fold(true, |so_far, file| reader.knows_file(file).map(|it| it && so_far))?
+        {
+            return Ok(None);
+        }
+    }
     let paths = surveyed.listing.files.iter().map(|file| &file.path);
     let dropped =
         paths.filter(|path| lighter.as_ref().is_some_and(|it| it.find_file(path).is_none()));
     let bytes = files.iter().map(|file| file.size).sum();
-    Ok(CommitReport {
+    Ok(Some(CommitReport {
         model: history.model.clone(),
         revision: lighter.as_ref().map_or(trace.revision, Revision::id),
         forgotten: lighter.is_none(),
@@ -153,7 +169,7 @@ fn report_on_forgotten(
         reused_bytes: bytes,
         left_out: dropped.chain(&surveyed.listing.left_out).cloned().collect(),
         ..CommitReport::of(Tally::default(), &surveyed.check)
-    })
+    }))
 }
 
 /// Says which of the folders is the broken one.

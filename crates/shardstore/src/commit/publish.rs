@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use shardstore_folder::CheckReport;
 
 use super::{CommitOptions, CommitReport};
@@ -12,6 +12,9 @@ use crate::weights::Reading;
 use crate::write::Writer;
 use crate::{Error, FileEntry, Result, Revision};
 
+/// By so much a save must be later than one of a higher step, to count as the newer.
+const CLEAR_LEAD: SignedDuration = SignedDuration::from_mins(1);
+
 /// Which existing revision makes a new one needless, if it has the same files.
 #[derive(Clone, Copy)]
 pub(super) enum Sameness {
@@ -20,12 +23,14 @@ pub(super) enum Sameness {
 }
 
 /// A save of a training run, which takes its place by when it was written.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Save {
     pub step: Option<u64>,
     pub written: Timestamp,
     /// The time of a revision that held this save before it gained files.
     pub follows: Option<u64>,
+    /// The steps of the folders that were given before this one, in the same call.
+    pub steps_beside: Vec<u64>,
 }
 
 pub(super) struct Publication<'a> {
@@ -85,7 +90,8 @@ impl<'a> Publication<'a> {
 
     pub fn publish(self, save: Option<Save>) -> Result<CommitReport> {
         let (storage, model, created) = (self.writer.storage(), &self.history.model, self.is_new());
-        let revision = self.existing.clone().map_or_else(|| self.new_revision(save), Ok)?;
+        let revision =
+            self.existing.clone().map_or_else(|| self.new_revision(save.as_ref()), Ok)?;
         for tag in &self.options.tags {
             if let Some(pinned) = tags::read(storage, model, tag)?.filter(|id| *id != revision.id())
             {
@@ -114,7 +120,7 @@ impl<'a> Publication<'a> {
         })
     }
 
-    fn new_revision(&self, save: Option<Save>) -> Result<Revision> {
+    fn new_revision(&self, save: Option<&Save>) -> Result<Revision> {
         let (storage, parent) = (self.writer.storage(), self.history.newest(|_| true)?);
         let now = storage.now();
         let earlier_time = save.map(|save| self.time_among_newer(save, now)).transpose()?.flatten();
@@ -132,7 +138,7 @@ impl<'a> Publication<'a> {
             weight_sets: self.reading.sets.clone(),
             findings: self.reading.findings.clone(),
             committed: (time != now).then_some(now),
-            saved: save.map(|save| save.written.min(now)),
+            saved: save.map(|save| save.written),
             origin: None,
             reading: Some(put_map(self.writer, &self.reading)?),
         };
@@ -140,7 +146,7 @@ impl<'a> Publication<'a> {
     }
 
     /// The time for a save that must not become the latest, since newer ones are stored already.
-    fn time_among_newer(&self, save: Save, now: Timestamp) -> Result<Option<Timestamp>> {
+    fn time_among_newer(&self, save: &Save, now: Timestamp) -> Result<Option<Timestamp>> {
         let (history, mut follows, mut first_newer) = (&self.history, save.follows, None);
         let live = history.live();
         for slots in live.chunks(256) {
@@ -153,9 +159,16 @@ impl<'a> Publication<'a> {
                 {
                     follows = follows.max(Some(time));
                 }
-                // After a restart, a lower step is the newer save.
-                let is_newer = save.step.is_some_and(|step| revision.step() > Some(step))
-                    && revision.saved(now).is_some_and(|saved| saved >= save.written);
+                // One time that is still to come says nothing, but two come from the same clock.
+                let saved = revision.saved().filter(|saved| *saved <= now || save.written > now);
+                let lead = saved.map(|saved| saved.duration_since(save.written));
+                // A lower step is the newer save after a restart, but so it may seem among folders that
+                // were copied together, which therefore keep the order of their steps.
+                let is_newer = match (revision.step(), save.step) {
+                    (Some(other), Some(own)) if other > own => lead >= Some(SignedDuration::ZERO),
+                    (Some(other), Some(_)) if save.steps_beside.contains(&other) => false,
+                    _ => lead > Some(CLEAR_LEAD) && revision.step().is_some(),
+                };
                 first_newer = first_newer.or(is_newer.then_some(time));
             }
         }

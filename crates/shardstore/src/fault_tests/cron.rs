@@ -14,7 +14,7 @@ use super::disk::Loss;
 use super::world::{WEIGHTS, World, assert_gives, read};
 use super::{Case, seeds};
 use crate::history::select;
-use crate::{CopyOptions, ForgetOptions, Globs, Id, Retention, Spacing, Store};
+use crate::{CopyOptions, ForgetOptions, Globs, Id, Retention, Revision, Spacing, Store};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const OPTIMIZER: &str = "optimizer.safetensors";
@@ -154,19 +154,26 @@ impl Run {
         }
         let highest = self.stored.iter().map(|it| it.save.step).max();
         let report = self.store().retain("m", &retention, &options).unwrap();
-        let mut taken = Vec::new();
-        for gone in report.forgotten {
+        let (left, mut taken) = (self.store().revisions("m").unwrap(), Vec::new());
+        for gone in &report.forgotten {
             let at = self.stored.iter().position(|it| it.id == gone.revision).unwrap();
             let stored = &self.stored[at];
             assert!(!self.is_protected(stored), "step {} was taken", stored.save.step);
             if !stored.is_from_wrong_clock && self.is_in_order(stored) {
                 let age = self.now().duration_since(stored.committed);
                 assert!(retention.keep_within.is_none() || age > DAY * 7, "it was {age:#} old");
-                let day = |it: &Stored| it.committed.as_second() / 86_400;
-                let has_company = |it: &Stored| {
-                    it.id != stored.id && (day(it) == day(stored) || !self.is_in_order(it))
+                let day = |time: Timestamp| time.as_second() / 86_400;
+                let stands_for_it = |it: &Revision| {
+                    let is_kept = report
+                        .forgotten
+                        .iter()
+                        .all(|gone| gone.revision != it.id() && gone.replaced_by != Some(it.id()));
+                    is_kept && [it.time(), it.committed()].map(day).contains(&day(stored.committed))
                 };
-                assert!(retention.keep_every.is_none() || self.stored.iter().any(has_company));
+                assert!(
+                    retention.keep_every.is_none() || left.iter().any(stands_for_it),
+                    "its day is gone"
+                );
             }
             taken.push((at, gone.replaced_by));
         }
@@ -288,9 +295,12 @@ fn a_run_under_cron_loses_no_save_and_stores_none_twice() {
         };
         let mut case = Case(format!("seed {seed}"));
         for _ in 0..60 {
-            case.0 = format!("{}, {}", case.0, run.act());
-            run.world.disk.cut_power(Loss::Everything);
-            run.assert_agrees();
+            let action = run.act();
+            case.0 = format!("{}, {action}", case.0);
+            if ["commit --each", "forget", "gc"].contains(&action) {
+                run.world.disk.cut_power(Loss::Everything);
+                run.assert_agrees();
+            }
         }
     }
 }

@@ -128,6 +128,21 @@ fn a_push_sends_a_recipe_only_where_its_sources_are() {
 }
 
 #[test]
+fn pushes_do_not_pile_up_what_gc_has_taken_apart_in_the_source() {
+    let (world, archive, mut model) = (World::new(), World::new(), Model::new(1, 1, 48));
+    let mut saved: Vec<Saved> = Vec::new();
+    for step in 0..11 {
+        model = model.stepped(0.01, step as u64);
+        saved.push(world.commit("m", &model.split_among(2 + step % 3, 0)));
+        world.store().copy_to(&archive.store(), "m", &Default::default()).unwrap();
+        world.forget(&saved[step.saturating_sub(1)..step]);
+        world.gc().unwrap();
+    }
+    assert!(recipes(&archive) > 0);
+    archive.assert_sound(&saved);
+}
+
+#[test]
 fn a_lost_tensor_map_is_worked_out_again() {
     let (world, _) = split(&[3]);
     let tensors = |selector| {

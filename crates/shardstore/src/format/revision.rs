@@ -178,10 +178,15 @@ impl Revision {
         self.meta().get("step")?.parse().ok()
     }
 
-    /// When a training run wrote its weights, if that is known and not still to come.
-    pub(crate) fn saved(&self, now: Timestamp) -> Option<Timestamp> {
+    /// When a training run wrote its weights, if that is known.
+    pub(crate) fn saved(&self) -> Option<Timestamp> {
         let to_the_second = || self.meta().get("source_time")?.parse().ok();
-        self.manifest.saved.or_else(to_the_second).filter(|saved| *saved <= now)
+        self.manifest.saved.or_else(to_the_second)
+    }
+
+    /// Whether it was thinned from the revision `id`, in one step or several.
+    pub(crate) fn is_thinned_from(&self, id: Id) -> bool {
+        [self.replaces(), self.manifest.origin].contains(&Some(id))
     }
 
     /// Whether `lighter` is this revision with less in it.
@@ -189,11 +194,8 @@ impl Revision {
         let is_own = |file: &FileEntry| self.find_file(&file.path) == Some(file);
         self.id != lighter.id
             && self.time() == lighter.time()
-            && lighter.replaces().is_some_and(|replaced| {
-                replaced == self.id
-                    || lighter.manifest.origin == Some(self.id)
-                    || lighter.files().iter().all(is_own)
-            })
+            && (lighter.is_thinned_from(self.id)
+                || (lighter.replaces().is_some() && lighter.files().iter().all(is_own)))
     }
 
     /// The model's latest revision when this one was published. It may be gone by now.

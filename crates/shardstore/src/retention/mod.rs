@@ -11,7 +11,7 @@ use serde::Serialize;
 
 pub use self::policy::{Retention, Spacing};
 use self::thinning::without_files;
-use self::weights_only::{has_training_state, keep_weights_only};
+use self::weights_only::{keep_weights_only, training_state_of};
 use crate::backend::IfPresent;
 use crate::history::keys::{self, Slot};
 use crate::history::{History, model_of};
@@ -57,6 +57,8 @@ pub struct Forgotten {
     pub time: Timestamp,
     /// The revision that stands in its place without the dropped files.
     pub replaced_by: Option<Id>,
+    /// If it is thinned, the files that go, and the sets of training state that go out of others.
+    pub dropped: Vec<String>,
 }
 
 impl Forgotten {
@@ -67,6 +69,7 @@ impl Forgotten {
             revision: slot.id,
             time,
             replaced_by: lighter.map(Revision::id),
+            dropped: Vec::new(),
         }
     }
 }
@@ -182,7 +185,7 @@ fn forget_slots(
         for (history, slot, lighter) in &planned {
             storage.workers.go_on()?;
             let mark = |id| keys::forgotten(&history.model, id);
-            if let Some((writer, lighter)) = writer.as_ref().zip(lighter.as_ref()) {
+            if let Some((writer, (lighter, _))) = writer.as_ref().zip(lighter.as_ref()) {
                 // Before the lock was held, another `forget` and a `gc` may have taken it.
                 history.read(*slot)?;
                 writer.publish(lighter)?;
@@ -191,10 +194,13 @@ fn forget_slots(
             storage.backend().put(&mark(slot.id), "", IfPresent::Replace)?;
         }
     }
-    let entries = planned
-        .iter()
-        .map(|(history, slot, lighter)| Forgotten::new(history, *slot, lighter.as_ref()));
-    report.forgotten.extend(entries);
+    for (history, slot, thinned) in &planned {
+        let (lighter, dropped) = thinned.clone().unzip();
+        report.forgotten.push(Forgotten {
+            dropped: dropped.unwrap_or_default(),
+            ..Forgotten::new(history, *slot, lighter.as_ref())
+        });
+    }
     Ok(report)
 }
 
@@ -216,18 +222,20 @@ fn drop_training_state(
     for (history, slots) in chosen {
         report.kept += history.live().len();
         for &slot in slots {
-            planned.extend(
-                has_training_state(storage, &history.read(slot)?)?.then_some((history, slot)),
-            );
+            let dropped = training_state_of(storage, &history.read(slot)?)?;
+            planned.extend((!dropped.is_empty()).then_some((history, slot, dropped)));
         }
     }
     report.kept -= planned.len();
     if !options.dry_run {
         chosen.iter().try_for_each(|(history, _)| make_marks_durable(storage, history))?;
     }
-    for (history, slot) in planned {
+    for (history, slot, dropped) in planned {
         let lighter = (!options.dry_run).then(|| keep_weights_only(storage, &history.model, slot));
-        report.forgotten.push(Forgotten::new(history, slot, lighter.transpose()?.as_ref()));
+        report.forgotten.push(Forgotten {
+            dropped,
+            ..Forgotten::new(history, slot, lighter.transpose()?.as_ref())
+        });
     }
     Ok(report)
 }

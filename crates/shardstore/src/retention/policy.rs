@@ -59,15 +59,21 @@ impl Retention {
                 id: it.id(),
                 number: it.manifest.number,
                 step: it.step(),
-                saved: it.saved(now),
+                saved: it.saved(),
                 time: it.time(),
                 committed: it.committed(),
             }));
         }
-        let mut kept: Vec<&Facts> = all.iter().rev().take(last.max(1)).collect();
+        // A crash while thinning can leave both forms of a revision, which have one time and count as one.
+        let newest = all.chunk_by(|a, b| a.time == b.time).rev().take(last.max(1));
+        let mut kept: Vec<&Facts> = newest.flatten().collect();
         // After a restart from an earlier step, these two are different revisions.
         kept.extend(all.iter().filter(|it| it.step.is_some()).max_by_key(|it| it.step));
-        kept.extend(all.iter().filter(|it| it.saved.is_some()).max_by_key(|it| it.saved));
+        // A time that is still to come may be from one wrong clock, or from a file server that is ahead.
+        for latest in [now, Timestamp::MAX] {
+            let saves = all.iter().filter(|it| it.saved.is_some_and(|saved| saved <= latest));
+            kept.extend(saves.max_by_key(|it| it.saved));
+        }
         if let Some(span) = self.keep_within {
             kept.extend(within(&all, span, now));
         }

@@ -9,13 +9,13 @@ use crate::storage::Storage;
 use crate::weights::{Reading, assess_stored};
 use crate::{CheckReport, Error, FileEntry, Globs, Result, Revision, WeightSet};
 
-/// `revision` without the files that match, at the same place in its model's order. `None` if it
-/// has no such file.
+/// `revision` without the files that match, at the same place in its model's order, and the paths
+/// of those files. `None` if there are none.
 pub(super) fn without_files(
     storage: &Storage,
     revision: &Revision,
     dropped: &Globs,
-) -> Result<Option<Revision>> {
+) -> Result<Option<(Revision, Vec<String>)>> {
     let is_dropped = |path: &str| dropped.matches_path(path);
     let refuse = |reason: String| Err(Error::invalid("pattern", dropped, reason));
     match revision.files().iter().filter(|file| is_dropped(&file.path)).count() {
@@ -31,7 +31,9 @@ pub(super) fn without_files(
         let paths = || set.files.iter().chain(&set.shard_index);
         let is_touched = paths().any(|path| is_dropped(path));
         if is_touched && !paths().all(|path| is_dropped(path)) && reassessed.is_none() {
-            let Some(check) = if_same_weights(storage, revision, &is_dropped)? else {
+            let check =
+                set.shard_index.is_none().then(|| if_same_weights(storage, revision, &is_dropped));
+            let Some(check) = check.transpose()?.flatten() else {
                 return refuse(format!(
                     "it would leave a part of the weight set `{}`; --training-state keeps just the weights",
                     set.name
@@ -67,7 +69,8 @@ pub(super) fn without_files(
         object.insert("replaces".into(), json!(revision.id()));
         object.entry("origin").or_insert(json!(revision.id()));
     });
-    lighter.map(Some)
+    let paths = revision.files().iter().map(|file| file.path.clone());
+    Ok(Some((lighter?, paths.filter(|path| is_dropped(path)).collect())))
 }
 
 /// The check of the files that stay, if they still hold every weight, whole. That is so where the

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use shardstore_folder::is_training_state;
 
 use crate::backend::IfPresent;
 use crate::commit::{MadeSource, record_reading};
@@ -20,12 +21,21 @@ use crate::weights::weights_id;
 use crate::write::Writer;
 use crate::{CommitOptions, Draft, Error, Result, Revision, Snapshot, Tensor, WeightSet};
 
-/// Fails if the revision has training state, and weights that could not be kept without it.
-pub(super) fn has_training_state(storage: &Storage, revision: &Revision) -> Result<bool> {
+/// The files and the sets of training state that would go. Fails if the weights could not be kept.
+pub(super) fn training_state_of(storage: &Storage, revision: &Revision) -> Result<Vec<String>> {
     let snapshot = snapshot(storage, revision)?;
-    let has_any = snapshot.handles()?.iter().any(|tensor| tensor.training_state())
-        || revision.files().iter().any(|file| shardstore_folder::is_training_state(&file.path));
-    Ok(has_any && plan(&snapshot).map(|it| !it.left_out.is_empty() || !it.made.is_empty())?)
+    let mut sets = snapshot.handles()?;
+    sets.retain(|tensor| tensor.training_state());
+    sets.dedup_by(|a, b| a.set() == b.set());
+    if sets.is_empty() && !revision.files().iter().any(|file| is_training_state(&file.path)) {
+        return Ok(Vec::new());
+    }
+    let Plan { mut left_out, sets: rewritten, .. } = plan(&snapshot)?;
+    let is_mixed = |name: &&str| {
+        rewritten.iter().any(|set| name.rsplit_once('#').is_some_and(|it| it.0 == set.from))
+    };
+    left_out.extend(sets.iter().map(|it| it.set()).filter(is_mixed).map(str::to_owned));
+    Ok(left_out)
 }
 
 fn plan(snapshot: &Snapshot) -> Result<Plan<'_>> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use shardstore_codec::Element;
 
-use crate::catalog::{Catalog, plan};
+use crate::catalog::Catalog;
+use crate::catalog::plan::{self, Needs};
 use crate::error::unless_damaged;
 use crate::format::config::Feature;
 use crate::format::pack::Entry;
@@ -17,6 +18,9 @@ use crate::read::layouts::{ChunkList, FileLayout, check_blob_hash};
 use crate::read::{Reader, decode_steps, name_of};
 use crate::write::{PackWriter, Writer};
 use crate::{Error, FileEntry, Id, Result, Revision};
+
+/// Twice what a commit makes, so that only a long series of pushes ever has a chunk coded alone.
+const LONGEST_CHAIN: usize = 34;
 
 enum Task {
     /// A chunk to move if it is missing. If its blob has a list, its bytes are needed either way.
@@ -205,6 +209,19 @@ impl Transfer<'_> {
         header.needs().try_fold(true, |so_far, id| Ok(so_far && self.writer.catalog.knows(id)?))
     }
 
+    /// Whether `count` records that begin with `first` stay within a writer's bounds in the
+    /// destination. A `gc` of the source may have shortened plans that are still long there.
+    fn can_afford(&self, first: &Header, count: usize) -> Result<bool> {
+        let (mut needs, mut chain_len) = (Needs::default(), count);
+        for id in first.needs() {
+            let plan = self.writer.catalog.route(id)?;
+            needs.add(&plan);
+            chain_len += if first.base.is_some() { plan::chain(&plan).len() } else { 0 };
+        }
+        Ok(chain_len <= LONGEST_CHAIN
+            && (first.sources.is_none() || needs.suit_a_recipe(first.len.into())))
+    }
+
     /// Whether a chunk of the file leans on a recipe whose sources the destination lacks.
     fn lacks_sources(&self, layout: FileLayout) -> Result<bool> {
         for placed in layout.into_chunks()? {
@@ -269,6 +286,9 @@ impl Transfer<'_> {
         if !self.has_needs_of(first)?
             || (first.sources.is_some() && !self.writer.may_use(Feature::Recipes)?)
         {
+            return Ok(None);
+        }
+        if !self.can_afford(first, links.len())? {
             return Ok(None);
         }
         let needed = first.needs().map(|id| self.bytes_of(id, plan_in(known, id)));
