@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..samples import Samples
 from ..session import Session
 from ..table import Table
-from . import bases, formats, peers, revisions, scale, threads, trainer
+from . import bases, distributed, formats, peers, revisions, scale, threads, trainer
 
 
 class Suite(NamedTuple):
@@ -23,6 +23,7 @@ SUITES = {
     "many-revisions": Suite("scale", revisions.run, revisions.tables),
     "trainer": Suite("training", trainer.run, trainer.tables),
     "formats": Suite("training", formats.run, formats.tables),
+    "distributed": Suite("training", distributed.run, distributed.tables),
 }
 GROUPS = {
     group: [name for name, suite in SUITES.items() if suite.group == group]

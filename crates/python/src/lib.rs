@@ -3,7 +3,9 @@
 //! Reports cross over as the JSON that the command prints. Defaults, documentation and types are on
 //! the Python side.
 
+mod buffers;
 mod call;
+mod draft;
 mod fork;
 mod snapshot;
 mod store;
@@ -11,9 +13,11 @@ mod store;
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
+    use crate::draft::{Draft, DraftPart};
+    #[pymodule_export]
     use crate::fork::{after_fork_in_child, before_fork};
     #[pymodule_export]
-    use crate::snapshot::Snapshot;
+    use crate::snapshot::{Snapshot, Tensor};
     #[pymodule_export]
     use crate::store::Store;
 

@@ -2,27 +2,70 @@
 
 use std::io::{self, Write};
 
-use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use shardstore::{Observer, Tensor};
+use shardstore::{BoxRead, Observer, TensorHandle};
 
+use crate::buffers::{Buffer, fill_in_turns};
 use crate::call::{self, Call};
 use crate::fork::OwnProcess;
+
+/// Where a tensor lies. It serves any snapshot of its revision.
+#[pyclass(frozen, module = "shardstore._native")]
+pub struct Tensor(TensorHandle);
+
+#[pymethods]
+impl Tensor {
+    /// Its own name, and then those of the tensors that are tied to it.
+    #[getter]
+    fn names(&self) -> Vec<&str> {
+        [self.0.name()].into_iter().chain(self.0.aliases().iter().map(|it| &**it)).collect()
+    }
+
+    #[getter]
+    fn weight_set(&self) -> &str {
+        self.0.set()
+    }
+
+    #[getter]
+    fn training_state(&self) -> bool {
+        self.0.training_state()
+    }
+
+    #[getter]
+    fn dtype(&self) -> &str {
+        self.0.dtype()
+    }
+
+    #[getter]
+    fn shape(&self) -> Vec<u64> {
+        self.0.shape().to_vec()
+    }
+
+    #[getter]
+    fn size(&self) -> u64 {
+        self.0.bytes()
+    }
+
+    #[getter]
+    fn file(&self) -> &str {
+        self.0.file()
+    }
+
+    #[getter]
+    fn offset(&self) -> u64 {
+        self.0.offset()
+    }
+}
 
 #[pyclass(frozen, module = "shardstore._native")]
 pub struct Snapshot {
     snapshot: OwnProcess<shardstore::Snapshot>,
-    tensors: Vec<Tensor>,
 }
 
 impl Snapshot {
-    pub fn new(snapshot: shardstore::Snapshot) -> shardstore::Result<Self> {
-        Ok(Self { tensors: snapshot.tensors()?, snapshot: OwnProcess::new(snapshot) })
-    }
-
-    fn tensor(&self, number: usize) -> PyResult<&Tensor> {
-        self.tensors.get(number).ok_or_else(|| PyIndexError::new_err(number))
+    pub fn new(snapshot: shardstore::Snapshot) -> Self {
+        Self { snapshot: OwnProcess::new(snapshot) }
     }
 }
 
@@ -41,40 +84,59 @@ impl Snapshot {
         self.snapshot.revision().files().iter().map(|file| &*file.path).collect()
     }
 
-    /// Each weight set's name, and whether it is training state.
-    fn weight_sets(&self) -> Vec<(&str, bool)> {
-        let sets = self.tensors.chunk_by(|a, b| a.set == b.set);
-        sets.map(|set| (&*set[0].set, set[0].training_state)).collect()
+    /// Each weight set's name, with its files.
+    fn weight_sets(&self, py: Python<'_>) -> PyResult<Vec<(String, Vec<String>)>> {
+        let sets = call::run(py, |_| self.snapshot.weight_sets())?;
+        Ok(sets.into_iter().map(|set| (set.name, set.files)).collect())
     }
 
-    /// The names in a weight set, those of tied tensors too, each with its tensor's number.
-    fn names(&self, set: &str) -> Vec<(&str, usize)> {
-        let tensors = self.tensors.iter().enumerate().filter(|(_, tensor)| tensor.set == set);
-        let names = tensors.flat_map(|(number, tensor)| {
-            [&tensor.name].into_iter().chain(&tensor.aliases).map(move |name| (&**name, number))
-        });
-        names.collect()
+    fn tensors(&self, py: Python<'_>) -> PyResult<Vec<Tensor>> {
+        Ok(call::run(py, |_| self.snapshot.handles())?.into_iter().map(Tensor).collect())
     }
 
-    fn layout(&self, number: usize) -> PyResult<(&str, Vec<u64>, u64)> {
-        self.tensor(number).map(|tensor| (&*tensor.dtype, tensor.shape.clone(), tensor.bytes))
+    fn tensors_in_file(&self, py: Python<'_>, path: &str) -> PyResult<Vec<Tensor>> {
+        let handles = call::run(py, |_| self.snapshot.handles_in_file(path))?;
+        Ok(handles.into_iter().map(Tensor).collect())
     }
 
     fn read_tensor<'py>(
         &self,
         py: Python<'py>,
-        number: usize,
+        tensor: &Tensor,
         start: u64,
         end: u64,
     ) -> PyResult<Bound<'py, PyByteArray>> {
-        let tensor = self.tensor(number)?;
-        let len = end.min(tensor.bytes).saturating_sub(start);
-        filled(py, len, |out| self.snapshot.read_tensor(tensor, start..end, out))
+        let len = end.min(tensor.0.bytes()).saturating_sub(start);
+        filled(py, len, |out| self.snapshot.read_handle(&tensor.0, start..end, out))
     }
 
-    fn read_file<'py>(&self, py: Python<'py>, path: &str) -> PyResult<Bound<'py, PyByteArray>> {
+    /// Each box is a tensor, a corner and sizes, and goes to the memory at its position.
+    fn read_boxes(
+        &self,
+        py: Python<'_>,
+        boxes: Vec<(Py<Tensor>, Vec<u64>, Vec<u64>)>,
+        mut memory: Vec<Buffer>,
+    ) -> PyResult<()> {
+        fill_in_turns(&mut memory, |turn| {
+            let reads = turn.into_iter().map(|(position, out)| {
+                let (tensor, corner, sizes) = &boxes[position];
+                BoxRead::new(&tensor.get().0, corner, sizes, out)
+            });
+            call::run(py, |_| self.snapshot.read_boxes(reads.collect::<Result<_, _>>()?))
+        })
+    }
+
+    #[pyo3(signature = (path, start = 0, end = u64::MAX))]
+    fn read_file<'py>(
+        &self,
+        py: Python<'py>,
+        path: &str,
+        start: u64,
+        end: u64,
+    ) -> PyResult<Bound<'py, PyByteArray>> {
         let file = self.snapshot.revision().file(path).map_err(|it| call::exception(py, &it))?;
-        filled(py, file.size, |out| self.snapshot.read_file(path, .., out))
+        let len = end.min(file.size).saturating_sub(start);
+        filled(py, len, |out| self.snapshot.read_file(path, start..end, out))
     }
 }
 

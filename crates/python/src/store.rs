@@ -10,9 +10,12 @@ use serde::Serialize;
 use shardstore::diff::{DiffOptions, Side};
 use shardstore::{
     CheckoutOptions, CommitOptions, Depth, Globs, Id, LogOptions, Result, Settings, TagOptions,
+    TensorData,
 };
 
+use crate::buffers::Buffer;
 use crate::call;
+use crate::draft::{Draft, DraftPart, Session};
 use crate::fork::OwnProcess;
 use crate::snapshot::Snapshot;
 
@@ -56,15 +59,17 @@ impl Compared {
 }
 
 impl Store {
-    fn report<T: Serialize>(
+    fn report<T: Serialize + Send>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(shardstore::Store) -> Result<T> + Send,
     ) -> PyResult<String> {
-        let json =
-            call::run(py, |call| Ok(serde_json::to_string(&work(self.0.with_observer(call))?)));
-        json?.map_err(|cause| PyValueError::new_err(cause.to_string()))
+        to_json(&call::run(py, |call| work(self.0.with_observer(call)))?)
     }
+}
+
+pub fn to_json(report: &impl Serialize) -> PyResult<String> {
+    serde_json::to_string(report).map_err(|cause| PyValueError::new_err(cause.to_string()))
 }
 
 #[pymethods]
@@ -106,6 +111,40 @@ impl Store {
         self.report(py, |store| {
             store.commit_each(&sources, model, &options.into_options()?, |_, _| {})
         })
+    }
+
+    fn commit_tensors(
+        &self,
+        py: Python<'_>,
+        tensors: Vec<(String, String, Vec<u64>, Buffer)>,
+        files: Vec<(String, Buffer)>,
+        model: &str,
+        options: Commit,
+    ) -> PyResult<String> {
+        self.report(py, |store| {
+            let tensors = tensors
+                .iter()
+                .map(|(name, dtype, shape, it)| TensorData::new(name, dtype, shape, it.bytes()))
+                .collect::<Result<Vec<_>>>()?;
+            let files = Vec::from_iter(files.iter().map(|(path, it)| (&**path, it.bytes())));
+            store.commit_tensors(&tensors, &files, model, &options.into_options()?)
+        })
+    }
+
+    fn draft(&self, py: Python<'_>, model: &str, options: Commit, bytes: u64) -> PyResult<Draft> {
+        Session::begin(py, &self.0, |store| store.draft(model, &options.into_options()?, bytes))
+            .map(Draft)
+    }
+
+    fn draft_part(
+        &self,
+        py: Python<'_>,
+        model: &str,
+        options: Commit,
+        bytes: u64,
+    ) -> PyResult<DraftPart> {
+        Session::begin(py, &self.0, |it| it.draft_part(model, &options.into_options()?, bytes))
+            .map(DraftPart)
     }
 
     fn checkout(
@@ -200,7 +239,7 @@ impl Store {
     fn open(&self, py: Python<'_>, revision: &str) -> PyResult<Snapshot> {
         call::run(py, |call| {
             let store = self.0.with_observer(call);
-            Snapshot::new(store.snapshot(&store.resolve(revision)?)?)
+            store.snapshot(&store.resolve(revision)?).map(Snapshot::new)
         })
     }
 }

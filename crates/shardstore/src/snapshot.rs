@@ -139,6 +139,11 @@ impl Snapshot {
         &self.files.revision
     }
 
+    /// The weight sets, as this version reads them, whichever one wrote the revision.
+    pub fn weight_sets(&self) -> Result<Vec<WeightSet>> {
+        self.with_reading(|reading| Ok(reading.sets.clone()))
+    }
+
     /// The tensors of every weight set, sorted by set and name.
     ///
     /// If ranks saved the revision straight into the store, nobody has seen its tensors whole. The

@@ -5,6 +5,7 @@
     with store.open("my-model@v1", framework="pt") as model:
         norm = model.get_tensor("model.norm.weight")
 
+`shardstore.dcp` saves and loads from the ranks of `torch.distributed`.
 The callback for the transformers Trainer is `shardstore.transformers.ShardstoreCallback`.
 """
 

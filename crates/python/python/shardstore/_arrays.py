@@ -1,10 +1,22 @@
-"""Turns a tensor's bytes into a numpy array or a torch tensor, without a copy."""
+"""Turns a tensor's bytes into a numpy array or a torch tensor and back, without a copy."""
 
+from __future__ import annotations
+
+import sys
 from math import prod
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+from ._errors import invalid
+
+if TYPE_CHECKING:
+    import numpy
+    import torch
+    from numpy.typing import NDArray
+
+Bytes: TypeAlias = "NDArray[numpy.uint8]"
 
 # numpy, with ml_dtypes, and torch agree on these names.
-_DTYPES = {
+DTYPES = {
     "BOOL": "bool",
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
@@ -17,6 +29,8 @@ _DTYPES = {
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
 }
+# safetensors has no complex128.
+_STORED_DTYPES = {name: stored for stored, name in DTYPES.items() if stored != "C128"}
 
 
 class Layout(NamedTuple):
@@ -28,8 +42,8 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, dtype: str, shape: list[int], size: int) -> Self:
         """A packed or block-quantised tensor becomes bytes, with its rows kept apart."""
-        if dtype in _DTYPES:
-            return cls(_DTYPES[dtype], shape)
+        if dtype in DTYPES:
+            return cls(DTYPES[dtype], shape)
         rows = prod(shape[:-1])
         return cls("uint8", [*shape[:-1], size // rows] if rows and size % rows == 0 else [size])
 
@@ -48,3 +62,46 @@ def as_torch(data: bytearray, layout: Layout) -> Any:
     dtype = getattr(torch, layout.dtype)
     flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
     return flat.reshape(layout.shape)
+
+
+def dtype_of(dtype: torch.dtype | numpy.dtype[Any]) -> str | None:
+    """The safetensors name, if there is one."""
+    return _STORED_DTYPES.get(getattr(dtype, "name", str(dtype).removeprefix("torch.")))
+
+
+def bytes_of_torch(tensor: torch.Tensor) -> Bytes:
+    """In row-major order. They are the tensor's own memory if that is on the CPU and holds them."""
+    import torch
+
+    dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
+    # A lone element counts as contiguous with any stride, and `view` then refuses it.
+    return dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
+
+
+def describe(name: str, tensor: Any) -> tuple[str, str, list[int], Bytes]:
+    """The name, dtype, shape and little-endian bytes of a numpy array or a torch tensor."""
+    import numpy
+
+    torch = sys.modules.get("torch")
+    is_torch = torch is not None and isinstance(tensor, torch.Tensor)
+    if not isinstance(name, str):
+        raise invalid(f"a tensor's name must be a string, not {name!r}")
+    if not is_torch and not isinstance(tensor, numpy.ndarray | numpy.generic):
+        kind = type(tensor).__name__
+        raise invalid(f"{name!r} is a {kind}, not a torch tensor or a numpy array")
+    dtype = dtype_of(tensor.dtype)
+    if dtype is None:
+        raise invalid(f"{name!r} is {tensor.dtype}, which safetensors cannot hold; convert it")
+    if torch is None or not is_torch:
+        array = numpy.asarray(tensor)
+        if array.dtype.byteorder == ">":
+            array = array.astype(array.dtype.newbyteorder("<"))
+        return name, dtype, list(array.shape), array.ravel().view(numpy.uint8)
+    if tensor.is_meta:
+        raise invalid(f"{name!r} is on the meta device, so it has no values")
+    if type(tensor.detach()) is not torch.Tensor or tensor.layout != torch.strided:
+        raise invalid(
+            f"{name!r} is not a plain dense tensor; convert it, or if ranks share it, "
+            "save it with shardstore.dcp.StorageWriter"
+        )
+    return name, dtype, list(tensor.shape), bytes_of_torch(tensor)

@@ -1,6 +1,6 @@
 """The result of `Store.diff`. The fields are those of `shardstore diff --json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -42,7 +42,17 @@ class TensorChange:
 
     name: str
     set: str
-    change: Literal["added", "removed", "renamed", "modified", "cast", "reshaped"]
+    change: Literal[
+        "added",
+        "removed",
+        "renamed",
+        "modified",
+        "cast",
+        "reshaped",
+        "rearranged",
+        "quantised",
+        "dequantised",
+    ]
     from_: str | None
     training_state: bool
     old: TensorForm | None
@@ -56,6 +66,14 @@ class TensorChange:
     new_inf: int | None
     exact_cast: bool | None
     changed_rows: list[list[int]] | None
+    layout: Literal["transposed", "permuted", "split", "joined", "reshaped"] | None = None
+    sources: list[str] = field(default_factory=list)
+    """The old tensors that were joined to make it."""
+    scales: list[str] = field(default_factory=list)
+    """The tensors of scales that count as part of it."""
+    in_part: bool = False
+    """Whether some of a removed tensor is found in another."""
+    within_rounding: bool | None = None
 
 
 @dataclass(frozen=True)

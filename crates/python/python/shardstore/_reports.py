@@ -1,7 +1,7 @@
 """What operations return. The fields are those of the command's `--json`."""
 
 import json
-from dataclasses import dataclass, is_dataclass
+from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass
 from datetime import datetime
 from functools import cache
 from types import UnionType
@@ -34,7 +34,11 @@ class Finding:
 
 @dataclass(frozen=True)
 class CommitReport(RevisionRef):
-    """What a commit stored. `stored_bytes` is how much the store grew, its index aside."""
+    """What a commit stored. `stored_bytes` is how much the store grew, its index aside.
+
+    `forgotten` and `thinned` say that nothing was stored, since these very files were stored before
+    and have been forgotten, or thinned to this revision.
+    """
 
     created: bool
     files: int
@@ -49,11 +53,17 @@ class CommitReport(RevisionRef):
     tags: list[str]
     left_out: list[str]
     findings: list[Finding]
+    forgotten: bool = False
+    thinned: bool = False
 
 
 @dataclass(frozen=True)
 class CheckoutReport(RevisionRef):
-    """What a checkout wrote and removed."""
+    """What a checkout wrote and removed.
+
+    `set_aside` lists files that had to make way and that a damaged store may not give back. They
+    now end in `.shardstore-kept`.
+    """
 
     changed: bool
     files: int
@@ -61,11 +71,15 @@ class CheckoutReport(RevisionRef):
     written_files: int
     written_bytes: int
     removed: list[str]
+    set_aside: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class LogEntry(RevisionRef):
-    """A revision in a model's history. `replaces` is the one it was made from by dropping files."""
+    """A revision in a model's history. `replaces` is the one it was made from by dropping files.
+
+    `time` orders the history, and `committed` is what the committing machine's clock showed.
+    """
 
     time: datetime
     author: str
@@ -75,6 +89,8 @@ class LogEntry(RevisionRef):
     bytes: int
     replaces: str | None
     changed_tensors: int | None
+    committed: datetime | None = None
+    forgotten: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,7 +158,12 @@ def build(kind: type[T], value: object) -> T:
     return built
 
 
-_fields = cache(get_type_hints)
+_hints = cache(get_type_hints)
+
+
+def _is_needed(member: Field[Any], report: dict[str, object]) -> bool:
+    """A field that the report leaves out keeps its default, and is `None` if it has none."""
+    return member.name in report or member.default is member.default_factory is MISSING
 
 
 def _convert(kind: Any, value: Any) -> Any:
@@ -156,6 +177,7 @@ def _convert(kind: Any, value: Any) -> Any:
         return datetime.fromisoformat(value)
     if isinstance(kind, type) and is_dataclass(kind):
         # A trailing underscore keeps a field's name off a keyword.
-        fields = _fields(kind).items()
-        return kind(**{name: _convert(of, value.get(name.rstrip("_"))) for name, of in fields})
+        keys = {it.name: it.name.rstrip("_") for it in fields(kind) if _is_needed(it, value)}
+        hints = _hints(kind)
+        return kind(**{name: _convert(hints[name], value.get(key)) for name, key in keys.items()})
     return value

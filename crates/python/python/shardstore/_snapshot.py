@@ -2,7 +2,8 @@
 
 import difflib
 import operator
-from collections.abc import Callable, Iterator
+import posixpath
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from types import EllipsisType
 from typing import Any, Generic, Self, SupportsIndex, TypeVar
@@ -15,6 +16,8 @@ from ._reports import RevisionRef
 T = TypeVar("T")
 Index = SupportsIndex | slice | EllipsisType | None
 _FRAMEWORKS = {"np": as_numpy, "numpy": as_numpy, "pt": as_torch, "torch": as_torch}
+# Beside another weight set, these are an export of it or mere data.
+_SIDE_FORMATS = (".onnx", ".npy", ".npz")
 
 
 class Snapshot(Generic[T]):
@@ -41,15 +44,16 @@ class Snapshot(Generic[T]):
         self._is_closed = False
         self.revision = RevisionRef(*self._opened.revision())
         """What is open, even if a tag has moved since."""
-        self._sets = dict(self._opened.weight_sets())
+        self._sets = {it.weight_set: it.training_state for it in self._all}
+        self._files_of = dict(self._opened.weight_sets())
         self._set = weight_set
-        if weight_set is not None and weight_set not in self._sets:
+        if weight_set is not None and weight_set not in self._sets and not self._tensors:
             message = f"{self.revision.model} has no weight set `{weight_set}`"
             raise NotFoundError(message, "unknown_weight_set", list(self._sets))
 
     def keys(self) -> list[str]:
         """The names of the weight set's tensors, sorted. Tied tensors appear under each name."""
-        return list(self._numbers)
+        return list(self._tensors)
 
     def get_tensor(self, name: str) -> T:
         """One tensor, in memory of its own."""
@@ -57,10 +61,7 @@ class Snapshot(Generic[T]):
 
     def get_slice(self, name: str) -> "TensorSlice[T]":
         """A tensor that is read only when it is indexed, as in `get_slice(name)[1000:2000]`."""
-        if name not in self._numbers:
-            near = difflib.get_close_matches(name, self._numbers)
-            raise NotFoundError(f"the revision has no tensor `{name}`", "unknown_tensor", near)
-        return TensorSlice(self, self._numbers[name])
+        return TensorSlice(self, name)
 
     def weight_sets(self) -> list[str]:
         """The names that `Store.open` takes as `weight_set`."""
@@ -85,16 +86,17 @@ class Snapshot(Generic[T]):
         self.close()
 
     def __contains__(self, name: object) -> bool:
-        return name in self._numbers
+        return name in self._tensors or name in self._as_saved
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._numbers)
+        return iter(self._tensors)
 
     def __repr__(self) -> str:
         return f"<shardstore.Snapshot of {self.revision}>"
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_opened": None}
+        native = "_all", "_tensors", "_as_saved"
+        return {key: it for key, it in vars(self).items() if key not in native} | {"_opened": None}
 
     @property
     def _handle(self) -> _native.Snapshot:
@@ -106,14 +108,44 @@ class Snapshot(Generic[T]):
         return opened
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
-        if not self._sets:
-            return {}
-        return dict(sorted(self._handle.names(self._set or self._main_set())))
+    def _all(self) -> list[_native.Tensor]:
+        return self._handle.tensors()
+
+    @cached_property
+    def _tensors(self) -> dict[str, _native.Tensor]:
+        if self._set is not None and self._set not in self._sets:
+            # One file of a save from many ranks can be opened as a set of its own.
+            files = (it for it in self.files() if posixpath.splitext(it)[0] == self._set)
+            return self._in_files(files)
+        chosen = self._sets and (self._set or self._main_set())
+        return _by_name(it for it in self._all if it.weight_set == chosen)
+
+    @cached_property
+    def _as_saved(self) -> dict[str, _native.Tensor]:
+        """Under the names that the set's files have, such as `state_dict.bias` for `bias`."""
+        sets = {it.weight_set for it in self._tensors.values()}
+        files = {path for name in sets for path in self._files_of.get(name, ())}
+        files |= {it.file for it in self._tensors.values()}
+        # The pieces in these have no names.
+        return self._in_files(it for it in sorted(files) if it and not it.endswith(".distcp"))
+
+    def _in_files(self, paths: Iterable[str]) -> dict[str, _native.Tensor]:
+        return _by_name(it for path in paths for it in self._handle.tensors_in_file(path))
+
+    def _find(self, name: str) -> _native.Tensor:
+        if name not in self:
+            near = difflib.get_close_matches(name, self._tensors)
+            raise NotFoundError(f"the revision has no tensor `{name}`", "unknown_tensor", near)
+        return self._tensors.get(name) or self._as_saved[name]
 
     def _main_set(self) -> str:
+        def rank(name: str) -> tuple[bool, bool]:
+            files = self._files_of.get(name, ())
+            return any(path.endswith(_SIDE_FORMATS) for path in files), self._sets[name]
+
         models = [name for name, is_training_state in self._sets.items() if not is_training_state]
-        candidates = models or list(self._sets)
+        best = min(map(rank, models or self._sets))
+        candidates = [name for name in self._sets if rank(name) == best]
         if len(candidates) == 1:
             return candidates[0]
         if "model" in candidates:
@@ -124,9 +156,10 @@ class Snapshot(Generic[T]):
 class TensorSlice(Generic[T]):
     """A tensor that has not been read. Indexing it reads the rows that the first index spans."""
 
-    def __init__(self, snapshot: Snapshot[T], number: int) -> None:
-        self._snapshot, self._number = snapshot, number
-        self._dtype, self._shape, self._size = snapshot._handle.layout(number)
+    def __init__(self, snapshot: Snapshot[T], name: str) -> None:
+        self._snapshot, self._name = snapshot, name
+        tensor = snapshot._find(name)
+        self._dtype, self._shape, self._size = tensor.dtype, tensor.shape, tensor.size
         self._layout = Layout.of(self._dtype, self._shape, self._size)
 
     def get_shape(self) -> list[int]:
@@ -146,10 +179,15 @@ class TensorSlice(Generic[T]):
             row_size = self._size // max(1, shape[0])
             start, end, shape = rows.start * row_size, rows.stop * row_size, [len(rows), *shape[1:]]
         snapshot = self._snapshot
-        data = snapshot._handle.read_tensor(self._number, start, end)
+        data = snapshot._handle.read_tensor(snapshot._find(self._name), start, end)
         array: Any = snapshot._convert(data, Layout(dtype, shape))[first, *rest]
         result: T = array if snapshot._device == "cpu" else array.to(snapshot._device)
         return result
+
+
+def _by_name(tensors: Iterable[_native.Tensor]) -> dict[str, _native.Tensor]:
+    named = {name: tensor for tensor in tensors for name in tensor.names}
+    return {name: named[name] for name in sorted(named)}
 
 
 def _rows_spanned(index: SupportsIndex | slice, count: int) -> tuple[range, int | slice]:

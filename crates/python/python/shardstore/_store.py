@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from . import _native
+from ._arrays import describe
 from ._diff import Diff
-from ._errors import invalid
+from ._errors import StorageError, invalid
 from ._reports import (
     CheckoutReport,
     CommitReport,
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 Revision = str | RevisionRef
 Texts = str | Iterable[str]
+Files = Mapping[str, bytes | os.PathLike[str]]
 
 
 class CommitOptions(TypedDict, total=False):
@@ -86,6 +89,24 @@ class Store:
         )
         reports = self._handle.commit_each(paths, model, _commit_options(**options))
         return parse(list[CommitReport], reports)
+
+    def commit_tensors(
+        self,
+        tensors: Mapping[str, torch.Tensor | NDArray[Any]],
+        model: str,
+        *,
+        files: Files | None = None,
+        **options: Unpack[CommitOptions],
+    ) -> CommitReport:
+        """Stores torch tensors or numpy arrays as a revision that checks out as safetensors.
+
+        Those that are contiguous on the CPU are read where they lie, and must not change during
+        the call. The others are copied first. `files` gives the bytes or the `Path` of other files,
+        by their names in the revision. The options are those of `commit`.
+        """
+        parsed, others = _commit_options(**options), _read_files(files or {})
+        described = [describe(name, tensor) for name, tensor in tensors.items()]
+        return parse(CommitReport, self._handle.commit_tensors(described, others, model, parsed))
 
     def checkout(
         self,
@@ -208,8 +229,36 @@ class Store:
         return self._handle.open(revision)
 
 
+def _store_of_rank(store: Store | StrPath | None) -> Store:
+    """Unless the user has chosen a number of threads, the ranks of a node share its cores."""
+    if isinstance(store, Store) and store._threads:
+        return store
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    if not ranks.isdecimal() or int(ranks) < 2:
+        return store if isinstance(store, Store) else Store(store)
+    cores = min(len(os.sched_getaffinity(0)), (os.cpu_count() or 1) // int(ranks))
+    return Store(store.location if isinstance(store, Store) else store, threads=max(1, cores))
+
+
 def _listed(texts: Texts) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts)
+
+
+def _read_files(files: Files) -> list[tuple[str, bytes]]:
+    return [(name, _read_file(name, source)) for name, source in files.items()]
+
+
+def _read_file(name: str, source: object) -> bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    # A string could be either, and a path that was stored as text would lose the file.
+    if not isinstance(source, os.PathLike):
+        raise invalid(f"give the file {name!r} as bytes or a Path, not {type(source).__name__}")
+    try:
+        return Path(source).read_bytes()
+    except OSError as cause:
+        message = f"cannot read {os.fspath(source)!r}: {cause.strerror}"
+        raise StorageError(message, "bad_source") from cause
 
 
 def _commit_options(

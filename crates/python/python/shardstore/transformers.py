@@ -5,16 +5,18 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import torch.distributed
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
-from ._errors import NotFoundError
+from ._errors import NotFoundError, ShardstoreError
 from ._reports import CommitReport, Finding
 from ._store import Store, StrPath, _listed
 
@@ -23,14 +25,19 @@ __all__ = ["ShardstoreCallback"]
 _logger = logging.getLogger("shardstore")
 # The Trainer neither rotates nor pushes a folder whose name begins with an underscore.
 _LINKS_PREFIX = "_shardstore-"
+# It lies in a checkpoint while that is being saved on pre-emption.
+_INCOMPLETE = "checkpoint-is-incomplete.txt"
+_POLL_SECONDS = 0.5
 
 
 class ShardstoreCallback(TrainerCallback):
     """Commits each checkpoint as a revision of `model`, on rank 0 and in the background.
 
     The commit reads hard links to the files, so `save_total_limit` may delete the folder at any
-    time. A commit that fails is logged at once and raised from `train()` at the next step, and its
-    links are kept. `train()` returns only when every checkpoint is stored.
+    time. A commit that fails is logged at once, and its links are kept. `train()` raises the
+    failure at the next step or, with several ranks, on all of them at the next save. It returns
+    only when every checkpoint is stored, also one that `enable_jit_checkpoint` saved. Every rank
+    needs the callback.
 
     `meta` is recorded with each revision, beside `step` and `source_time`. `exclude` takes glob
     patterns of files to leave out.
@@ -51,7 +58,9 @@ class ShardstoreCallback(TrainerCallback):
         self._meta, self._exclude = dict(meta or {}), _listed(exclude)
         self._background = ThreadPoolExecutor(1, "shardstore")
         self._pending: Future[None] | None = None
-        self._pending_step = -1
+        self._saved_step = -1
+        self._seen: dict[Path, int | None] = {}
+        self._overwritten: list[Path] = []
         self._warned: set[Finding] = set()
 
     def wait(self) -> None:
@@ -65,55 +74,75 @@ class ShardstoreCallback(TrainerCallback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        if not state.is_world_process_zero:
-            return
-        self.wait()
-        # A bad name or store should stop the run now, and not at its first save.
-        with contextlib.suppress(NotFoundError):
-            self.store.log(self.model, limit=1)
-        for left in _output(args).glob(f"{_LINKS_PREFIX}*/*"):
-            _logger.warning("%s may not be stored; commit it with --each, then delete it", left)
+        _on_rank_zero(state, lambda: self._begin(_output(args)))
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        if self._pending is not None and self._pending.done():
+        # If one rank of several raised here, the others would wait for it.
+        if self._pending is not None and self._pending.done() and not _has_ranks():
             self.wait()
 
     def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
+        # A save on pre-emption stops the run, and no callback is told of it.
+        if control.should_training_stop and getattr(args, "enable_jit_checkpoint", False):
+            _wait_for_ranks()
+            _on_rank_zero(state, lambda: self._archive_unseen(_output(args)))
+            self._saved_step = state.global_step
         # A second save of one step writes into the very files that are linked.
-        if control.should_save and state.global_step == self._pending_step:
-            self.wait()
+        if control.should_save and state.global_step == self._saved_step:
+            _on_rank_zero(state, self.wait)
 
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
         # Every rank writes files of its own, and the Trainer does not wait for them.
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            torch.distributed.barrier()
-        if not state.is_world_process_zero:
-            return
-        # One at a time, so that a slow store holds back the run and does not fill the disk.
-        self.wait()
+        _wait_for_ranks()
         folder = _output(args) / f"{PREFIX_CHECKPOINT_DIR}-{state.global_step}"
-        links = Path(tempfile.mkdtemp(prefix=_LINKS_PREFIX, dir=folder.parent)) / folder.name
-        shutil.copytree(folder, links, copy_function=_link_or_copy)
-        self._pending = self._background.submit(self._commit, links)
-        self._pending_step = state.global_step
+        _on_rank_zero(state, lambda: self._archive(folder))
+        self._saved_step = state.global_step
 
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        self.wait()
+        _on_rank_zero(state, self.wait)
 
-    def _commit(self, links: Path) -> None:
+    def _begin(self, output: Path) -> None:
+        self.wait()
+        # A bad name or store should stop the run now, and not at its first save.
+        with contextlib.suppress(NotFoundError):
+            self.store.log(self.model, limit=1)
+        for left in output.glob(f"{_LINKS_PREFIX}*/*"):
+            _logger.warning("%s may not be stored; commit it with --each, then delete it", left)
+        self._seen = _checkpoints(output)
+
+    def _archive_unseen(self, output: Path) -> None:
+        for folder, saved in _checkpoints(output).items():
+            if saved is not None and saved != self._seen.get(folder):
+                self._archive(folder)
+
+    def _archive(self, folder: Path) -> None:
+        # One at a time, so that a slow store holds back the run and does not fill the disk.
+        self.wait()
+        self._seen[folder] = _time_of_save(folder)
+        links = Path(tempfile.mkdtemp(prefix=_LINKS_PREFIX, dir=folder.parent)) / folder.name
+        shutil.copytree(folder, links, copy_function=_link_or_copy)
+        self._pending = self._background.submit(self._commit, folder, links)
+
+    def _commit(self, folder: Path, links: Path) -> None:
         try:
             [report] = self.store.commit_each(
                 [links], self.model, meta=self._meta, exclude=self._exclude
             )
         except BaseException as failure:
+            if (folder / _INCOMPLETE).exists() or (
+                _time_of_save(folder) not in (None, self._seen[folder])
+            ):
+                # A save on pre-emption wrote into the linked files. It is stored next.
+                self._overwritten.append(links)
+                return
             kept = f"{links.name} is not stored. Its files are kept in {links}"
             failure.add_note(kept)
             _logger.error("%s: %s", kept, failure)
@@ -124,7 +153,59 @@ class ShardstoreCallback(TrainerCallback):
                 self._warned.add(finding)
                 _logger.warning("%s: %s", Path(links.name, finding.path), finding.message)
         _logger.info("stored %s as %s in %d bytes", links.name, report, report.stored_bytes)
-        shutil.rmtree(links.parent)
+        for stored in [links, *(it for it in self._overwritten if it.name == links.name)]:
+            shutil.rmtree(stored.parent, ignore_errors=True)
+
+
+def _has_ranks() -> bool:
+    distributed = torch.distributed
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def _wait_for_ranks() -> None:
+    if _has_ranks():
+        torch.distributed.barrier()
+
+
+def _on_rank_zero(state: TrainerState, work: Callable[[], None]) -> None:
+    """Every rank waits for `work`, and raises if it fails.
+
+    Rank 0 says again and again that it is still busy, so no collective comes near its timeout.
+    """
+    if not _has_ranks():
+        if state.is_world_process_zero:
+            work()
+        return
+    helper = ThreadPoolExecutor(1, "shardstore")
+    task = helper.submit(work) if torch.distributed.get_rank() == 0 else None
+    helper.shutdown(wait=False)
+    # `None` while it is busy, and then the failure's text, if any.
+    news: list[str | None] = [None]
+    while news[0] is None:
+        if task is not None and wait([task], _POLL_SECONDS).done:
+            news = [_describe(task.exception())]
+        torch.distributed.broadcast_object_list(news, src=0)
+    if task is not None:
+        task.result()
+    elif news[0]:
+        raise ShardstoreError(f"rank 0 failed: {news[0]}", "rank_failed")
+
+
+def _describe(failure: BaseException | None) -> str:
+    return "" if failure is None else "".join(traceback.format_exception_only(failure)).strip()
+
+
+def _checkpoints(output: Path) -> dict[Path, int | None]:
+    return {it: _time_of_save(it) for it in output.glob(f"{PREFIX_CHECKPOINT_DIR}-*")}
+
+
+def _time_of_save(folder: Path) -> int | None:
+    """`None` unless the save is complete."""
+    try:
+        written = (folder / TRAINER_STATE_NAME).stat().st_mtime_ns
+    except OSError:
+        return None
+    return None if (folder / _INCOMPLETE).exists() else written
 
 
 def _output(args: TrainingArguments) -> Path:

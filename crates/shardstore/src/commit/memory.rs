@@ -55,6 +55,8 @@ pub(crate) fn commit_tensors(
         bytes: it.bytes.len() as u64,
         number,
     });
+    let (left_out, files): (Vec<_>, Vec<_>) =
+        files.iter().copied().partition(|(path, _)| options.exclude.matches_path(path));
     let is_adapter = files.iter().any(|(path, _)| *path == "adapter_config.json");
     let name = if is_adapter { "adapter_model" } else { "model" };
     let shards = shards::lay_out(
@@ -82,5 +84,6 @@ pub(crate) fn commit_tensors(
     let mut draft = draft(storage, model, options, bytes)?;
     storage.observer().begin("committing", bytes);
     draft.add_made(&sources, Vec::new())?;
-    draft.finish()
+    let left_out = left_out.into_iter().map(|(path, _)| path.to_owned()).collect();
+    Ok(CommitReport { left_out, ..draft.finish()? })
 }
