@@ -141,8 +141,9 @@ def sizes(runs: Samples) -> Table:
     result = Table(
         "Saves from several ranks",
         ["", "Files", "As a folder", "By StorageWriter", "At most"],
-        f"distilgpt2 in F32 with AdamW, saved by {WORLD} ranks every {SAVE_STEPS} steps of {LENGTH} "
-        "tokens. Growth of the whole store, as a share of the files unless the row says otherwise.",
+        f"distilgpt2 in F32 with AdamW, saved by {WORLD} ranks every {SAVE_STEPS} steps of "
+        f"{LENGTH} tokens. Growth of the whole store, as a share of the files unless the row says "
+        "otherwise.",
     )
 
     def add(title: str, item: str, limit: float | None, whole: int | None = None) -> None:
@@ -173,7 +174,7 @@ def times(runs: Samples) -> Table:
             "At most",
             "torch's memory",
             "Ours",
-            "More by at most",
+            "Extra, at most",
         ],
         f"The same saves by {WORLD} ranks, to a local disk and synced. Memory is what a rank takes "
         "beyond its state. A warm load finds the files in the page cache, and a cold one does not.",
