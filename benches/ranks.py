@@ -1,5 +1,6 @@
 """What the ranks of the `distributed` suite do. It needs torch and shardstore's Python package."""
 
+import importlib
 import multiprocessing
 import os
 import re
@@ -114,12 +115,12 @@ def load_dcp(source: Path, target: Path, is_store: bool) -> Run:
 
 
 def save_zero(source: Path, target: Path) -> Run:
-    import deepspeed.comm.torch
+    import deepspeed
     from deepspeed.utils import safe_set_full_fp32_param, safe_set_full_optimizer_state
     from transformers import AutoModelForCausalLM
 
     # Without its shared-memory operator, which it would compile, DeepSpeed uses gloo alone.
-    deepspeed.comm.torch.build_shm_op = lambda: None
+    vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
     model = AutoModelForCausalLM.from_pretrained(source)
     config = {"train_micro_batch_size_per_gpu": 1, "zero_optimization": {"stage": 3}}
     optimizer = torch.optim.AdamW(model.parameters())

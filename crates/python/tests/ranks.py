@@ -1,5 +1,6 @@
 """Runs a function on real ranks of `torch.distributed`, which talk over loopback."""
 
+import importlib
 import json
 import multiprocessing
 import os
@@ -32,14 +33,14 @@ context.set_forkserver_preload(
 os.environ["DS_ACCELERATOR"] = "cpu"
 
 
-def on_ranks(world, function, *arguments, timeout=DEADLINE_SECONDS):
-    """Gives what `function` returned on each rank, or `KILLED`. `timeout` is the collectives'.
+def on_ranks(world, function, *arguments):
+    """Gives what `function` returned on each rank, or `KILLED`.
 
     Each rank has a working folder, a temporary folder and a cache of its own, as on its own node.
     """
     with tempfile.TemporaryDirectory() as scratch:
         homes = [Path(scratch, str(rank)) for rank in range(world)]
-        shared = world, dict(os.environ), timeout, function, arguments
+        shared = world, dict(os.environ), function, arguments
         ranks = [context.Process(target=run_rank, args=(home, *shared)) for home in homes]
         deadline = time.monotonic() + DEADLINE_SECONDS
         try:
@@ -59,7 +60,7 @@ def on_ranks(world, function, *arguments, timeout=DEADLINE_SECONDS):
         ]
 
 
-def run_rank(home, world, environment, timeout, function, arguments):
+def run_rank(home, world, environment, function, arguments):
     home.mkdir()
     os.chdir(home)
     os.environ.clear()
@@ -79,7 +80,7 @@ def run_rank(home, world, environment, timeout, function, arguments):
         init_method=(home.parent / "rendezvous").as_uri(),
         rank=int(home.name),
         world_size=world,
-        timeout=timedelta(seconds=timeout),
+        timeout=timedelta(seconds=DEADLINE_SECONDS),
     )
     dist.barrier()
     try:
@@ -108,8 +109,8 @@ def run(store, *arguments):
 
 
 def use_deepspeed():
-    import deepspeed.comm.torch
+    import deepspeed
 
     # Without its shared-memory operator, which it would compile, DeepSpeed uses gloo alone.
-    deepspeed.comm.torch.build_shm_op = lambda: None
+    vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
     return deepspeed

@@ -1,9 +1,9 @@
 """Real Trainer runs."""
 
 import shutil
-import subprocess
-import sys
+import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -16,19 +16,40 @@ from shardstore.transformers import ShardstoreCallback
 
 def trainer(model, output, *callbacks, **options):
     tokens = torch.randint(128, (64, 16), generator=torch.Generator().manual_seed(0))
-    defaults = {"max_steps": 6, "save_steps": 2, "save_total_limit": 1}
+    defaults = {"max_steps": 6, "save_steps": 2, "save_total_limit": 1, "use_cpu": True}
     arguments = TrainingArguments(
         output,
         learning_rate=1e-2,
         per_device_train_batch_size=4,
         logging_steps=1,
-        use_cpu=True,
         disable_tqdm=True,
         report_to=[],
         **defaults | options,
     )
     data = [{"input_ids": row, "labels": row} for row in tokens]
     return Trainer(model, arguments, train_dataset=data, callbacks=list(callbacks))
+
+
+class Preempts(TrainerCallback):
+    """Sends SIGTERM so that the Trainer saves once `step` is done, or within the next one."""
+
+    def __init__(self, step, within_next=False):
+        self.step, self.within_next = step, within_next
+
+    def on_pre_optimizer_step(self, args, state, control, **_):
+        if state.global_step + 1 == self.step and not self.within_next:
+            self.terminate()
+
+    def on_step_begin(self, args, state, control, **_):
+        if state.global_step == self.step and self.within_next:
+            self.terminate()
+
+    def terminate(self):
+        manager = signal.getsignal(signal.SIGTERM).__self__
+        manager.kill_wait = 0
+        signal.raise_signal(signal.SIGTERM)
+        while not manager.is_checkpoint_requested:
+            time.sleep(0.01)
 
 
 def losses(run):
@@ -113,25 +134,35 @@ def test_a_bad_name_stops_the_run_before_its_first_step(store, llama, tmp_path):
     assert run.state.global_step == 0
 
 
-def test_of_two_ranks_one_commits_the_files_of_both(store, llama, tmp_path):
-    llama().save_pretrained(tmp_path / "start")
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    subprocess.run(
-        [sys.executable, *launch, *loopback, __file__], cwd=tmp_path, check=True, timeout=300
-    )
-    assert steps(store) == [2, 4, 6]
-    for entry in store.log("run"):
-        assert {"rng_state_0.pth", "rng_state_1.pth"} <= set(store.open(entry).files())
+@pytest.mark.parametrize(
+    ("step", "within_next", "stored"),
+    [(3, False, [2, 3]), (4, False, [2, 4]), (3, True, [2, 3, 4])],
+)
+def test_a_save_on_preemption_is_stored(store, llama, tmp_path, step, within_next, stored):
+    callbacks = ShardstoreCallback("run", store), Preempts(step, within_next)
+    options = {"enable_jit_checkpoint": True, "save_total_limit": None}
+    trainer(llama(), tmp_path / "out", *callbacks, **options).train()
+    assert steps(store) == stored
+    assert store.verify(f"run@step={step}", against=tmp_path / f"out/checkpoint-{step}")
 
 
-if __name__ == "__main__":
-    import os
+def test_a_save_on_preemption_may_overwrite_the_one_being_stored(llama, tmp_path):
+    overwritten = threading.Event()
 
-    from transformers import AutoModelForCausalLM
+    class OvertakenStore(shardstore.Store):
+        def commit_each(self, *arguments, **options):
+            if overwritten.is_set():
+                return super().commit_each(*arguments, **options)
+            assert overwritten.wait(60)
+            raise shardstore.ConflictError("a file changed", "source_changed")
 
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    rank_callback = ShardstoreCallback("run", "store")
-    start = AutoModelForCausalLM.from_pretrained("start")
-    trainer(start, "out", rank_callback, ddp_backend="gloo").train()
-    assert len(rank_callback.reports) == (3 if os.environ["RANK"] == "0" else 0)
+    class Watcher(TrainerCallback):
+        def on_optimizer_step(self, args, state, control, **_):
+            if control.should_training_stop:
+                overwritten.set()
+
+    store = OvertakenStore(tmp_path / "store")
+    callbacks = ShardstoreCallback("run", store), Preempts(2, within_next=True), Watcher()
+    trainer(llama(), tmp_path / "out", *callbacks, enable_jit_checkpoint=True).train()
+    assert store.verify("run@step=2", against=tmp_path / "out/checkpoint-2")
+    assert not list(tmp_path.glob("out/_shardstore-*"))

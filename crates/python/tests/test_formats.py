@@ -1,11 +1,14 @@
 """Files as torch, transformers and gguf write them."""
 
+import pickle
+import shutil
 from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import shardstore
 
@@ -85,3 +88,45 @@ def test_a_cut_off_torch_file_is_refused(store, tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(shardstore.BrokenModelError, match="pytorch_model"):
         store.commit(path, "m")
+
+
+FIXTURES = Path(__file__).parents[2] / "formats/tests/fixtures/checkpoints"
+
+
+@pytest.mark.parametrize(
+    ("saved", "twin"), [("dcp-grid-4", "weights"), ("hf-columns-2", "weights"), ("zero3-3",) * 2]
+)
+def test_tensors_in_pieces_are_read_whole_or_by_rows(store, saved, twin):
+    model = pickle.loads(pickle.dumps(store.open(store.commit(FIXTURES / saved, "m"), "pt")))
+    for name, tensor in load_file(FIXTURES / f"twins/{twin}.safetensors").items():
+        assert torch.equal(model.get_tensor(name), tensor)
+        if tensor.dim():
+            assert torch.equal(model.get_slice(name)[1:3], tensor[1:3])
+
+
+def test_a_name_as_the_file_has_it_still_reads(store):
+    for file, wrapper in [("lightning.ckpt", "state_dict"), ("wrapped.pt", "model_state_dict")]:
+        saved = torch.load(FIXTURES / "single" / file, weights_only=False)[wrapper]
+        with store.open(store.commit(FIXTURES / "single" / file, wrapper), "pt") as model:
+            assert not any(name.startswith(f"{wrapper}.") for name in model)
+            assert f"{wrapper}.absent" not in model
+            for name, tensor in saved.items():
+                assert f"{wrapper}.{name}" in model
+                assert torch.equal(model.get_tensor(f"{wrapper}.{name}"), tensor)
+
+
+def test_one_ranks_file_opens_as_a_weight_set(store):
+    [file] = FIXTURES.glob("zero2-2/*/mp_rank_00_model_states.pt")
+    name = str(file.relative_to(FIXTURES / "zero2-2").with_suffix(""))
+    model = store.open(store.commit(FIXTURES / "zero2-2", "m"), "pt", weight_set=name)
+    assert "module.lm_head.weight" in model.keys()  # noqa: SIM118
+
+
+def test_arrays_and_onnx_beside_a_model_do_not_hide_it(store, tmp_path):
+    shutil.copytree(FIXTURES / "onnx-external", tmp_path / "model")
+    np.save(tmp_path / "model/means.npy", np.ones(3))
+    np.savez(tmp_path / "model/statistics.npz", counts=np.ones(3))
+    save_file({"weight": torch.ones(2)}, tmp_path / "model/tagger.safetensors")
+    with store.open(store.commit(tmp_path / "model", "m")) as model:
+        assert len(model.weight_sets()) == 4
+        assert model.keys() == ["weight"]
