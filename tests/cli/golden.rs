@@ -31,6 +31,19 @@ fn the_golden_store_opens_whole_and_takes_more() {
     }
 }
 
+/// The models of the store `recipes`. Each has its files in `recipes-files`.
+const WITH_RECIPES: [&str; 7] = ["source", "adapter", "q4-0", "q4-k", "merged", "rows", "columns"];
+
+#[test]
+fn the_golden_store_with_recipes_opens_whole() {
+    let sandbox = Sandbox::new();
+    copy_tree(&golden("recipes"), &sandbox.path("store"));
+    copy_tree(&golden("recipes-files"), &sandbox.path("files"));
+    assert_eq!(sandbox.json("verify")["revisions"], WITH_RECIPES.len());
+    assert_eq!(sandbox.json("diff rows columns")["same_weights"], true);
+    WITH_RECIPES.iter().for_each(|name| sandbox.assert_checks_out(name, &format!("files/{name}")));
+}
+
 /// What follows knows nothing but `docs/format.md`.
 struct Bytes<'a>(&'a [u8]);
 
@@ -59,6 +72,7 @@ struct Record {
     codec: u8,
     len: usize,
     base: Option<String>,
+    sources: Vec<String>,
     payload: Vec<u8>,
 }
 
@@ -74,9 +88,11 @@ fn records_of(key: &str, pack: &[u8]) -> Vec<(String, Record)> {
     while !table.0.is_empty() {
         let start = table.0;
         let (id, kind) = (table.id(), table.take(1)[0]);
-        table.take(if kind == 0 { 0 } else { 32 });
+        table.take(if kind == 1 || kind == 2 { 32 } else { 0 });
         let (codec, len, payload_len) = (table.take(1)[0], table.number(), table.number());
         let base = (codec >= 3).then(|| (table.id(), table.number()).0);
+        let count = if kind == 3 { table.number() } else { 0 };
+        let sources = (0..count).map(|_| (table.id(), table.take(1)).0).collect();
         let lead = [b"\xf3SSr", &start[..start.len() - table.0.len()]].concat();
         assert_eq!(body.take(lead.len()), lead);
         let payload = body.take(payload_len).to_vec();
@@ -85,7 +101,7 @@ fn records_of(key: &str, pack: &[u8]) -> Vec<(String, Record)> {
             body.take(4),
             (crc32fast::hash(&[lead, payload.clone()].concat()) ^ salt).to_le_bytes()
         );
-        records.push((id, Record { kind, codec, len, base, payload }));
+        records.push((id, Record { kind, codec, len, base, sources, payload }));
     }
     assert!(body.0.is_empty());
     records
@@ -95,9 +111,48 @@ fn decoded(records: &HashMap<String, Record>, id: &str) -> Vec<u8> {
     let record = &records[id];
     let mut bytes = record.base.as_ref().map_or(Vec::new(), |base| decoded(records, base));
     let codec = shardstore_codec::Codec::from_byte(record.codec).unwrap();
-    shardstore_codec::decode(codec, &record.payload, record.len, &mut bytes).unwrap();
+    match record.kind {
+        3 => {
+            bytes = made_by(record, record.sources.iter().map(|id| decoded(records, id)).collect())
+        }
+        _ => shardstore_codec::decode(codec, &record.payload, record.len, &mut bytes).unwrap(),
+    }
     assert_eq!(blake3::hash(&bytes).to_string(), id);
     bytes
+}
+
+fn made_by(recipe: &Record, sources: Vec<Vec<u8>>) -> Vec<u8> {
+    let mut payload = Bytes(&recipe.payload);
+    let (before, after, listing_len, stored) =
+        (payload.number(), payload.number(), payload.number(), payload.text());
+    let listing = if stored.len() == listing_len {
+        stored.to_vec()
+    } else {
+        zstd::decode_all(stored).unwrap()
+    };
+    let (mut listing, mut inputs) = (Bytes(&listing), Vec::new());
+    for _ in 0..listing.number() {
+        let (mut input, mut values) = (vec![0; listing.number()], [0; 7]);
+        for _ in 0..listing.number() {
+            for value in &mut values {
+                let number = listing.number();
+                *value =
+                    if number % 2 == 0 { *value + number / 2 } else { *value - number.div_ceil(2) };
+            }
+            let [source, from, to, len, count, from_stride, to_stride] = values;
+            for i in 0..count {
+                input[to + i * to_stride..][..len]
+                    .copy_from_slice(&sources[source][from + i * from_stride..][..len]);
+            }
+        }
+        inputs.push(input);
+    }
+    let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
+    let output = match payload.0 {
+        [] => inputs[0].to_vec(),
+        program => shardstore_derive::run(program, &inputs, before + recipe.len + after).unwrap(),
+    };
+    output[before..][..recipe.len].to_vec()
 }
 
 fn file_of(records: &HashMap<String, Record>, entry: &Value) -> Vec<u8> {
@@ -151,5 +206,25 @@ fn the_format_page_is_enough_to_read_every_kind_and_codec() {
         let files = files
             .map(|entry| (entry["path"].as_str().unwrap().to_owned(), file_of(&records, entry)));
         assert!(read_tree(&golden(&format!("format-1-files/{tag}"))) == files.collect(), "{tag}");
+    }
+}
+
+#[test]
+fn the_format_page_is_enough_to_read_recipes() {
+    let store = read_tree(&golden("recipes"));
+    let packs = store.iter().filter(|(key, _)| key.starts_with("packs/"));
+    let records: HashMap<String, Record> =
+        packs.flat_map(|(key, pack)| records_of(key, pack)).collect();
+    assert!(records.values().filter(|record| record.sources.len() > 1).count() > 1);
+    for name in WITH_RECIPES {
+        let (_, object) = store
+            .iter()
+            .find(|(key, _)| key.starts_with(&format!("models/{name}/revisions/")))
+            .unwrap();
+        let revision: Value = serde_json::from_slice(object).unwrap();
+        let files = revision["files"].as_array().unwrap().iter();
+        let files = files
+            .map(|entry| (entry["path"].as_str().unwrap().to_owned(), file_of(&records, entry)));
+        assert!(read_tree(&golden(&format!("recipes-files/{name}"))) == files.collect(), "{name}");
     }
 }

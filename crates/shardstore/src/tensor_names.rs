@@ -26,6 +26,13 @@ pub(crate) fn without_first_part(name: &str) -> Option<&str> {
     name.split_once('.').map(|(_, rest)| rest).filter(|rest| rest.contains('.'))
 }
 
+/// Whether the tensor is an optimiser's, in a file that also has the model.
+pub(crate) fn is_of_optimizer(name: &str) -> bool {
+    let keys =
+        ["optimizer", "optimizers", "optimizer_state", "optimizer_states", "optimizer_state_dict"];
+    name.split('.').next().is_some_and(|top| keys.contains(&top))
+}
+
 /// Whether a part of a name counts layers or experts.
 pub(crate) fn is_number(part: &str) -> bool {
     !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit())

@@ -89,8 +89,10 @@ fn killed_commits_and_collections_lose_nothing() {
     save(&model, 0, &sandbox.path("s0"));
     sandbox.ok("commit s0 m --meta n=0");
     for step in 1.. {
-        model = model.stepped(1.0, step);
-        save(&model, step, &sandbox.path(&format!("s{step}")));
+        model = if step % 2 == 1 { model } else { model.stepped(1.0, step) };
+        // Every other step is a conversion, and so is stored as recipes on the step before it.
+        let saved = if step % 2 == 1 { model.converted("F16") } else { model.clone() };
+        save(&saved, step, &sandbox.path(&format!("s{step}")));
         let commit = format!("commit s{step} m --meta n={step}");
         commits.until_done(&commit, || false, || assert_holds(&sandbox, [step - 1]));
         sandbox.ok("forget m --keep-last 2");

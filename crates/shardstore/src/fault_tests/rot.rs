@@ -19,7 +19,9 @@ fn populated() -> (World, Vec<Saved>) {
         world.commit("m", &with_extra(files_of(&dense), 1)),
         world.commit("m", &files_of(&dense.stepped(0.02, 2))),
         world.commit("org/wide", &files_of(&dense.map(|it| it.cast("F32")))),
+        world.commit("org/converted", &files_of(&dense.converted("F16"))),
     ];
+    assert!(world.records().iter().any(|it| it.header.sources.is_some()));
     world.tag(&saved[0], "v1");
     world.forget(&[forgotten]);
     (world, saved)

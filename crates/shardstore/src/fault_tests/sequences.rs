@@ -50,9 +50,10 @@ impl Run {
             6 => self.rng.choice(&self.weights).unwrap().clone(),
             _ => self.rng.choice(&self.weights).unwrap().stepped(0.3, seed),
         };
-        // A new world size or split makes recipes, and later steps are deltas on those.
-        let files = match self.rng.u8(..5) {
+        // A new split or a conversion makes recipes, and later steps are deltas on those.
+        let files = match self.rng.u8(..6) {
             0..3 => files_of(&weights),
+            3 => files_of(&weights.converted("F16")),
             _ => weights.split_among(self.rng.usize(2..4), self.rng.usize(..2)),
         };
         let files = if self.rng.u8(..3) == 0 { with_extra(files, seed % 2) } else { files };
@@ -225,11 +226,15 @@ fn a_store_agrees_with_its_model() {
             pushed,
         };
         let mut case = Case(format!("seed {seed}"));
+        let mut with_recipes = 0;
         for _ in 0..50 {
             case.0 = format!("{}, {}", case.0, run.step());
             run.world.disk.cut_power(Loss::Everything);
             run.assert_agrees();
+            with_recipes +=
+                usize::from(run.world.records().iter().any(|it| it.header.sources.is_some()));
         }
+        assert!(with_recipes > 0);
         run.other.assert_holds(&run.pushed);
     }
 }

@@ -13,7 +13,7 @@ pub(crate) use self::reading::{Reading, assess_stored};
 use crate::format::segments::{Blob, Segment};
 use crate::format::wire::Put;
 use crate::gather::Pieces;
-use crate::tensor_names::{is_embedding, is_output_head};
+use crate::tensor_names::{is_embedding, is_of_optimizer, is_output_head};
 use crate::{Id, Result, WeightSet};
 
 /// Ends the name of the set that takes the optimiser's tensors out of a file that has both kinds.
@@ -164,6 +164,9 @@ fn pieced_tensor(
     hash: Option<Id>,
 ) -> Tensor {
     let first = tensor.pieces.first();
+    // Safetensors has no nesting to tell training state by, so its names must, in pieces or not.
+    let is_flat = files.first().is_some_and(|path| path.ends_with(".safetensors"));
+    let is_optimizers = tensor.training_state || (is_flat && is_of_optimizer(&tensor.name));
     let is_plain = matches!(&tensor.pieces[..], [only] if only.is_dense()) || first.is_none();
     let pieces = Pieces {
         files: files.clone(),
@@ -172,7 +175,7 @@ fn pieced_tensor(
     };
     Tensor {
         name: tensor.name.clone(),
-        set: set_name(set, tensor.training_state),
+        set: set_name(set, is_optimizers),
         dtype: tensor.dtype.clone(),
         shape: tensor.shape.clone(),
         file: files.get(first.map_or(0, |it| it.file as usize)).cloned().unwrap_or_default(),
@@ -181,7 +184,7 @@ fn pieced_tensor(
         pieces: (!is_plain).then_some(tensor.pieces.len()),
         blake3: hash.unwrap_or(UNHASHED),
         aliases: tensor.aliases.clone(),
-        training_state: set.training_state || tensor.training_state,
+        training_state: set.training_state || is_optimizers,
         content: Content::Pieces(pieces.into()),
     }
 }
@@ -195,15 +198,7 @@ fn set_name(set: &WeightSet, is_training_state: bool) -> String {
 
 pub(crate) fn tensor_of(set: &WeightSet, path: &str, segment: &Segment) -> Option<Tensor> {
     let info = segment.tensor.clone()?;
-    let top = info.name.split('.').next().unwrap_or_default();
-    let is_optimizers = matches!(
-        top,
-        "optimizer"
-            | "optimizers"
-            | "optimizer_states"
-            | "optimizer_state"
-            | "optimizer_state_dict"
-    );
+    let is_optimizers = is_of_optimizer(&info.name);
     Some(Tensor {
         set: set_name(set, is_optimizers),
         training_state: set.training_state || is_optimizers,

@@ -23,6 +23,7 @@ use crate::parallel::Workers;
 use crate::read::{Reader, StoredFiles};
 use crate::spans::spans_of;
 use crate::storage::Storage;
+use crate::tensor_names::is_of_optimizer;
 use crate::{FileEntry, Finding, Id, Result, Revision, Unread, WeightSet};
 
 /// Changes whenever the readers learn something, which makes remembered readings out of date.
@@ -307,7 +308,7 @@ fn in_one_piece(file: u32, span: &TensorSpan) -> PiecedTensor {
         dtype: span.dtype.clone(),
         shape: span.shape.clone(),
         aliases: span.aliases.clone(),
-        training_state: false,
+        training_state: is_of_optimizer(&span.name),
         pieces: Vec::from_iter(elements.map(|count| Piece::of_range(file, span.offset, 0, count))),
     }
 }
