@@ -20,6 +20,7 @@ const SCRIPT: &str = include_str!("page.js");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 const MOST_COLUMNS: u64 = 128;
 const MOST_MODULES: usize = 300;
+const MOST_SOURCES: usize = 4;
 const MOST_ROW_RUNS: usize = 20;
 
 pub fn write(path: &Path, diff: &Diff, options: &DiffOptions) -> io::Result<()> {
@@ -103,10 +104,15 @@ fn table(out: &mut impl Write, tensors: &[TensorChange]) -> io::Result<()> {
         "<button id=\"more\" hidden></button>\n<script id=\"rows\" type=\"application/json\">["
     )?;
     for (at, tensor) in tensors.iter().enumerate() {
-        let from = tensor.from.as_ref().map(|name| format!("from {name}"));
+        let from = match &tensor.sources[..] {
+            [] => tensor.from.as_ref().map(|name| format!("from {name}")),
+            sources => Some(format!("from {}", summary::first_few(sources.iter(), MOST_SOURCES))),
+        };
+        let scales = (!tensor.scales.is_empty())
+            .then(|| format!("with {}", summary::first_few(tensor.scales.iter(), MOST_SOURCES)));
         let form = Some(summary::form(tensor)).filter(|form| !form.is_empty());
         let notes: Vec<_> =
-            [from, form, summary::rows(tensor, MOST_ROW_RUNS)].into_iter().flatten().collect();
+            [from, form, scales, summary::rows(tensor, MOST_ROW_RUNS)].into_iter().flatten().collect();
         let values = tensor.values.as_deref().cloned().unwrap_or_default();
         // In the order of the script's columns.
         let row = json!([

@@ -3,6 +3,7 @@ mod html;
 mod patterns;
 mod summary;
 mod text;
+mod verdict;
 
 use std::path::PathBuf;
 

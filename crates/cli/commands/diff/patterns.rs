@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use shardstore::diff::TensorChange;
 
 use super::summary::{form, span};
+use super::verdict::has_other_layer;
 
 /// Tensors of one name but for its numbers, that changed in the same way.
 pub struct Pattern<'a> {
@@ -15,7 +16,7 @@ pub struct Pattern<'a> {
 pub fn fold(tensors: &[TensorChange]) -> Vec<Pattern<'_>> {
     let (mut patterns, mut places) = (Vec::new(), HashMap::new());
     for tensor in tensors {
-        let from = tensor.from.as_deref().map(starred);
+        let from = tensor.from.as_deref().map(|from| (starred(from), has_other_layer(tensor)));
         let key = (&tensor.set, starred(&tensor.name), from, tensor.change, form(tensor));
         let at = *places.entry(key).or_insert(patterns.len());
         if at == patterns.len() {

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use shardstore::diff::{Change, Diff, DiffOptions, FileChange, KeyChange, TensorChange, Values};
+use shardstore::diff::{Change, Diff, DiffOptions, FileChange, KeyChange, Layout, TensorChange, Values};
 
+use super::verdict::{has_other_layer, is_beyond_rounding, is_conversion, verdict};
 use crate::units::{count, figure, grouped, share, size};
 
 /// The verdict, then the totals.
 pub fn sentences(diff: &Diff, options: &DiffOptions) -> Vec<String> {
-    let mut sentences = vec![verdict(diff, options).to_owned()];
+    let mut sentences = vec![verdict(diff, options)];
     if !diff.unread_weights.is_empty() {
         let paths = first_few(diff.unread_weights.iter(), 3);
         sentences
@@ -42,6 +43,17 @@ pub fn sentences(diff: &Diff, options: &DiffOptions) -> Vec<String> {
             figure(totals.relative_l2())
         ));
     }
+    if diff.tensors.iter().any(is_conversion) {
+        let mut warn = |what: &str, fits: fn(&TensorChange) -> bool| {
+            let names = Vec::from_iter(diff.tensors.iter().filter(|it| fits(it)).map(|it| &it.name));
+            if !names.is_empty() {
+                let number = count(names.len(), "tensor");
+                sentences.push(format!("WARNING: {number} {what}: {}.", first_few(names.iter(), 2)));
+            }
+        };
+        warn("changed by more than rounding explains", is_beyond_rounding);
+        warn("came from a layer of another number", has_other_layer);
+    }
     let spoilt: Vec<_> = diff.tensors.iter().filter(|it| Totals::of([*it]).is_spoilt()).collect();
     if !spoilt.is_empty() {
         let totals = Totals::of(spoilt.iter().copied());
@@ -50,34 +62,6 @@ pub fn sentences(diff: &Diff, options: &DiffOptions) -> Vec<String> {
         sentences.push(format!("WARNING: {nan} new NaN and {inf} new Inf, in {names}."));
     }
     sentences
-}
-
-fn verdict(diff: &Diff, options: &DiffOptions) -> &'static str {
-    let weights = || diff.tensors.iter().filter(|tensor| !tensor.training_state);
-    let is_whole_story = options.tensors.is_empty() && diff.unread_weights.is_empty();
-    if diff.identical && !diff.unread_weights.is_empty() {
-        "The files are the same, but parts are missing, so it cannot be told whether the weights are."
-    } else if diff.identical {
-        "Identical: every file is the same."
-    } else if diff.same_weights && diff.tensors.is_empty() {
-        "Same weights: only the sharding, the format, metadata or other files differ."
-    } else if diff.same_weights {
-        "Same weights: the training state differs, but not the model."
-    } else if weights().next().is_none()
-        && (options.tensors.is_empty() || !diff.unread_weights.is_empty())
-    {
-        "The files differ, and it cannot be told whether the weights are the same."
-    } else if is_whole_story && weights().all(|tensor| tensor.change == Change::Renamed) {
-        "Only the names differ: every tensor has the same values."
-    } else if is_whole_story && weights().all(|it| it.change == Change::Cast && is_exact_cast(it)) {
-        "An exact cast: the new weights are the old ones in another dtype."
-    } else {
-        "The weights differ."
-    }
-}
-
-fn is_exact_cast(tensor: &TensorChange) -> bool {
-    tensor.values.as_ref().is_some_and(|values| values.exact_cast == Some(true))
 }
 
 /// The outcome of `--expect-only`.
@@ -100,7 +84,7 @@ pub fn count_changes(changes: impl Iterator<Item = Change>) -> Vec<String> {
     counts.into_iter().map(|(change, count)| format!("{} {change}", grouped(count))).collect()
 }
 
-fn first_few(names: impl ExactSizeIterator<Item = impl ToString>, most: usize) -> String {
+pub fn first_few(names: impl ExactSizeIterator<Item = impl ToString>, most: usize) -> String {
     let rest = names.len().saturating_sub(most);
     let shown = names.take(most).map(|name| name.to_string()).collect::<Vec<_>>().join(", ");
     if rest == 0 { shown } else { format!("{shown} and {} more", grouped(rest as u64)) }
@@ -146,21 +130,27 @@ pub fn form(tensor: &TensorChange) -> String {
     let (old, new) = match (&tensor.old, &tensor.new) {
         (Some(old), Some(new)) => (old, new),
         (Some(only), None) | (None, Some(only)) => {
-            return format!("{} {:?}", only.dtype, only.shape);
+            let part = if tensor.in_part { ", in part" } else { "" };
+            return format!("{} {:?}{part}", only.dtype, only.shape);
         }
         (None, None) => return String::new(),
     };
     let mut parts = Vec::new();
-    if old.shape != new.shape {
-        parts.push(format!("{:?} -> {:?}", old.shape, new.shape));
+    match tensor.layout {
+        Some(Layout::Joined) => parts.push(format!("joined from {}", tensor.sources.len())),
+        Some(layout) if layout != Layout::Reshaped => parts.push(layout.to_string()),
+        _ if old.shape != new.shape => parts.push(format!("{:?} -> {:?}", old.shape, new.shape)),
+        _ => {}
     }
-    if old.dtype != new.dtype {
-        let verdict = match tensor.values.as_ref().and_then(|values| values.exact_cast) {
-            Some(true) => " exactly",
-            Some(false) => " and changed",
-            None => "",
+    if old.dtype != new.dtype || tensor.change == Change::Quantised {
+        let verdict = match tensor.values.as_ref().map(|it| (it.exact_cast, it.within_rounding)) {
+            Some((Some(true), _)) => " exactly",
+            Some((_, Some(false))) => " and changed",
+            _ => "",
         };
         parts.push(format!("{} -> {}{verdict}", old.dtype, new.dtype));
+    } else if tensor.change == Change::Rearranged && is_beyond_rounding(tensor) {
+        parts.push("changed".into());
     }
     parts.join(", ")
 }

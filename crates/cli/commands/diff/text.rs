@@ -5,6 +5,7 @@ use shardstore::diff::{Change, Diff, DiffOptions, TensorChange};
 use super::heat::{Heat, HeatMap};
 use super::patterns::{self, Pattern};
 use super::summary::{self, Totals, clip};
+use super::verdict::is_beyond_rounding;
 use crate::page::Align::{Left, Right};
 use crate::page::{self, Page, escape};
 use crate::units::{count, figure, grouped, share};
@@ -39,7 +40,8 @@ pub fn describe(page: &mut Page, diff: &Diff, options: &DiffOptions, all: bool) 
     view.rows(page);
     view.movers(page);
     view.heat_map(page);
-    if !options.values && diff.tensors.iter().any(|tensor| tensor.change >= Change::Modified) {
+    let is_measurable = |it: &TensorChange| !matches!(it.change, Change::Added | Change::Removed | Change::Renamed);
+    if !options.values && diff.tensors.iter().any(is_measurable) {
         page.line("Values were not compared; --values measures the changes.");
     }
     if let Some(outcome) = summary::expectation(diff, options, view.limit(3)) {
@@ -108,12 +110,17 @@ impl View<'_> {
             return;
         }
         if !self.all {
-            // What came, went or changed its shape is rarer news than a modified tensor.
+            // What came, went or changed its shape is rarer news than a modified tensor, and that is
+            // more news than a faithful conversion.
             patterns.sort_by_key(|pattern| {
                 let tensor = pattern.tensors[0];
-                let is_common =
-                    matches!(tensor.change, Change::Modified | Change::Cast | Change::Renamed);
-                (tensor.training_state, is_common, tensor.change, tensor.from.is_none())
+                let rank = match tensor.change {
+                    Change::Added | Change::Removed | Change::Reshaped => 0,
+                    _ if is_beyond_rounding(tensor) => 1,
+                    Change::Quantised | Change::Dequantised | Change::Rearranged => 2,
+                    _ => 3,
+                };
+                (tensor.training_state, rank, tensor.change, tensor.from.is_none())
             });
         }
         let most = if self.measured { MOST_MEASURED_PATTERN_LINES } else { MOST_PATTERN_LINES };
@@ -168,7 +175,7 @@ impl View<'_> {
     }
 
     fn rows(&self, page: &mut Page) {
-        let weights = self.diff.tensors.iter().filter(|tensor| tensor.change != Change::Cast);
+        let weights = self.diff.tensors.iter().filter(|it| matches!(it.change, Change::Modified | Change::Reshaped));
         let lines = weights.filter_map(|it| Some((it, summary::rows(it, self.limit(4))?)));
         for (tensor, rows) in lines.take(self.limit(3)) {
             page.line(format!("{}: {rows}", self.label(tensor, &tensor.name)));

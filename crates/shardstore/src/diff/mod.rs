@@ -1,7 +1,8 @@
 //! What changed between two revisions or folders.
 //!
 //! [`Store::diff`](crate::Store::diff) takes two [`Side`]s and gives a [`Diff`]. Of a revision it reads only the
-//! segment tables and the changed JSON files, unless it is asked for [`Values`].
+//! segment tables and the changed JSON files, unless it is asked for [`Values`]. Where names do
+//! not pair the tensors up, as after a conversion, it also reads samples of them.
 
 mod contents;
 mod files;
@@ -9,6 +10,7 @@ mod json_keys;
 mod pairing;
 mod report;
 mod sets;
+mod transforms;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -16,7 +18,7 @@ use std::path::{Path, PathBuf};
 use self::contents::Contents;
 use self::pairing::Pair;
 pub use self::report::{
-    Change, Diff, FileChange, FileState, Form, KeyChange, SideSummary, TensorChange, Values,
+    Change, Diff, FileChange, FileState, Form, KeyChange, Layout, SideSummary, TensorChange, Values,
 };
 use crate::history::resolve;
 use crate::storage::Storage;
@@ -79,27 +81,31 @@ pub(crate) fn diff(
     let files = files::compare(&old, &new)?;
     let unread_weights = files::unread_weights(&files, &old, &new);
 
-    let mut pairs = Vec::new();
+    let (mut pairs, mut unexpected, mut has_changed_weights) = (Vec::new(), Vec::new(), false);
     for (old_set, new_set) in sets::pair(&old.tensors, &new.tensors) {
         storage.workers.go_on()?;
-        pairs.extend(pairing::pair(old_set, new_set));
+        let in_set = pairing::pair(old_set, new_set);
+        // The verdicts rest on names and hashes alone. No sample or filter can hide a change from them.
+        for pair in in_set.iter().filter(|it| !it.tensor().training_state && it.change().is_some()) {
+            has_changed_weights = true;
+            if !options.expect_only.is_empty() && !pair.names().all(|it| options.expect_only.matches(it)) {
+                unexpected.push((&pair.tensor().set, pair.name));
+            }
+        }
+        let (sides, sets) = ([&old, &new], [old_set, new_set]);
+        pairs.extend(transforms::see_through(&storage.workers, sides, sets, in_set, options.values)?);
     }
-    let selected = count_selected(&pairs, &options.tensors)?;
-    pairs.retain(|pair| pair.change().is_some());
-    pairs.sort_by_cached_key(|pair| (&pair.tensor().set, natural_key(pair.name)));
-
-    // The verdicts come before the filter, which must not hide a change from them.
-    let changed_weights = || pairs.iter().filter(|pair| !pair.tensor().training_state);
-    let same_weights = changed_weights().next().is_none()
+    let same_weights = !has_changed_weights
         && unread_weights.is_empty()
         && (files.is_empty() || files::has_weights(&new));
-    let unexpected = (!options.expect_only.is_empty()).then(|| {
-        let is_expected = |pair: &Pair| pair.names().all(|it| options.expect_only.matches(it));
-        let tensors = changed_weights().filter(|pair| !is_expected(pair));
-        tensors.map(|pair| pair.name.to_owned()).chain(unread_weights.clone()).collect()
-    });
+    unexpected.sort_by_cached_key(|&(set, name)| (set, natural_key(name)));
+    let unexpected = unexpected.into_iter().map(|(_, name)| name.to_owned());
+    let unexpected = (!options.expect_only.is_empty())
+        .then(|| unexpected.chain(unread_weights.clone()).collect());
 
-    pairs.retain(|pair| is_selected(pair, &options.tensors));
+    let selected = count_selected(&pairs, &options.tensors)?;
+    pairs.retain(|pair| pair.change().is_some() && is_selected(pair, &options.tensors));
+    pairs.sort_by_cached_key(|pair| (&pair.tensor().set, natural_key(pair.name)));
     let mut tensors: Vec<TensorChange> = Vec::with_capacity(pairs.len());
     tensors.extend(pairs.iter().filter_map(TensorChange::of));
     if options.values {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use super::transforms::Transform;
 use super::{Change, Form, TensorChange};
 use crate::Tensor;
 use crate::tensor_names::{canonical, is_number, natural_key};
@@ -16,19 +17,49 @@ pub(super) struct Pair<'a> {
     pub from: Option<&'a str>,
     pub old: Option<&'a Tensor>,
     pub new: Option<&'a Tensor>,
+    /// Whether only their shapes and their places in the model suggest the pair.
+    pub is_guess: bool,
+    /// Whether some of a removed tensor is in other pairs.
+    pub in_part: bool,
+    pub transform: Option<Box<Transform<'a>>>,
 }
 
 impl<'a> Pair<'a> {
+    fn named(name: &'a str, old: Option<&'a Tensor>, new: Option<&'a Tensor>) -> Self {
+        Self { name, from: None, old, new, is_guess: false, in_part: false, transform: None }
+    }
+
+    pub fn of(old: &'a Tensor, new: &'a Tensor) -> Self {
+        let from = (old.name != new.name).then_some(&*old.name);
+        Self { from, ..Self::named(&new.name, Some(old), Some(new)) }
+    }
+
+    pub fn added(new: &'a Tensor) -> Self {
+        Self::named(&new.name, None, Some(new))
+    }
+
+    pub fn removed(old: &'a Tensor) -> Self {
+        Self::named(&old.name, Some(old), None)
+    }
+
     /// The new tensor, or the old if it was removed.
     pub fn tensor(&self) -> &'a Tensor {
         self.new.or(self.old).expect("a pair has a side")
     }
 
+    /// Those of every tensor that it stands for.
     pub fn names(&self) -> impl Iterator<Item = &'a str> {
-        [self.name].into_iter().chain(self.from)
+        let parts = self.transform.iter().flat_map(|transform| {
+            transform.sources().into_iter().skip(1).map(|it| it.tensor).chain(transform.scale_tensors())
+        });
+        [self.name].into_iter().chain(self.from).chain(parts.map(|tensor| &*tensor.name))
     }
 
     pub fn change(&self) -> Option<Change> {
+        self.transform.as_ref().and_then(|it| it.change()).or_else(|| self.change_of_bytes())
+    }
+
+    fn change_of_bytes(&self) -> Option<Change> {
         match (self.old, self.new) {
             (Some(old), Some(new)) if old.shape != new.shape => Some(Change::Reshaped),
             (Some(old), Some(new)) if old.dtype != new.dtype => Some(Change::Cast),
@@ -42,11 +73,21 @@ impl<'a> Pair<'a> {
 
 impl TensorChange {
     pub(super) fn of(pair: &Pair) -> Option<Self> {
+        let transform = pair.transform.as_deref();
+        let sources = transform.map(Transform::sources).filter(|sources| sources.len() > 1);
+        let scales = transform.into_iter().flat_map(Transform::scale_tensors);
+        let mut scales: Vec<_> = scales.map(|tensor| tensor.name.clone()).collect();
+        scales.sort();
+        scales.dedup();
         Some(Self {
             change: pair.change()?,
             name: pair.name.to_owned(),
             set: pair.tensor().set.clone(),
             from: pair.from.map(str::to_owned),
+            layout: transform.and_then(|it| Some(it.arrangement.as_ref()?.layout)),
+            sources: sources.iter().flatten().map(|it| it.tensor.name.clone()).collect(),
+            scales,
+            in_part: pair.in_part,
             training_state: pair.tensor().training_state,
             old: pair.old.map(Form::of),
             new: pair.new.map(Form::of),
@@ -62,26 +103,16 @@ pub(super) fn pair<'a>(old: &'a [Tensor], new: &'a [Tensor]) -> Vec<Pair<'a>> {
     };
     // Both are sorted by name, and mostly have the same names, which then need no lookup.
     if old.len() == new.len() && old.iter().zip(new).all(in_step) {
-        let pair = |(old, new): (_, &'a Tensor)| Pair {
-            name: &new.name,
-            from: None,
-            old: Some(old),
-            new: Some(new),
-        };
-        return old.iter().zip(new).map(pair).collect();
+        return old.iter().zip(new).map(|(old, new)| Pair::of(old, new)).collect();
     }
     let (mut pairs, mut open) = pair_by_name(old, new);
-    pair_renamed(&mut open);
-    let renamed = open.pairs.into_iter().map(|(old, new)| Pair {
-        name: &new.name,
-        from: Some(&old.name),
-        old: Some(old),
-        new: Some(new),
-    });
-    pairs.extend(renamed);
-    let alone = |name, old, new| Pair { name, from: None, old, new };
-    pairs.extend(open.old.into_iter().map(|old| alone(&old.name, Some(old), None)));
-    pairs.extend(open.new.into_iter().map(|new| alone(&new.name, None, Some(new))));
+    pair_by_wrapped_name(&mut open);
+    pairs.extend(open.pairs.drain(..).map(|(old, new)| Pair::of(old, new)));
+    pair_by_content_or_place(&mut open);
+    let guess = |(old, new): (&'a Tensor, &'a Tensor)| Pair { is_guess: old.blake3 != new.blake3, ..Pair::of(old, new) };
+    pairs.extend(open.pairs.into_iter().map(guess));
+    pairs.extend(open.old.into_iter().map(Pair::removed));
+    pairs.extend(open.new.into_iter().map(Pair::added));
     pairs
 }
 
@@ -99,7 +130,7 @@ fn pair_by_name<'a>(old: &'a [Tensor], new: &'a [Tensor]) -> (Vec<Pair<'a>>, Ope
         for (name, &at) in names(tensor).filter_map(|name| Some((name, places.get(name)?))) {
             if partners.insert(at) {
                 is_paired[at] = true;
-                pairs.push(Pair { name, from: None, old: Some(&old[at]), new: Some(tensor) });
+                pairs.push(Pair::named(name, Some(&old[at]), Some(tensor)));
             }
         }
         if partners.is_empty() {
@@ -110,8 +141,7 @@ fn pair_by_name<'a>(old: &'a [Tensor], new: &'a [Tensor]) -> (Vec<Pair<'a>>, Ope
     (pairs, Open::new(removed.map(|(tensor, _)| tensor).collect(), added))
 }
 
-/// Tries the surest signs first.
-fn pair_renamed(open: &mut Open<&Tensor>) {
+fn pair_by_wrapped_name(open: &mut Open<&Tensor>) {
     let without = |parts: usize| {
         move |tensor: &Tensor| {
             let name = canonical(&tensor.name);
@@ -124,7 +154,10 @@ fn pair_renamed(open: &mut Open<&Tensor>) {
         open.pair_across(without(parts), without(0), Twins::Skip);
         open.pair_across(without(0), without(parts), Twins::Skip);
     }
+}
 
+/// Tries the surest signs first.
+fn pair_by_content_or_place(open: &mut Open<&Tensor>) {
     let content = |tensor: &Tensor| Some(digest((tensor.blake3, &tensor.dtype, &tensor.shape)));
     open.pair_unique(content);
 

@@ -67,6 +67,37 @@ pub enum Change {
     Cast,
     /// The tensor has another shape.
     Reshaped,
+    /// The tensor's elements lie in another order, or came from a larger tensor or from several.
+    /// [`TensorChange::layout`] says how.
+    Rearranged,
+    /// The tensor became a block type or an 8-bit type with scales, perhaps from another such.
+    /// Only [`Values::within_rounding`] says whether that is all.
+    Quantised,
+    /// The tensor was quantised, and is now plain floats.
+    Dequantised,
+}
+
+/// How the elements of a tensor were moved. Samples suggest it, and only [`Values`] confirm it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Layout {
+    /// Its rows were columns.
+    Transposed,
+    /// Its rows are in another order.
+    Permuted,
+    /// It is a part of a larger tensor.
+    Split,
+    /// It is made of several tensors.
+    Joined,
+    /// It has other axes, or was padded.
+    Reshaped,
+}
+
+impl std::fmt::Display for Layout {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 impl Change {
@@ -142,6 +173,18 @@ pub struct TensorChange {
     pub change: Change,
     /// Its old name, if that differs. Any change but `added` and `removed` may have one.
     pub from: Option<String>,
+    /// How its elements were moved, if they were.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
+    /// If it was joined from several tensors, their names. `from` and `old` describe the first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<String>,
+    /// The tensors on either side that hold its scales and zero points, and count as part of it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scales: Vec<String>,
+    /// Of a removed tensor: whether some of it was found again in new tensors.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_part: bool,
     /// Whether it is an optimiser's or a trainer's, and not the model's.
     pub training_state: bool,
     /// Absent if it was added.
@@ -174,7 +217,8 @@ impl Form {
 /// By how much a tensor changed, summed in `f64`.
 ///
 /// The sides are compared element by element: whole, or in the rows that both have if only the
-/// first dimension differs. Elements that are NaN or infinite on either side are counted, and left
+/// first dimension differs. Quantised tensors are dequantised, and the old elements are put in the
+/// new order. Elements that are NaN or infinite on either side are counted, and left
 /// out of the sums. A figure is absent where it is undefined or there is nothing to compare.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -197,10 +241,30 @@ pub struct Values {
     pub new_nan: Option<u64>,
     /// Elements that are infinite and were not, added ones included.
     pub new_inf: Option<u64>,
-    /// If the dtype changed: whether each new element is just the old one, converted.
+    /// Of a cast: whether each new element is just the old one, converted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exact_cast: Option<bool>,
+    /// If the dtype changed or a side is quantised: whether rounding explains every difference.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within_rounding: Option<bool>,
     /// Of an embedding or an output head: the first and last of each run of rows that changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_rows: Option<Vec<[u64; 2]>>,
+}
+
+impl Values {
+    /// Of two tensors with the same hash.
+    pub(super) fn of_equal(elements: u64) -> Self {
+        Self {
+            compared_elements: elements,
+            changed_elements: Some(0),
+            max_abs: Some(0.0),
+            l2: Some(0.0),
+            relative_l2: Some(0.0),
+            cosine: Some(1.0),
+            new_nan: Some(0),
+            new_inf: Some(0),
+            ..Self::default()
+        }
+    }
 }

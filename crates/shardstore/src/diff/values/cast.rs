@@ -23,8 +23,12 @@ pub(super) struct Grid {
 }
 
 impl Cast {
-    /// `None` if the dtypes are the same.
-    pub fn between(old: &str, new: &str) -> Option<Self> {
+    /// From the old dtype to the new, and back. `None` if they are the same.
+    pub fn both_ways(old: &str, new: &str) -> Option<[Self; 2]> {
+        Some([Self::between(old, new)?, Self::between(new, old)?])
+    }
+
+    fn between(old: &str, new: &str) -> Option<Self> {
         let float = |mantissa_bits: i32, lowest_exponent: i32, largest: f64| {
             let (shift, smallest_normal) =
                 (1.5 * 2f64.powi(52 - mantissa_bits), 2f64.powi(lowest_exponent));

@@ -7,6 +7,7 @@ mod cast;
 mod plan;
 mod sums;
 mod tally;
+mod transformed;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -34,16 +35,19 @@ pub(super) fn measure(
     pairs: &[Pair],
     mut record: impl FnMut(usize, Values),
 ) -> Result<()> {
-    let mut tasks = Vec::new();
+    let (mut tasks, mut transformed) = (Vec::new(), Vec::new());
     for (at, pair) in pairs.iter().enumerate() {
-        match Task::of(at, pair) {
-            Ok(task) => tasks.push(task),
-            Err(values) => record(at, *values),
-        }
+        let planned = match &pair.transform {
+            Some(it) => transformed::Task::of(at, pair, it).map(|task| transformed.push(task)),
+            None => Task::of(at, pair).map(|task| tasks.push(task)),
+        };
+        planned.unwrap_or_else(|values| record(at, *values));
     }
     // Records lie in packs in the order of their files.
     tasks.sort_unstable_by_key(|task| (&task.new.file, task.new.offset));
-    storage.observer().begin("comparing", tasks.iter().map(|task| task.new.bytes).sum());
+    let read = tasks.iter().map(|task| task.new).chain(transformed.iter().map(|it| it.new.tensor));
+    storage.observer().begin("comparing", read.map(|tensor| tensor.bytes).sum());
+    transformed::measure(&storage.workers, sides, &transformed, &mut record)?;
 
     let tasks = batches(tasks.iter().map(Ok), PLANNED_BYTES, |it| it.new.bytes + 16 * ITEM_WEIGHT);
     let mut tally = Tally::default();
@@ -64,7 +68,7 @@ pub(super) fn measure(
             storage.observer().advance(done.end - done.start);
             tally.append(part);
             if job.elements.end == job.task.elements {
-                record(job.task.at, std::mem::take(&mut tally).into_values(job.task));
+                record(job.task.at, std::mem::take(&mut tally).into_values(&job.task.rules, job.task.compared));
             }
             Ok(())
         },

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use shardstore_formats::{dtype_bits, read_values};
 
+use super::cast::Cast;
+use super::tally::Rules;
 use crate::diff::Values;
 use crate::diff::contents::{Contents, Source};
 use crate::diff::pairing::Pair;
@@ -26,8 +28,7 @@ pub(super) struct Task<'a> {
     pub new: &'a Tensor,
     pub elements: u64,
     pub compared: u64,
-    /// Present if the changed rows are to be named.
-    pub row_len: Option<u64>,
+    pub rules: Rules,
     /// Per element, of the old and of the new.
     pub bits: [u64; 2],
 }
@@ -45,34 +46,25 @@ impl<'a> Task<'a> {
     pub fn of(at: usize, pair: &Pair<'a>) -> Result<Self, Box<Values>> {
         let Some((new, new_bits)) = pair.new.and_then(numeric) else { return Err(Box::default()) };
         let elements = new.bytes * 8 / new_bits;
-        let no_news = Values { new_nan: Some(0), new_inf: Some(0), ..Values::default() };
         if pair.old.is_some_and(|old| (&old.dtype, old.blake3) == (&new.dtype, new.blake3)) {
-            return Err(Box::new(Values {
-                compared_elements: elements,
-                changed_elements: Some(0),
-                max_abs: Some(0.0),
-                l2: Some(0.0),
-                relative_l2: Some(0.0),
-                cosine: Some(1.0),
-                ..no_news
-            }));
+            return Err(Box::new(Values::of_equal(elements)));
         }
         if elements == 0 {
-            return Err(Box::new(no_news));
+            return Err(Box::new(Values { new_nan: Some(0), new_inf: Some(0), ..Values::default() }));
         }
         let old = pair.old.filter(|old| old.bytes > 0 && line_up(&old.shape, &new.shape));
         let (old, old_bits) = old.and_then(numeric).unzip();
         let old_bits = old_bits.unwrap_or(new_bits);
-        let has_tokens = is_embedding(pair.name) || is_output_head(pair.name);
         Ok(Self {
             at,
             old,
             new,
             elements,
             compared: old.map_or(0, |old| elements.min(old.bytes * 8 / old_bits)),
-            row_len: match new.shape[..] {
-                [_, row_len] if has_tokens && old.is_some() && row_len > 0 => Some(row_len),
-                _ => None,
+            rules: Rules {
+                casts: old.and_then(|old| Cast::both_ways(&old.dtype, &new.dtype)),
+                is_quantised: false,
+                row_len: row_len(pair.name, new),
             },
             bits: [old_bits, new_bits],
         })
@@ -167,8 +159,16 @@ fn numeric(tensor: &Tensor) -> Option<(&Tensor, u64)> {
     read_values(&tensor.dtype, &[], &mut Vec::new()).then_some((tensor, bits.into()))
 }
 
+/// The length of a row, if the tensor has one for each token.
+pub(super) fn row_len(name: &str, tensor: &Tensor) -> Option<u64> {
+    match tensor.shape[..] {
+        [_, len] if len > 0 && (is_embedding(name) || is_output_head(name)) => Some(len),
+        _ => None,
+    }
+}
+
 /// Whether elements at the same offset mean the same: only rows, or axes of one, came or went.
-fn line_up(old: &[u64], new: &[u64]) -> bool {
+pub(super) fn line_up(old: &[u64], new: &[u64]) -> bool {
     let is_axis = |extent: &&u64| **extent != 1;
     old.get(1..) == new.get(1..) || old.iter().filter(is_axis).eq(new.iter().filter(is_axis))
 }

@@ -3,18 +3,29 @@
 use shardstore_formats::read_values;
 
 use super::cast::Cast;
-use super::plan::{Job, Task};
+use super::plan::Job;
 use super::sums::{Sums, differ};
 use crate::diff::Values;
 
 /// The elements that are widened to `f64` at a time. Both sides then fit the fastest cache.
-const BLOCK_LEN: usize = 1024;
+pub(super) const BLOCK_LEN: usize = 1024;
+
+/// What to look for in a pair besides its sums.
+pub(super) struct Rules {
+    /// Present if the dtype changed: from the old to the new, and back.
+    pub casts: Option<[Cast; 2]>,
+    pub is_quantised: bool,
+    /// Present if the changed rows are to be named.
+    pub row_len: Option<u64>,
+}
 
 #[derive(Default)]
 pub(super) struct Tally {
     sums: Sums,
-    /// Whether some element is not what a cast makes of the old one.
-    is_beyond_cast: bool,
+    /// Whether some element is not what a cast makes of the old one, and the same the other way.
+    is_beyond_casts: [bool; 2],
+    /// Whether some element is not what a quantiser makes of the other side's.
+    pub is_beyond_rounding: bool,
     changed_rows: Vec<[u64; 2]>,
 }
 
@@ -23,7 +34,6 @@ impl Tally {
         let task = job.task;
         let [old_block, new_block] = task.bits.map(|bits| BLOCK_LEN * bits as usize / 8);
         let old_tensor = task.old.filter(|_| job.is_compared());
-        let cast = task.old.and_then(|old| Cast::between(&old.dtype, &task.new.dtype));
         let wide = old_tensor.and_then(|old| wide_integer(&old.dtype));
         let wide = wide.zip(wide_integer(&task.new.dtype));
 
@@ -34,37 +44,56 @@ impl Tally {
         {
             new.clear();
             read_values(&task.new.dtype, new_bytes, &mut new);
-            let Some((old_tensor, old_bytes)) = old_tensor.zip(old_blocks.next()) else {
-                tally.sums.new_nan += new.iter().filter(|it| it.is_nan()).count() as u64;
-                tally.sums.new_inf += new.iter().filter(|it| it.is_infinite()).count() as u64;
-                continue;
-            };
-            old.clear();
-            read_values(&old_tensor.dtype, old_bytes, &mut old);
-            let sums = match wide {
-                Some(readers) => wide_sums([old_bytes, new_bytes], readers),
-                None => Sums::of(&old, &new),
-            };
-            tally.sums.add(sums);
-            if sums.changed == 0 {
-                continue;
-            }
-            if let Some(cast) = cast.filter(|_| !tally.is_beyond_cast) {
-                tally.is_beyond_cast = wide.is_some() || !cast.explains(&old, &new);
-            }
-            match task.row_len {
-                Some(row_len) if wide.is_some() => {
-                    tally.note_rows(first, row_len, new.len(), |at| {
-                        old_bytes[8 * at..][..8] != new_bytes[8 * at..][..8]
-                    })
+            match (old_tensor.zip(old_blocks.next()), wide) {
+                (None, _) => tally.add_unpaired(&new),
+                (Some((_, old_bytes)), Some(readers)) => {
+                    tally.add_wide(&task.rules, first, [old_bytes, new_bytes], readers);
                 }
-                Some(row_len) => {
-                    tally.note_rows(first, row_len, new.len(), |at| differ(old[at], new[at]));
+                (Some((old_tensor, old_bytes)), None) => {
+                    old.clear();
+                    read_values(&old_tensor.dtype, old_bytes, &mut old);
+                    tally.add(&task.rules, first, &old, &new);
                 }
-                None => {}
             }
         }
         tally
+    }
+
+    /// Takes in the elements from `first` on.
+    pub fn add(&mut self, rules: &Rules, first: u64, old: &[f64], new: &[f64]) {
+        let sums = Sums::of(old, new);
+        self.sums.add(sums);
+        if sums.changed == 0 {
+            return;
+        }
+        if let Some([forth, back]) = rules.casts {
+            let [is_beyond_forth, is_beyond_back] = self.is_beyond_casts;
+            self.is_beyond_casts = [
+                is_beyond_forth || !forth.explains(old, new),
+                is_beyond_back || !back.explains(new, old),
+            ];
+        }
+        if let Some(row_len) = rules.row_len {
+            self.note_rows(first, row_len, new.len(), |at| differ(old[at], new[at]));
+        }
+    }
+
+    fn add_wide(&mut self, rules: &Rules, first: u64, bytes: [&[u8]; 2], readers: (ReadWide, ReadWide)) {
+        let (sums, [old, new]) = (wide_sums(bytes, readers), bytes.map(|it| it.as_chunks::<8>().0));
+        self.sums.add(sums);
+        if sums.changed == 0 {
+            return;
+        }
+        self.is_beyond_casts = [true; 2];
+        if let Some(row_len) = rules.row_len {
+            self.note_rows(first, row_len, new.len(), |at| old[at] != new[at]);
+        }
+    }
+
+    /// Takes in new elements that have no old ones.
+    pub fn add_unpaired(&mut self, new: &[f64]) {
+        self.sums.new_nan += new.iter().filter(|it| it.is_nan()).count() as u64;
+        self.sums.new_inf += new.iter().filter(|it| it.is_infinite()).count() as u64;
     }
 
     /// Looks at the `len` elements from `first`, and at each row only until it is seen to differ.
@@ -87,20 +116,21 @@ impl Tally {
     /// `next` is of the elements that follow.
     pub fn append(&mut self, next: Self) {
         self.sums.add(next.sums);
-        self.is_beyond_cast |= next.is_beyond_cast;
+        self.is_beyond_casts = [0, 1].map(|way| self.is_beyond_casts[way] || next.is_beyond_casts[way]);
+        self.is_beyond_rounding |= next.is_beyond_rounding;
         next.changed_rows.into_iter().for_each(|run| self.note_run(run));
     }
 
-    pub fn into_values(self, task: &Task) -> Values {
+    pub fn into_values(self, rules: &Rules, compared: u64) -> Values {
         let sums = self.sums;
         let (new_nan, new_inf) = (Some(sums.new_nan), Some(sums.new_inf));
-        let Some(old) = task.old else { return Values { new_nan, new_inf, ..Values::default() } };
+        if compared == 0 { return Values { new_nan, new_inf, ..Values::default() }; }
         let finite = |figure: f64| Some(figure).filter(|figure| figure.is_finite());
         let [l2, old_l2, new_l2] = [sums.difference_squares, sums.old_squares, sums.new_squares]
             .map(|squares| finite(squares.sqrt()));
         let cosine = old_l2.zip(new_l2).and_then(|(old, new)| finite(sums.products / old / new));
         Values {
-            compared_elements: task.compared,
+            compared_elements: compared,
             changed_elements: Some(sums.changed),
             max_abs: finite(sums.max_abs),
             l2,
@@ -112,8 +142,12 @@ impl Tally {
             cosine: cosine.map(|it| if sums.max_abs == 0.0 { 1.0 } else { it.clamp(-1.0, 1.0) }),
             new_nan,
             new_inf,
-            exact_cast: (old.dtype != task.new.dtype).then_some(!self.is_beyond_cast),
-            changed_rows: task.row_len.map(|_| self.changed_rows),
+            exact_cast: rules.casts.map(|_| !self.is_beyond_casts[0]),
+            within_rounding: match rules.is_quantised {
+                true => Some(!self.is_beyond_rounding),
+                false => rules.casts.map(|_| self.is_beyond_casts != [true; 2]),
+            },
+            changed_rows: rules.row_len.map(|_| self.changed_rows),
         }
     }
 }
