@@ -1,5 +1,8 @@
 //! What changed between two revisions or folders.
 
+mod conversions;
+mod pieces;
+mod quantisations;
 mod tensors;
 mod values;
 mod verdicts;

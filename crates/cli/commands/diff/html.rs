@@ -111,8 +111,10 @@ fn table(out: &mut impl Write, tensors: &[TensorChange]) -> io::Result<()> {
         let scales = (!tensor.scales.is_empty())
             .then(|| format!("with {}", summary::first_few(tensor.scales.iter(), MOST_SOURCES)));
         let form = Some(summary::form(tensor)).filter(|form| !form.is_empty());
-        let notes: Vec<_> =
-            [from, form, scales, summary::rows(tensor, MOST_ROW_RUNS)].into_iter().flatten().collect();
+        let notes: Vec<_> = [from, form, scales, summary::rows(tensor, MOST_ROW_RUNS)]
+            .into_iter()
+            .flatten()
+            .collect();
         let values = tensor.values.as_deref().cloned().unwrap_or_default();
         // In the order of the script's columns.
         let row = json!([

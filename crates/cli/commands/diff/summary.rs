@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use shardstore::diff::{Change, Diff, DiffOptions, FileChange, KeyChange, Layout, TensorChange, Values};
+use shardstore::diff::{
+    Change, Diff, DiffOptions, FileChange, KeyChange, Layout, TensorChange, Values,
+};
 
 use super::verdict::{has_other_layer, is_beyond_rounding, is_conversion, verdict};
 use crate::units::{count, figure, grouped, share, size};
@@ -45,10 +47,12 @@ pub fn sentences(diff: &Diff, options: &DiffOptions) -> Vec<String> {
     }
     if diff.tensors.iter().any(is_conversion) {
         let mut warn = |what: &str, fits: fn(&TensorChange) -> bool| {
-            let names = Vec::from_iter(diff.tensors.iter().filter(|it| fits(it)).map(|it| &it.name));
+            let names =
+                Vec::from_iter(diff.tensors.iter().filter(|it| !it.training_state && fits(it)).map(|it| &it.name));
             if !names.is_empty() {
                 let number = count(names.len(), "tensor");
-                sentences.push(format!("WARNING: {number} {what}: {}.", first_few(names.iter(), 2)));
+                sentences
+                    .push(format!("WARNING: {number} {what}: {}.", first_few(names.iter(), 2)));
             }
         };
         warn("changed by more than rounding explains", is_beyond_rounding);

@@ -14,7 +14,7 @@ const MOST_FILE_LINES: usize = 9;
 const FEWEST_KEY_LINES: usize = 3;
 const MOST_PATTERN_LINES: usize = 24;
 /// Beside the heat map and the largest movers.
-const MOST_MEASURED_PATTERN_LINES: usize = 12;
+const MOST_MEASURED_PATTERNS: usize = 12;
 const MOST_MOVERS: usize = 5;
 const MOST_MODULES: usize = 12;
 const MOST_COLUMNS: u64 = 64;
@@ -31,7 +31,7 @@ pub fn describe(page: &mut Page, diff: &Diff, options: &DiffOptions, all: bool) 
         diff,
         all,
         measured: options.values,
-        names_sets: diff.tensors.iter().any(|tensor| tensor.set != diff.tensors[0].set),
+        names_sets: has_several_sets(&diff.tensors),
     };
     page.line(format!("{} -> {}", diff.old.name, diff.new.name));
     summary::sentences(diff, options).iter().for_each(|sentence| page.line(sentence));
@@ -40,7 +40,8 @@ pub fn describe(page: &mut Page, diff: &Diff, options: &DiffOptions, all: bool) 
     view.rows(page);
     view.movers(page);
     view.heat_map(page);
-    let is_measurable = |it: &TensorChange| !matches!(it.change, Change::Added | Change::Removed | Change::Renamed);
+    let is_measurable =
+        |it: &TensorChange| !matches!(it.change, Change::Added | Change::Removed | Change::Renamed);
     if !options.values && diff.tensors.iter().any(is_measurable) {
         page.line("Values were not compared; --values measures the changes.");
     }
@@ -48,6 +49,14 @@ pub fn describe(page: &mut Page, diff: &Diff, options: &DiffOptions, all: bool) 
         page.blank();
         page.line(outcome);
     }
+}
+
+/// A set that was converted under another name is still one set.
+fn has_several_sets(tensors: &[TensorChange]) -> bool {
+    let is_converted = tensors.iter().any(|tensor| tensor.from.is_some());
+    let (removed, others): (Vec<_>, Vec<_>) =
+        tensors.iter().partition(|it| is_converted && it.change == Change::Removed);
+    [removed, others].iter().any(|side| side.iter().any(|tensor| tensor.set != side[0].set))
 }
 
 struct View<'a> {
@@ -123,10 +132,13 @@ impl View<'_> {
                 (tensor.training_state, rank, tensor.change, tensor.from.is_none())
             });
         }
-        let most = if self.measured { MOST_MEASURED_PATTERN_LINES } else { MOST_PATTERN_LINES };
-        let (mut rows, mut patterns) = (Vec::new(), patterns.into_iter());
-        while let Some(pattern) = (rows.len() < self.limit(most)).then(|| patterns.next()).flatten()
-        {
+        let most = if self.measured { self.limit(MOST_MEASURED_PATTERNS) } else { usize::MAX };
+        let (mut rows, mut shown) = (Vec::new(), 0);
+        for pattern in patterns.iter().take(most) {
+            if rows.len() >= self.limit(MOST_PATTERN_LINES) {
+                break;
+            }
+            shown += 1;
             let tensor = pattern.tensors[0];
             let totals = Totals::of(pattern.tensors.iter().copied());
             let [changed, relative_l2, _] = self.figures(totals);
@@ -160,7 +172,7 @@ impl View<'_> {
             ],
             rows,
         );
-        say_left_out(page, patterns.map(|pattern| pattern.tensors.len()).sum(), "more tensor");
+        say_left_out(page, patterns[shown..].iter().map(|pattern| pattern.tensors.len()).sum(), "more tensor");
     }
 
     /// The share of changed elements, the relative L2 and the largest difference.
@@ -175,7 +187,11 @@ impl View<'_> {
     }
 
     fn rows(&self, page: &mut Page) {
-        let weights = self.diff.tensors.iter().filter(|it| matches!(it.change, Change::Modified | Change::Reshaped));
+        let weights = self
+            .diff
+            .tensors
+            .iter()
+            .filter(|it| matches!(it.change, Change::Modified | Change::Reshaped));
         let lines = weights.filter_map(|it| Some((it, summary::rows(it, self.limit(4))?)));
         for (tensor, rows) in lines.take(self.limit(3)) {
             page.line(format!("{}: {rows}", self.label(tensor, &tensor.name)));

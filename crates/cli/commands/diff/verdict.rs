@@ -16,7 +16,8 @@ pub fn verdict(diff: &Diff, options: &DiffOptions) -> String {
         "Same weights: only the sharding, the format, metadata or other files differ."
     } else if diff.same_weights {
         "Same weights: the training state differs, but not the model."
-    } else if weights.is_empty() && (options.tensors.is_empty() || !diff.unread_weights.is_empty()) {
+    } else if weights.is_empty() && (options.tensors.is_empty() || !diff.unread_weights.is_empty())
+    {
         "The files differ, and it cannot be told whether the weights are the same."
     } else if !is_whole_story {
         "The weights differ."
@@ -35,26 +36,28 @@ fn of_conversion(weights: &[&TensorChange], is_measured: bool) -> Option<String>
     let (paired, alone): (Vec<&TensorChange>, Vec<_>) =
         weights.iter().partition(|it| it.old.is_some() && it.new.is_some());
     let has = |change| paired.iter().any(|it| it.change == change);
-    let is_converted = paired.iter().any(|it| is_conversion(it)) || is_measured && has(Change::Cast);
+    let is_converted =
+        paired.iter().any(|it| is_conversion(it)) || is_measured && has(Change::Cast);
     let kind = match (has(Change::Quantised), has(Change::Dequantised)) {
         _ if !is_converted => return None,
         (true, _) => "quantisation",
         (false, true) => "dequantisation",
         (false, false) => "conversion",
     };
-    let (name, reason) = if !is_measured {
-        (!has(Change::Modified) && !has(Change::Reshaped)).then_some(())?;
-        (format!("{kind}, it seems"), "the tensors pair up, but their values were not compared")
+    let (claim, reason) = if paired.iter().any(|it| has_other_layer(it)) {
+        return None;
+    } else if !is_measured && !has(Change::Modified) && !has(Change::Reshaped) {
+        (format!("looks like a {kind}"), "the tensors pair up, but their values were not compared")
     } else if paired.iter().all(|it| is_lossless(it)) {
-        (format!("lossless {kind}"), "every value is the same, in another dtype or place")
+        (format!("is a lossless {kind}"), "every value is the same, in another dtype or place")
     } else if paired.iter().all(|it| is_lossless(it) || is_rounded(it)) {
-        (kind.into(), "the values differ by no more than rounding explains")
+        (format!("is a {kind}"), "the values differ by no more than rounding explains")
     } else {
         return None;
     };
-    Some(match alone.len() {
-        0 => format!("A {name}: {reason}."),
-        number => format!("The weights differ in {} on one side only. The rest is a {name}.", count(number, "tensor")),
+    Some(match count(alone.len(), "tensor") {
+        _ if alone.is_empty() => format!("It {claim}: {reason}."),
+        alone => format!("The weights differ by {alone} on one side only. The rest {claim}."),
     })
 }
 
@@ -81,7 +84,8 @@ fn is_lossless(tensor: &TensorChange) -> bool {
 }
 
 fn is_rounded(tensor: &TensorChange) -> bool {
-    tensor.values.as_ref().is_some_and(|it| it.within_rounding == Some(true)) && is_compared_whole(tensor)
+    tensor.values.as_ref().is_some_and(|it| it.within_rounding == Some(true))
+        && is_compared_whole(tensor)
 }
 
 /// Whether values were seen to change in a way that no change of dtype explains.

@@ -106,6 +106,21 @@ impl Contents {
         }
     }
 
+    /// The hash of all of a file's bytes.
+    pub fn hash_file(&self, storage: &Storage, path: &str) -> Result<Id> {
+        match &self.source {
+            Source::Stored(snapshot) => {
+                let mut hasher = blake3::Hasher::new();
+                snapshot.read_file(path, .., &mut hasher).map(|()| Id(hasher.finalize().into()))
+            }
+            Source::Disk(listing) => {
+                let file = listed(listing, path);
+                let whole = [(&*file.location, 0..file.size)].into_iter();
+                Ok(hash_spans(&storage.workers, whole, |_| ())?[0])
+            }
+        }
+    }
+
     pub fn is_lone_file(&self) -> bool {
         matches!(&self.source, Source::Disk(listing) if listing.is_lone_file())
     }

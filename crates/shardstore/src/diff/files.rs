@@ -1,15 +1,51 @@
 //! The files that differ, and which of them may hide a change of weights.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use shardstore_folder::is_shard_index;
 
 use super::contents::Contents;
 use super::{Change, FileChange, FileState, json_keys};
 use crate::Result;
+use crate::storage::Storage;
 
 /// Larger JSON files are vocabularies and logs, not settings.
 const MAX_JSON_LEN: u64 = 1 << 20;
+
+/// Gives the new side's content id to each old ONNX data file that has the same bytes.
+///
+/// Only a graph knows where its data file's tensors lie. So that file is cut along them if it came in
+/// a folder with the graph, and not if it came alone, and the id depends on the cuts.
+pub(super) fn equate_recut(storage: &Storage, old: &mut Contents, new: &Contents) -> Result<()> {
+    let is_graph = |path: &String| path.to_ascii_lowercase().ends_with(".onnx");
+    let sets = old.reading.sets.iter().chain(&new.reading.sets);
+    let files = sets.filter(|set| set.files.iter().any(is_graph)).flat_map(|set| &set.files);
+    let is_in_doubt = |path: &&String| {
+        let states = old.files.get(*path).zip(new.files.get(*path));
+        !is_graph(path) && states.is_some_and(|(a, b)| a.size == b.size && a.content != b.content)
+    };
+    let mut paths: BTreeSet<String> = files.filter(is_in_doubt).cloned().collect();
+    if paths.is_empty() {
+        return Ok(());
+    }
+    // One tensor with another hash in the same place settles it, with no reading.
+    let [before, after] = [&*old, new].map(|side| {
+        let tensors = side.tensors.iter().filter(|it| it.pieces.is_none());
+        HashMap::<_, _>::from_iter(tensors.map(|it| ((&it.file, it.offset, it.bytes), it.blake3)))
+    });
+    for (place, hash) in after {
+        if before.get(&place).is_some_and(|other| *other != hash) {
+            paths.remove(place.0);
+        }
+    }
+    for path in paths {
+        if old.hash_file(storage, &path)? == new.hash_file(storage, &path)? {
+            let content = new.files[&path].content;
+            old.files.entry(path).and_modify(|file| file.content = content);
+        }
+    }
+    Ok(())
+}
 
 pub(super) fn compare(old: &Contents, new: &Contents) -> Result<Vec<FileChange>> {
     let paths: BTreeSet<(&String, &String)> = match old.is_lone_file() && new.is_lone_file() {

@@ -78,6 +78,7 @@ pub(crate) fn diff(
     let (mut old, mut new) = (Contents::load(storage, old)?, Contents::load(storage, new)?);
     sets::restore_prefixes(&mut old, &new);
     sets::restore_prefixes(&mut new, &old);
+    files::equate_recut(storage, &mut old, &new)?;
     let files = files::compare(&old, &new)?;
     let unread_weights = files::unread_weights(&files, &old, &new);
 
@@ -86,14 +87,23 @@ pub(crate) fn diff(
         storage.workers.go_on()?;
         let in_set = pairing::pair(old_set, new_set);
         // The verdicts rest on names and hashes alone. No sample or filter can hide a change from them.
-        for pair in in_set.iter().filter(|it| !it.tensor().training_state && it.change().is_some()) {
+        for pair in in_set.iter().filter(|it| !it.tensor().training_state && it.change().is_some())
+        {
             has_changed_weights = true;
-            if !options.expect_only.is_empty() && !pair.names().all(|it| options.expect_only.matches(it)) {
+            if !options.expect_only.is_empty()
+                && !pair.names().all(|it| options.expect_only.matches(it))
+            {
                 unexpected.push((&pair.tensor().set, pair.name));
             }
         }
         let (sides, sets) = ([&old, &new], [old_set, new_set]);
-        pairs.extend(transforms::see_through(&storage.workers, sides, sets, in_set, options.values)?);
+        pairs.extend(transforms::see_through(
+            &storage.workers,
+            sides,
+            sets,
+            in_set,
+            options.values,
+        )?);
     }
     let same_weights = !has_changed_weights
         && unread_weights.is_empty()

@@ -50,13 +50,22 @@ impl<'a> Pair<'a> {
     /// Those of every tensor that it stands for.
     pub fn names(&self) -> impl Iterator<Item = &'a str> {
         let parts = self.transform.iter().flat_map(|transform| {
-            transform.sources().into_iter().skip(1).map(|it| it.tensor).chain(transform.scale_tensors())
+            transform
+                .sources()
+                .into_iter()
+                .skip(1)
+                .map(|it| it.tensor)
+                .chain(transform.scale_tensors())
         });
         [self.name].into_iter().chain(self.from).chain(parts.map(|tensor| &*tensor.name))
     }
 
     pub fn change(&self) -> Option<Change> {
-        self.transform.as_ref().and_then(|it| it.change()).or_else(|| self.change_of_bytes())
+        let Some(transform) = &self.transform else { return self.change_of_bytes() };
+        match transform.change().or_else(|| self.change_of_bytes()) {
+            None | Some(Change::Renamed) if transform.has_scales_on_one_side() => Some(Change::Modified),
+            change => change,
+        }
     }
 
     fn change_of_bytes(&self) -> Option<Change> {
@@ -109,7 +118,10 @@ pub(super) fn pair<'a>(old: &'a [Tensor], new: &'a [Tensor]) -> Vec<Pair<'a>> {
     pair_by_wrapped_name(&mut open);
     pairs.extend(open.pairs.drain(..).map(|(old, new)| Pair::of(old, new)));
     pair_by_content_or_place(&mut open);
-    let guess = |(old, new): (&'a Tensor, &'a Tensor)| Pair { is_guess: old.blake3 != new.blake3, ..Pair::of(old, new) };
+    let guess = |(old, new): (&'a Tensor, &'a Tensor)| Pair {
+        is_guess: old.blake3 != new.blake3,
+        ..Pair::of(old, new)
+    };
     pairs.extend(open.pairs.into_iter().map(guess));
     pairs.extend(open.old.into_iter().map(Pair::removed));
     pairs.extend(open.new.into_iter().map(Pair::added));

@@ -68,6 +68,11 @@ impl<'a> Transform<'a> {
         }
     }
 
+    pub fn has_scales_on_one_side(&self) -> bool {
+        let has_scales = |side: &Option<Weight>| side.as_ref().is_some_and(|it| it.scales.is_some());
+        has_scales(&self.old) != has_scales(&self.new)
+    }
+
     /// The old weights, in the order in which the new one has them.
     pub fn sources(&self) -> Vec<&Weight<'a>> {
         match &self.arrangement {
@@ -139,16 +144,15 @@ pub(super) fn see_through<'a>(
     let has_transposed = may_read && pairs.iter().any(|it| is_mirrored(it) && !is_square(it));
     let is_in_doubt = |pair: &Pair| {
         let is_alone = pair.old.is_none() || pair.new.is_none();
-        let may_be_transposed = has_transposed && is_mirrored(pair);
+        let is_tied = pair.old.iter().chain(&pair.new).any(|it| !it.aliases.is_empty());
+        let may_be_transposed = has_transposed && is_mirrored(pair) && !is_tied;
         (is_alone || pair.is_guess || may_be_transposed)
             && !pair.tensor().training_state
             && pair.change().is_some_and(|change| change != Change::Renamed)
     };
     let [old, new] = [0, 1].map(|side| {
         let tensors = pairs.iter().filter(|it| is_in_doubt(it)).map(|it| [it.old, it.new][side]);
-        // Rearranging goes by way of `F32`, which would hide a change in the last bits of `F64`.
-        let weights = tensors.filter_map(|it| weight_of(side, it));
-        let mut weights: Vec<_> = weights.filter(|it| it.tensor.dtype != "F64").collect();
+        let mut weights: Vec<_> = tensors.filter_map(|it| weight_of(side, it)).collect();
         weights.sort_by_key(|it| &it.tensor.name);
         weights.dedup_by_key(|it| &it.tensor.name);
         weights

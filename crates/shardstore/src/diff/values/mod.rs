@@ -68,7 +68,10 @@ pub(super) fn measure(
             storage.observer().advance(done.end - done.start);
             tally.append(part);
             if job.elements.end == job.task.elements {
-                record(job.task.at, std::mem::take(&mut tally).into_values(&job.task.rules, job.task.compared));
+                record(
+                    job.task.at,
+                    std::mem::take(&mut tally).into_values(&job.task.rules, job.task.compared),
+                );
             }
             Ok(())
         },

@@ -50,7 +50,11 @@ impl<'a> Task<'a> {
             return Err(Box::new(Values::of_equal(elements)));
         }
         if elements == 0 {
-            return Err(Box::new(Values { new_nan: Some(0), new_inf: Some(0), ..Values::default() }));
+            return Err(Box::new(Values {
+                new_nan: Some(0),
+                new_inf: Some(0),
+                ..Values::default()
+            }));
         }
         let old = pair.old.filter(|old| old.bytes > 0 && line_up(&old.shape, &new.shape));
         let (old, old_bits) = old.and_then(numeric).unzip();

@@ -78,7 +78,13 @@ impl Tally {
         }
     }
 
-    fn add_wide(&mut self, rules: &Rules, first: u64, bytes: [&[u8]; 2], readers: (ReadWide, ReadWide)) {
+    fn add_wide(
+        &mut self,
+        rules: &Rules,
+        first: u64,
+        bytes: [&[u8]; 2],
+        readers: (ReadWide, ReadWide),
+    ) {
         let (sums, [old, new]) = (wide_sums(bytes, readers), bytes.map(|it| it.as_chunks::<8>().0));
         self.sums.add(sums);
         if sums.changed == 0 {
@@ -116,7 +122,8 @@ impl Tally {
     /// `next` is of the elements that follow.
     pub fn append(&mut self, next: Self) {
         self.sums.add(next.sums);
-        self.is_beyond_casts = [0, 1].map(|way| self.is_beyond_casts[way] || next.is_beyond_casts[way]);
+        self.is_beyond_casts =
+            [0, 1].map(|way| self.is_beyond_casts[way] || next.is_beyond_casts[way]);
         self.is_beyond_rounding |= next.is_beyond_rounding;
         next.changed_rows.into_iter().for_each(|run| self.note_run(run));
     }
@@ -124,7 +131,9 @@ impl Tally {
     pub fn into_values(self, rules: &Rules, compared: u64) -> Values {
         let sums = self.sums;
         let (new_nan, new_inf) = (Some(sums.new_nan), Some(sums.new_inf));
-        if compared == 0 { return Values { new_nan, new_inf, ..Values::default() }; }
+        if compared == 0 {
+            return Values { new_nan, new_inf, ..Values::default() };
+        }
         let finite = |figure: f64| Some(figure).filter(|figure| figure.is_finite());
         let [l2, old_l2, new_l2] = [sums.difference_squares, sums.old_squares, sums.new_squares]
             .map(|squares| finite(squares.sqrt()));

@@ -40,11 +40,16 @@ impl<'a> Task<'a> {
             .filter(|old| arrangement.is_some() || line_up(&old.tensor.shape, &new.tensor.shape));
         let sources = transform.sources();
         let is_quantised = new.is_quantised() || sources.iter().any(|it| it.is_quantised());
-        let other_dtype = sources.iter().map(|it| &it.tensor.dtype).find(|&it| *it != new.tensor.dtype);
+        let other_dtype =
+            sources.iter().map(|it| &it.tensor.dtype).find(|&it| *it != new.tensor.dtype);
         let rules = Rules {
-            casts: other_dtype.filter(|_| !is_quantised).and_then(|old| Cast::both_ways(old, &new.tensor.dtype)),
+            casts: other_dtype
+                .filter(|_| !is_quantised)
+                .and_then(|old| Cast::both_ways(old, &new.tensor.dtype)),
             is_quantised,
-            row_len: row_len(pair.name, new.tensor).filter(|_| pair.change() == Some(Change::Modified) || pair.change() == Some(Change::Reshaped)),
+            row_len: row_len(pair.name, new.tensor).filter(|_| {
+                pair.change() == Some(Change::Modified) || pair.change() == Some(Change::Reshaped)
+            }),
         };
         let compared = match arrangement {
             Some(_) => new.len(),
@@ -55,7 +60,8 @@ impl<'a> Task<'a> {
 
     fn runs(&self) -> impl Iterator<Item = Range<u64>> + use<> {
         let (compared, len) = (self.compared, self.new.len());
-        let rest = runs(len - compared, RUN_LEN).map(move |it| compared + it.start..compared + it.end);
+        let rest =
+            runs(len - compared, RUN_LEN).map(move |it| compared + it.start..compared + it.end);
         runs(compared, self.arrangement.map_or(RUN_LEN, Arrangement::run_len)).chain(rest)
     }
 
@@ -103,7 +109,10 @@ pub(super) fn measure(
                 workers.observer().advance((share * task.new.tensor.bytes as f64) as u64);
                 tally.append(part);
                 if run.end == task.new.len() {
-                    record(task.at, std::mem::take(&mut tally).into_values(&task.rules, task.compared));
+                    record(
+                        task.at,
+                        std::mem::take(&mut tally).into_values(&task.rules, task.compared),
+                    );
                 }
             }
             Ok(())
@@ -112,7 +121,11 @@ pub(super) fn measure(
 }
 
 /// The old elements in the order of a run of new ones, and whether they are still in their groups.
-fn rearranged(side: &Contents, arrangement: &Arrangement, run: &Range<u64>) -> Result<(Numbers, bool)> {
+fn rearranged(
+    side: &Contents,
+    arrangement: &Arrangement,
+    run: &Range<u64>,
+) -> Result<(Numbers, bool)> {
     let Arrangement { derivation, sources, .. } = arrangement;
     let (spans, mut gathered) = (arrangement.spans(run), Numbers::default());
     for &span in &spans {
@@ -132,7 +145,8 @@ fn rearranged(side: &Contents, arrangement: &Arrangement, run: &Range<u64>) -> R
     let has_groups = !derivation.transposes()
         && is_whole(derivation.alignment())
         && spans.iter().all(|span| {
-            sources[&span.tensor].has_blocks() && [span.start, span.len, span.stride].into_iter().all(is_whole)
+            sources[&span.tensor].has_blocks()
+                && [span.start, span.len, span.stride].into_iter().all(is_whole)
         });
     Ok((Numbers { values: arrange(&gathered.values), leeway }, has_groups))
 }
