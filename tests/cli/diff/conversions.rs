@@ -16,7 +16,12 @@ fn source() -> Model {
     let parts = [("q_proj", 1), ("qkv_in", 3), ("gate", 2), ("up", 2), ("down", 4)];
     let layers = (0..2).flat_map(|layer| parts.map(|part| (layer, part)));
     model(layers.zip(1..).map(|((layer, (part, rows)), seed)| {
-        Tensor::weights(&format!("layers.{layer}.{part}.weight"), "BF16", &[rows * WIDTH, WIDTH], seed)
+        Tensor::weights(
+            &format!("layers.{layer}.{part}.weight"),
+            "BF16",
+            &[rows * WIDTH, WIDTH],
+            seed,
+        )
     }))
 }
 
@@ -24,11 +29,15 @@ fn converted(source: &Model) -> Model {
     model(source.tensors.chunks(5).enumerate().flat_map(|(layer, tensors)| {
         let [q, qkv, gate, up, down] = [0, 1, 2, 3, 4].map(|at| tensors[at].values());
         let name = |part: &str| format!("blk.{layer}.{part}.weight");
-        let third = |part, at: usize| matrix(&name(part), WIDTH, WIDTH, |r, c| qkv[(at * WIDTH + r) * WIDTH + c]);
+        let third = |part, at: usize| {
+            matrix(&name(part), WIDTH, WIDTH, |r, c| qkv[(at * WIDTH + r) * WIDTH + c])
+        };
         let both = [gate, up].concat();
         [
             // As llama.cpp interleaves the two halves of each head of 16 rows.
-            matrix(&name("rotary"), WIDTH, WIDTH, |r, c| q[(r / 16 * 16 + r % 2 * 8 + r % 16 / 2) * WIDTH + c]),
+            matrix(&name("rotary"), WIDTH, WIDTH, |r, c| {
+                q[(r / 16 * 16 + r % 2 * 8 + r % 16 / 2) * WIDTH + c]
+            }),
             third("a", 0),
             third("b", 1),
             third("c", 2).cast("F32"),
@@ -51,14 +60,20 @@ fn a_lossless_conversion_is_called_so_only_after_its_values_are_read() {
         let first_layer = ["split", "split", "split", "joined", "transposed", "permuted"];
         assert_eq!(layouts(&diff), first_layer.repeat(2), "{sides}");
         assert_eq!(changes(&diff)[5], "rearranged blk.0.rotary.weight from layers.0.q_proj.weight");
-        assert_eq!(diff["tensors"][3]["sources"], json!(["layers.0.gate.weight", "layers.0.up.weight"]));
+        assert_eq!(
+            diff["tensors"][3]["sources"],
+            json!(["layers.0.gate.weight", "layers.0.up.weight"])
+        );
         assert!(diff["tensors"].as_array().unwrap().iter().all(|it| it["changed_elements"] == 0));
         assert_eq!(diff["same_weights"], false);
     }
     for sides in ["m@old m@new", "m@new m@old"] {
         sandbox.run(&format!("diff {sides} --values")).says("It is a lossless conversion");
         let text = sandbox.ok(&format!("diff {sides}"));
-        assert!(text.contains("It looks like a conversion") && !text.contains("lossless"), "{text}");
+        assert!(
+            text.contains("It looks like a conversion") && !text.contains("lossless"),
+            "{text}"
+        );
     }
     sandbox.run("diff m~1 m --values --expect-only blk.*").ends_with(1);
     sandbox.run("diff m~1 m --tensors *.1.up.* --exit-code").ends_with(1);
@@ -111,7 +126,13 @@ fn a_transposition_under_the_same_name_is_read_only_for_values() {
 
 #[test]
 fn another_model_of_the_same_shapes_is_no_conversion() {
-    let other = model(source().tensors.iter().zip(100..).map(|(it, seed)| Tensor::weights(&it.name, "BF16", &it.shape, seed)));
+    let other = model(
+        source()
+            .tensors
+            .iter()
+            .zip(100..)
+            .map(|(it, seed)| Tensor::weights(&it.name, "BF16", &it.shape, seed)),
+    );
     let sandbox = with_both(&source(), &converted(&other));
     assert!(layouts(&sandbox.json("diff m~1 m --values")).iter().all(|it| *it == "none"));
     sandbox.run("diff m~1 m").says("The weights differ.");

@@ -10,12 +10,15 @@ use crate::hub::mock::MockHub;
 use crate::sandbox::Sandbox;
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/formats/tests/fixtures/checkpoints").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("crates/formats/tests/fixtures/checkpoints")
+        .join(name)
 }
 
 /// The names and figures of the changed weights, or of the changed training state.
 fn figures(diff: &Value, of_training_state: bool) -> Vec<Value> {
-    let keys = ["name", "compared_elements", "changed_elements", "max_abs", "relative_l2", "cosine"];
+    let keys =
+        ["name", "compared_elements", "changed_elements", "max_abs", "relative_l2", "cosine"];
     let tensors = diff["tensors"].as_array().unwrap().iter();
     let tensors = tensors.filter(|it| it["training_state"] == of_training_state);
     tensors.map(|it| json!(keys.map(|key| &it[key]))).collect()
@@ -40,7 +43,11 @@ fn a_training_step_has_the_same_figures_in_pieces_as_in_whole_tensors() {
     assert!(!weights.is_empty() && !state.is_empty());
     for sides in ["./save1 ./save2", "m~1 m", "m~1 ./save2"] {
         let found = diff(sides);
-        assert_eq!((figures(&found, false), figures(&found, true)), (weights.clone(), state.clone()), "{sides}");
+        assert_eq!(
+            (figures(&found, false), figures(&found, true)),
+            (weights.clone(), state.clone()),
+            "{sides}"
+        );
     }
     for sides in ["./twin1 ./save2", "m~1 ./twin2"] {
         assert_eq!(figures(&diff(sides), false), weights, "{sides}");

@@ -90,7 +90,9 @@ fn two_quantisations_of_one_model_are_compared_as_numbers_in_a_store_too() {
         let entry = measure(&sandbox, "m~1", "m");
         assert_near(&entry, "relative_l2", relative_l2);
         assert_near(&entry, "max_abs", max_abs);
-        sandbox.run("diff m~1 m --values").says("It is a quantisation: the values differ by no more");
+        sandbox
+            .run("diff m~1 m --values")
+            .says("It is a quantisation: the values differ by no more");
         sandbox.run("diff m~1 m").says("It looks like a quantisation");
     }
 }
@@ -102,7 +104,7 @@ fn an_edit_after_quantising_stands_out() {
     let edits: [(&str, Edit); 5] = [
         ("Q4_0.gguf", |from_end| from_end[16..18].fill(0)),
         ("Q4_0.gguf", |from_end| from_end[16] += 4),
-        ("Q4_K.gguf", |from_end| from_end[5] ^= 2),
+        ("Q4_K.gguf", |from_end| from_end[..8].iter_mut().for_each(|code| *code ^= 1)),
         ("Q8_0.gguf", |from_end| from_end[5] ^= 8),
         ("fp8-block.safetensors", |from_end| from_end[5] ^= 2),
     ];
@@ -139,7 +141,9 @@ fn scales_count_as_part_of_their_weight_and_no_change_of_them_is_lost() {
     sandbox.run("diff m~1 m --expect-only w.weight").ends_with(1).says("w.weight_scale");
 
     model([codes()]).save(&sandbox.path("bare"), 1);
-    for (sides, glob) in [("m~1 m", "*scale"), ("m~1 m", "*weight"), ("m ./bare", "*"), ("./bare m", "*")] {
+    for (sides, glob) in
+        [("m~1 m", "*scale"), ("m~1 m", "*weight"), ("m ./bare", "*"), ("./bare m", "*")]
+    {
         sandbox.run(&format!("diff {sides} --tensors {glob} --exit-code")).ends_with(1);
     }
 }

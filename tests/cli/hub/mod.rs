@@ -3,7 +3,7 @@
 mod bad_hub;
 mod from_cache;
 mod import;
-mod mock;
+pub mod mock;
 mod serve;
 mod serve_under_load;
 mod served;

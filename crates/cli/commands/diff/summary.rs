@@ -47,8 +47,9 @@ pub fn sentences(diff: &Diff, options: &DiffOptions) -> Vec<String> {
     }
     if diff.tensors.iter().any(is_conversion) {
         let mut warn = |what: &str, fits: fn(&TensorChange) -> bool| {
-            let names =
-                Vec::from_iter(diff.tensors.iter().filter(|it| !it.training_state && fits(it)).map(|it| &it.name));
+            let names = Vec::from_iter(
+                diff.tensors.iter().filter(|it| !it.training_state && fits(it)).map(|it| &it.name),
+            );
             if !names.is_empty() {
                 let number = count(names.len(), "tensor");
                 sentences

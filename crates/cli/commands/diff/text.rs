@@ -27,12 +27,8 @@ const SHADES: [(char, u8); 8] =
     [('▁', 69), ('▂', 75), ('▃', 79), ('▄', 149), ('▅', 221), ('▆', 214), ('▇', 202), ('█', 196)];
 
 pub fn describe(page: &mut Page, diff: &Diff, options: &DiffOptions, all: bool) {
-    let view = View {
-        diff,
-        all,
-        measured: options.values,
-        names_sets: has_several_sets(&diff.tensors),
-    };
+    let view =
+        View { diff, all, measured: options.values, names_sets: has_several_sets(&diff.tensors) };
     page.line(format!("{} -> {}", diff.old.name, diff.new.name));
     summary::sentences(diff, options).iter().for_each(|sentence| page.line(sentence));
     view.files(page);
@@ -172,7 +168,11 @@ impl View<'_> {
             ],
             rows,
         );
-        say_left_out(page, patterns[shown..].iter().map(|pattern| pattern.tensors.len()).sum(), "more tensor");
+        say_left_out(
+            page,
+            patterns[shown..].iter().map(|pattern| pattern.tensors.len()).sum(),
+            "more tensor",
+        );
     }
 
     /// The share of changed elements, the relative L2 and the largest difference.

@@ -63,7 +63,9 @@ impl<'a> Pair<'a> {
     pub fn change(&self) -> Option<Change> {
         let Some(transform) = &self.transform else { return self.change_of_bytes() };
         match transform.change().or_else(|| self.change_of_bytes()) {
-            None | Some(Change::Renamed) if transform.has_scales_on_one_side() => Some(Change::Modified),
+            None | Some(Change::Renamed) if transform.has_scales_on_one_side() => {
+                Some(Change::Modified)
+            }
             change => change,
         }
     }

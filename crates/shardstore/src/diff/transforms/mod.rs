@@ -69,7 +69,8 @@ impl<'a> Transform<'a> {
     }
 
     pub fn has_scales_on_one_side(&self) -> bool {
-        let has_scales = |side: &Option<Weight>| side.as_ref().is_some_and(|it| it.scales.is_some());
+        let has_scales =
+            |side: &Option<Weight>| side.as_ref().is_some_and(|it| it.scales.is_some());
         has_scales(&self.old) != has_scales(&self.new)
     }
 

@@ -5,7 +5,6 @@ use std::ops::Range;
 use shardstore_formats::{dtype_bits, read_values};
 
 use super::cast::Cast;
-use super::tally::Rules;
 use crate::diff::Values;
 use crate::diff::contents::{Contents, Source};
 use crate::diff::pairing::Pair;
@@ -17,6 +16,15 @@ use crate::{Result, Tensor};
 const FREE_JOB_LEN: u64 = 1 << 18;
 /// Where the cuts of the two sides have not met by this length, a chunk is decoded for two jobs.
 const LONG_JOB_LEN: u64 = 1 << 21;
+
+/// What to look for in a pair besides its sums.
+pub(super) struct Rules {
+    /// Present if the dtype changed: from the old to the new, and back.
+    pub casts: Option<[Cast; 2]>,
+    pub is_quantised: bool,
+    /// Present if the changed rows are to be named.
+    pub row_len: Option<u64>,
+}
 
 /// The reading of one new tensor. Its first `compared` elements are held against the old ones, and
 /// the rest only searched for NaN and Inf.

@@ -2,22 +2,12 @@
 
 use shardstore_formats::read_values;
 
-use super::cast::Cast;
-use super::plan::Job;
+use super::plan::{Job, Rules};
 use super::sums::{Sums, differ};
 use crate::diff::Values;
 
 /// The elements that are widened to `f64` at a time. Both sides then fit the fastest cache.
 pub(super) const BLOCK_LEN: usize = 1024;
-
-/// What to look for in a pair besides its sums.
-pub(super) struct Rules {
-    /// Present if the dtype changed: from the old to the new, and back.
-    pub casts: Option<[Cast; 2]>,
-    pub is_quantised: bool,
-    /// Present if the changed rows are to be named.
-    pub row_len: Option<u64>,
-}
 
 #[derive(Default)]
 pub(super) struct Tally {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::cast::Cast;
-use super::plan::{line_up, row_len};
-use super::tally::{BLOCK_LEN, Rules, Tally};
+use super::plan::{Rules, line_up, row_len};
+use super::tally::{BLOCK_LEN, Tally};
 use crate::Result;
 use crate::diff::contents::Contents;
 use crate::diff::pairing::Pair;
