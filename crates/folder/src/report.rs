@@ -58,6 +58,14 @@ pub struct Unread {
     pub alternative: bool,
 }
 
+impl Unread {
+    /// For a file that is there and cannot be read.
+    #[doc(hidden)]
+    pub fn damaged(path: String, reason: &str) -> Self {
+        Self { path, reason: reason.into(), missing: true, alternative: false }
+    }
+}
+
 /// Whether a folder is a whole, consistent model, and if not, why.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

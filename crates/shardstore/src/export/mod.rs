@@ -5,6 +5,7 @@
 //! its weights id.
 
 mod plan;
+mod standard_names;
 mod write;
 
 use std::path::Path;

@@ -78,12 +78,7 @@ impl Segment {
         out.extend(id.0);
         out.extend(list.iter().flat_map(|list| list.0));
         if let Some(tensor) = &self.tensor {
-            out.put_text(&tensor.name);
-            out.put_text(&tensor.dtype);
-            out.put_number(tensor.shape.len() as u64);
-            tensor.shape.iter().for_each(|&dimension| out.put_number(dimension));
-            out.put_number(tensor.aliases.len() as u64);
-            tensor.aliases.iter().for_each(|alias| out.put_text(alias));
+            out.put_tensor(&tensor.name, &tensor.dtype, &tensor.shape, &tensor.aliases);
         }
     }
 

@@ -8,7 +8,6 @@ use shardstore_formats::{Axis, Piece, PiecedTensor};
 use super::wire::{Cursor, Put};
 use crate::Id;
 
-const FOLDER: &str = "maps";
 const IS_TRAINING_STATE: u8 = 1;
 const HAS_HASH: u8 = 2;
 const MAX_LEN: u64 = 1 << 30;
@@ -28,10 +27,10 @@ pub(crate) struct MappedSet {
 }
 
 impl TensorMap {
-    pub const FOLDER: &str = FOLDER;
+    pub const FOLDER: &str = "maps";
 
     pub fn key(id: Id) -> String {
-        format!("{FOLDER}/{id}")
+        format!("{}/{id}", Self::FOLDER)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -61,12 +60,7 @@ fn write_tensor(tensor: &PiecedTensor, hash: Option<Id>, out: &mut Vec<u8>) {
         if tensor.training_state { IS_TRAINING_STATE } else { 0 } | hash.map_or(0, |_| HAS_HASH),
     );
     out.extend(hash.iter().flat_map(|hash| hash.0));
-    out.put_text(&tensor.name);
-    out.put_text(&tensor.dtype);
-    out.put_number(tensor.shape.len() as u64);
-    tensor.shape.iter().for_each(|&extent| out.put_number(extent));
-    out.put_number(tensor.aliases.len() as u64);
-    tensor.aliases.iter().for_each(|alias| out.put_text(alias));
+    out.put_tensor(&tensor.name, &tensor.dtype, &tensor.shape, &tensor.aliases);
     out.put_number(tensor.pieces.len() as u64);
     for piece in &tensor.pieces {
         let head = [piece.file.into(), piece.offset, piece.start, piece.axes.len() as u64];

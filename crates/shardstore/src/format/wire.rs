@@ -7,6 +7,16 @@ const SEAL_LEN: usize = 16;
 pub(crate) trait Put {
     fn put_number(&mut self, number: u64);
     fn put_text(&mut self, text: &str);
+
+    /// What a segment and a tensor map both say of a tensor.
+    fn put_tensor(&mut self, name: &str, dtype: &str, shape: &[u64], aliases: &[String]) {
+        self.put_text(name);
+        self.put_text(dtype);
+        self.put_number(shape.len() as u64);
+        shape.iter().for_each(|&extent| self.put_number(extent));
+        self.put_number(aliases.len() as u64);
+        aliases.iter().for_each(|alias| self.put_text(alias));
+    }
 }
 
 impl Put for Vec<u8> {

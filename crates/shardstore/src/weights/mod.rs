@@ -1,7 +1,9 @@
 //! The tensors of a model, by weight set, and the id that names a set's weights.
 
+mod cache;
 pub(crate) mod candidates;
 mod reading;
+mod stored;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,7 +11,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use shardstore_formats::{PiecedTensor, element_len};
 
-pub(crate) use self::reading::{Reading, assess_stored};
+pub(crate) use self::reading::Reading;
+pub(crate) use self::stored::assess_stored;
 use crate::format::segments::{Blob, Segment};
 use crate::format::wire::Put;
 use crate::gather::Pieces;
