@@ -55,6 +55,9 @@ impl Args {
                     (count(set.files.len(), "shard"), count(set.tensors, "tensor"));
                 page.line(format!("{}: {shards}, {tensors}, {}", set.name, size(set.bytes)));
             }
+            if !revision.files().iter().any(|file| file.path.ends_with("config.json")) {
+                page.line("The revision has no config.json; `from_pretrained` needs the model's.");
+            }
             if !report.left_out.is_empty() {
                 let (shown, rest) = report.left_out.split_at(report.left_out.len().min(6));
                 let rest = match rest.len() {

@@ -40,13 +40,18 @@ impl Needs {
         self.depth = self.depth.max(depth(plan));
     }
 
+    /// Whether as many recipes lie on each other as may.
+    pub fn is_too_deep(&self) -> bool {
+        self.depth >= 3
+    }
+
     /// Whether a recipe for `len` bytes may have these sources.
     pub fn suit_a_recipe(&self, len: u64) -> bool {
         // This allows for a change between splits by rows and by columns among some dozens of ranks.
         const MAX_SLOWDOWN: u64 = 64;
         // A source is seldom shorter than this, however little of it is used.
         const LEAST_COUNTED_LEN: u64 = 512 << 10;
-        self.depth < 3
+        !self.is_too_deep()
             && self.sources <= 256
             && self.bytes <= 48 << 20
             && self.records <= 2048

@@ -1,15 +1,17 @@
 //! Finds, for each span of a new file, the bytes of an earlier revision that it most likely grew from.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use shardstore_codec::Element;
 use shardstore_formats::{Piece, element_len};
 
 use super::source::{NamedPiece, Source};
+use crate::catalog::plan::Needs;
 use crate::error::unless_damaged;
 use crate::format::segments::{Blob, element_of};
-use crate::gather::Pieces;
+use crate::gather::{Blocks, Pieces};
+use crate::history::History;
 use crate::read::{PlacedBlob, Reader, StoredFiles};
 use crate::spans::Span;
 use crate::tensor_names::{canonical, without_first_part};
@@ -18,6 +20,8 @@ use crate::{Result, Revision};
 
 /// The most parts that a trainer's state puts before a weight's name, as in `app.model.`.
 const MAX_WRAPPER_PARTS: usize = 3;
+
+const MAX_STEPS_BACK: usize = 8;
 
 /// What a span is coded on.
 pub(super) enum SpanBase {
@@ -28,10 +32,23 @@ pub(super) enum SpanBase {
 }
 
 pub(super) struct GatheredBase {
+    pub files: Arc<StoredFiles>,
     /// Each piece that lies in the span, in the order of the file, with the tensor that it grew from.
     pub parts: Vec<(Piece, Arc<Pieces>)>,
     /// Of those tensors.
     pub element: Element,
+}
+
+impl GatheredBase {
+    /// Judged by a few pieces of its first tensor.
+    fn is_too_deep(&self) -> Result<bool> {
+        let (tensor, mut needs) = (&self.parts[0].1, Needs::default());
+        for piece in tensor.pieces.iter().take(4) {
+            let (_, chunk) = self.files.block_at(tensor.path_of(piece)?, piece.offset)?;
+            needs.add(&self.files.reader.route(chunk.id)?);
+        }
+        Ok(needs.is_too_deep())
+    }
 }
 
 /// A tensor of the base. Names and shapes are kept as hashes: a false match only costs bytes.
@@ -59,7 +76,9 @@ enum Place {
 }
 
 pub(super) struct Bases {
-    pub files: StoredFiles,
+    pub files: Arc<StoredFiles>,
+    /// Those of the revision that this one was coded on, loaded if they are ever needed.
+    earlier: OnceLock<Result<Option<Box<Bases>>>>,
     tensors: Vec<BaseTensor>,
     /// The hash of a name by which a tensor may be known, and that tensor's position. Sorted.
     by_name: Vec<(u64, usize)>,
@@ -69,8 +88,9 @@ impl Bases {
     /// Files whose tables are damaged offer no bases.
     pub fn load(reader: &Reader, revision: Revision) -> Result<Self> {
         let reading = Reading::as_recorded(reader.storage(), &revision)?;
-        let files = StoredFiles::new(reader.clone(), revision.clone());
-        let mut bases = Self { files, tensors: Vec::new(), by_name: Vec::new() };
+        let files = StoredFiles::new(reader.clone(), revision.clone()).into();
+        let mut bases =
+            Self { files, earlier: OnceLock::new(), tensors: Vec::new(), by_name: Vec::new() };
         let shards = reading.plain_sets().flat_map(|set| &set.files);
         for (entry, table) in reader.tables(shards.filter_map(|path| revision.find_file(path))) {
             let file = revision.files().partition_point(|it| it.path < entry.path);
@@ -130,6 +150,34 @@ impl Bases {
     }
 
     pub fn for_span(&self, source: &Source, span: Span) -> Result<Option<SpanBase>> {
+        // Only so many recipes may lie on each other. Earlier revisions lie on fewer.
+        let mut bases = self;
+        for _ in 0..MAX_STEPS_BACK {
+            let found = bases.own_for_span(source, span)?;
+            match &found {
+                Some(SpanBase::Gathered(base))
+                    if unless_damaged(base.is_too_deep())? == Some(true) => {}
+                _ => return Ok(found),
+            }
+            let Some(earlier) = bases.earlier()? else { return Ok(found) };
+            bases = earlier;
+        }
+        Ok(None)
+    }
+
+    fn earlier(&self) -> Result<Option<&Self>> {
+        let load = || {
+            let (reader, Some(base)) = (&self.files.reader, self.revision().base()) else {
+                return Ok(None);
+            };
+            let history = History::load(reader.storage(), &base.model)?;
+            let revision = history.readable(history.find(base.revision).as_slice())?.pop();
+            revision.map(|revision| Self::load(reader, revision).map(Box::new)).transpose()
+        };
+        self.earlier.get_or_init(load).as_ref().map(Option::as_deref).map_err(Clone::clone)
+    }
+
+    fn own_for_span(&self, source: &Source, span: Span) -> Result<Option<SpanBase>> {
         let found = match span.tensor {
             None => self.for_header(source, span),
             Some(_) if span.len == 0 => Ok(None),
@@ -186,7 +234,11 @@ impl Bases {
             end = if is_apart { piece.offset + piece.elements() * width } else { end };
             is_apart
         });
-        Ok((!parts.is_empty()).then_some(SpanBase::Gathered(GatheredBase { parts, element })))
+        Ok((!parts.is_empty()).then_some(SpanBase::Gathered(GatheredBase {
+            files: self.files.clone(),
+            parts,
+            element,
+        })))
     }
 
     /// The base's blob in which all these pieces lie as they do in `span`, as after a step of training.

@@ -94,12 +94,12 @@ pub(super) fn estimate_on_base(
     span: Span,
     first_bytes: &[u8],
 ) -> Result<Estimate> {
-    let (files, reader) = (&bases.files, &bases.files.reader);
+    let reader = &bases.files.reader;
     let (bytes, element) = match base {
         SpanBase::Blob(blob, element) => (reader.chunk(reader.list(*blob)?.chunks[0])?, *element),
         SpanBase::Gathered(base) => {
-            let inputs = Rearranged { files, base, span }.inputs(0..first_bytes.len() as u64)?;
-            (inputs.gathers[0].0.read(files)?, base.element)
+            let inputs = Rearranged { base, span }.inputs(0..first_bytes.len() as u64)?;
+            (inputs.gathers[0].0.read(&*base.files)?, base.element)
         }
     };
     Ok(codec::estimate(first_bytes, span.element(), Base { bytes: &bytes, element }))

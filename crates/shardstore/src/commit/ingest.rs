@@ -218,7 +218,7 @@ impl Ingest<'_, '_, '_> {
         {
             return Ok(SharedBase::Derived(derived.into()));
         }
-        bases.map_or(Ok(SharedBase::None), |bases| SharedBase::new(self.writer, bases, base))
+        SharedBase::new(self.writer, base)
     }
 
     fn run<'a>(

@@ -16,7 +16,6 @@ use crate::format::recipe::{Input, Recipe};
 use crate::format::record::{BaseChunk, BaseRef, Header, Record, SourceChunk};
 use crate::format::segments::{ChunkRef, float_dtype};
 use crate::gather::{Gather, Wanted};
-use crate::read::StoredFiles;
 use crate::spans::Span;
 use crate::write::Writer;
 use crate::{Id, Result};
@@ -60,7 +59,6 @@ pub(crate) struct Inputs {
 
 /// Predicts each piece of a span by the same elements of its base tensor.
 pub(super) struct Rearranged<'a> {
-    pub files: &'a StoredFiles,
     pub base: &'a GatheredBase,
     pub span: Span<'a>,
 }
@@ -82,7 +80,7 @@ impl Predictor for Rearranged<'_> {
                 len: it.len,
                 to: first + it.in_file - start,
             });
-            gather.add(self.files, tensor, &Vec::from_iter(wanted))?;
+            gather.add(&*self.base.files, tensor, &Vec::from_iter(wanted))?;
         }
         Ok(Inputs { gathers: vec![(gather, self.base.element)], margins: [0; 2] })
     }

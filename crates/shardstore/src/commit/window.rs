@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use shardstore_codec::Element;
 
-use super::base::{Bases, GatheredBase, SpanBase};
+use super::base::{GatheredBase, SpanBase};
 use super::chunk::{self, Predecessor};
 use super::derived::Derived;
 use super::recipes::{Planned, Predictor, Rearranged, RecipeCoder};
@@ -24,18 +24,18 @@ use crate::{Id, Result};
 pub(super) enum SharedBase<'a> {
     None,
     Blob(BlobBase),
-    Gathered(&'a Bases, GatheredBase),
+    Gathered(GatheredBase),
     Derived(Box<Derived<'a>>),
 }
 
 impl<'a> SharedBase<'a> {
-    pub fn new(writer: &Writer, bases: &'a Bases, base: Option<SpanBase>) -> Result<Self> {
+    pub fn new(writer: &Writer, base: Option<SpanBase>) -> Result<Self> {
         Ok(match base {
             Some(SpanBase::Blob(blob, element)) => {
                 Self::Blob(BlobBase { blob, element, places: OnceLock::new() })
             }
             Some(SpanBase::Gathered(base)) if writer.may_use(Feature::Recipes)? => {
-                Self::Gathered(bases, base)
+                Self::Gathered(base)
             }
             _ => Self::None,
         })
@@ -152,8 +152,8 @@ impl WindowBytes<'_> {
         match base {
             SharedBase::None => self.code_on_blob(None),
             SharedBase::Blob(base) => self.code_on_blob(Some(base)),
-            SharedBase::Gathered(bases, base) => {
-                self.code_by_recipes(&Rearranged { files: &bases.files, base, span: self.span })
+            SharedBase::Gathered(base) => {
+                self.code_by_recipes(&Rearranged { base, span: self.span })
             }
             SharedBase::Derived(derived) => {
                 let coded = self.code_by_recipes(&**derived)?;

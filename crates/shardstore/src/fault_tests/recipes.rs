@@ -40,7 +40,7 @@ fn any_split_of_stored_weights_is_nearly_free_and_a_step_across_splits_is_a_delt
     let (world, model) = (World::new(), model());
     let mut saved = vec![world.commit("m", &model.split_among(2, 0))];
     let first = size(&world);
-    for (ranks, axis) in [(3, 0), (4, 1), (3, 1)] {
+    for (ranks, axis) in [(3, 0), (4, 1), (3, 1), (5, 0), (2, 1)] {
         let before = size(&world);
         saved.push(world.commit("m", &model.split_among(ranks, axis)));
         assert!(size(&world) - before < first / 200, "{ranks} ranks add {}", size(&world) - before);
