@@ -4,6 +4,7 @@
 //! Nothing here judges values. It only says what is to be compared with what.
 
 mod coverage;
+pub(super) mod rounding;
 mod scales;
 mod search;
 mod weight;
@@ -14,7 +15,7 @@ use std::ops::Range;
 use shardstore_derive::{Derivation, Kind, Span};
 
 pub(super) use self::search::as_bytes;
-pub(super) use self::weight::{NUMBER_LEN, Numbers, Weight};
+pub(super) use self::weight::{NUMBER_LEN, Weight};
 use super::contents::Contents;
 use super::pairing::Pair;
 use super::{Change, Layout};

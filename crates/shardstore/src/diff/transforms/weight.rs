@@ -5,18 +5,13 @@ use std::ops::Range;
 use shardstore_derive::{BlockSize, Span, block_size, dequantise};
 use shardstore_formats::read_values;
 
+use super::rounding::{self, Numbers};
 use super::scales::Scales;
 use crate::diff::contents::Contents;
 use crate::{Result, Tensor};
 
 /// The elements that are read at a time where only a part of them is kept.
 const WINDOW_LEN: u64 = 1 << 20;
-
-/// What rounding to `BF16` before and within a quantiser may add, as a share of a value.
-const SHORT_FLOAT_ERROR: f32 = 1.0 / 100.0;
-
-/// A block of values below this may have a scale that `F16` cannot hold.
-const UNDERFLOW: f32 = 2e-4;
 
 /// The bytes of each of the numbers that a weight is read as.
 pub(in crate::diff) const NUMBER_LEN: u64 = 4;
@@ -26,14 +21,6 @@ pub(in crate::diff) struct Weight<'a> {
     pub tensor: &'a Tensor,
     pub scales: Option<Scales<'a>>,
     block: BlockSize,
-}
-
-/// Some elements of a weight.
-#[derive(Default)]
-pub(in crate::diff) struct Numbers {
-    pub values: Vec<f32>,
-    /// How far quantising may have moved each value. Empty if the weight is not quantised.
-    pub leeway: Vec<f32>,
 }
 
 impl<'a> Weight<'a> {
@@ -73,38 +60,35 @@ impl<'a> Weight<'a> {
         let block_bytes = self.block.bytes as u64;
         let bytes =
             side.read_tensor(self.tensor, blocks.start * block_bytes..blocks.end * block_bytes)?;
-        let (mut values, mut leeway) = (Vec::new(), Vec::new());
+        let (mut values, mut bounds) = (Vec::new(), None);
         if !dequantise(dtype, &bytes, &mut values) {
             let mut wide = Vec::new();
             read_values(dtype, &bytes, &mut wide);
             values.extend(wide.into_iter().map(|value| value as f32));
         }
         if let Some(scales) = &self.scales {
-            let (share, least) = rounding_of_code(dtype);
-            leeway.resize(values.len(), 0.0);
+            let (mut leeways, leeway_of) = (vec![0.0; values.len()], rounding::of_code(dtype));
             scales.for_each_run(side, elements, |run, scale, zero_point| {
-                for (value, leeway) in values[run.clone()].iter_mut().zip(&mut leeway[run]) {
+                for (value, leeway) in values[run.clone()].iter_mut().zip(&mut leeways[run]) {
                     let code = *value - zero_point;
-                    *value = code * scale;
-                    *leeway = (code.abs() * (share + SHORT_FLOAT_ERROR) + least) * scale.abs();
+                    (*value, *leeway) = (code * scale, leeway_of(code) * scale.abs());
                 }
             })?;
+            let bound =
+                |sign: f32| values.iter().zip(&leeways).map(|(it, by)| it + sign * by).collect();
+            bounds = Some([bound(-1.0), bound(1.0)]);
         } else if self.has_blocks() {
-            let share = rounding_of_block(dtype);
-            for block in values.chunks(self.block.elements) {
-                let largest = block.iter().fold(0.0, |largest, value| value.abs().max(largest));
-                leeway.resize(leeway.len() + block.len(), largest * share + UNDERFLOW);
-            }
-            for numbers in [&mut values, &mut leeway] {
+            let [lows, highs] =
+                bounds.insert(rounding::of_blocks(dtype, self.block.elements, &values));
+            for numbers in [&mut values, lows, highs] {
                 numbers.truncate((elements.end - blocks.start * block_len) as usize);
                 numbers.drain(..(elements.start % block_len) as usize);
             }
         }
-        Ok(Numbers { values, leeway })
+        Ok(Numbers { values, bounds })
     }
 
-    /// Appends the elements of a span, which counts [`NUMBER_LEN`] bytes for each. Their leeway is
-    /// appended even if it is zero.
+    /// Appends the elements of a span, which counts [`NUMBER_LEN`] bytes for each.
     pub fn gather(&self, side: &Contents, span: Span, out: &mut Numbers) -> Result<()> {
         let end = span.extent().end / NUMBER_LEN;
         let (mut window, mut numbers) = (0..0, Numbers::default());
@@ -114,34 +98,8 @@ impl<'a> Weight<'a> {
                 numbers = self.read(side, window.clone())?;
             }
             let within = (run.start - window.start) as usize..(run.end - window.start) as usize;
-            out.values.extend(&numbers.values[within.clone()]);
-            out.leeway.extend(numbers.leeway.get(within).unwrap_or_default());
-            out.leeway.resize(out.values.len(), 0.0);
+            out.append(&numbers, within);
         }
         Ok(())
-    }
-}
-
-/// Half the distance between neighbouring codes: as a share of a code, and at the least.
-fn rounding_of_code(dtype: &str) -> (f32, f32) {
-    match dtype {
-        "I8" | "U8" => (0.0, 0.51),
-        _ if dtype.starts_with("F8_E4M3") => (1.0 / 16.0, 1.0 / 1000.0),
-        _ => (1.0 / 8.0, 1.0 / 100_000.0),
-    }
-}
-
-/// The error that a block type may have, as a share of the block's largest value.
-///
-/// Most quantisers search for a scale, and clip a value if that serves the others. So these are not
-/// half a step, but have room above what llama.cpp gives with and without an importance matrix.
-fn rounding_of_block(dtype: &str) -> f32 {
-    match dtype {
-        "Q8_0" => 0.01,
-        "Q6_K" => 0.1,
-        "Q5_0" | "Q5_1" | "Q5_K" => 0.2,
-        "Q3_K" => 0.8,
-        "Q2_K" => 1.6,
-        _ => 0.4,
     }
 }

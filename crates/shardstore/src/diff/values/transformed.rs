@@ -8,14 +8,12 @@ use super::tally::{BLOCK_LEN, Tally};
 use crate::Result;
 use crate::diff::contents::Contents;
 use crate::diff::pairing::Pair;
+use crate::diff::transforms::rounding::{self, GROUP_LEN, Numbers};
 use crate::diff::transforms::{
-    Arrangement, NUMBER_LEN, Numbers, RUN_LEN, Transform, Weight, as_bytes, runs,
+    Arrangement, NUMBER_LEN, RUN_LEN, Transform, Weight, as_bytes, runs,
 };
 use crate::diff::{Change, Values};
 use crate::parallel::{ITEM_WEIGHT, JOB_WEIGHT, Workers, batches};
-
-/// In every block type, this many neighbours share their scale.
-const GROUP_LEN: usize = 16;
 
 /// The reading of one new weight. Its first `compared` elements are held against old ones.
 pub(super) struct Task<'a> {
@@ -81,7 +79,7 @@ impl<'a> Task<'a> {
             tally.add(&self.rules, first, &widened(old), &widened(new));
         }
         tally.is_beyond_rounding |= self.rules.is_quantised
-            && !is_rounding([(&old, has_old_groups), (&new, self.new.has_blocks())]);
+            && !rounding::explains([(&old, has_old_groups), (&new, self.new.has_blocks())]);
         Ok(tally)
     }
 }
@@ -138,8 +136,7 @@ fn rearranged(
         let values = derivation.values(bytes.clone(), &[&as_bytes(numbers)], &blank);
         values.expect("the input is what the derivation asked for").source
     };
-    let is_quantised = spans.iter().any(|span| sources[&span.tensor].is_quantised());
-    let leeway = if is_quantised { arrange(&gathered.leeway) } else { Vec::new() };
+    let bounds = gathered.bounds.map(|bounds| bounds.map(|bound| arrange(&bound)));
 
     let is_whole = |len: u64| len.is_multiple_of(GROUP_LEN as u64 * NUMBER_LEN);
     let has_groups = !derivation.transposes()
@@ -148,45 +145,5 @@ fn rearranged(
             sources[&span.tensor].has_blocks()
                 && [span.start, span.len, span.stride].into_iter().all(is_whole)
         });
-    Ok((Numbers { values: arrange(&gathered.values), leeway }, has_groups))
-}
-
-/// Whether both sides can be the same numbers, rounded. Each comes with whether it lies in groups.
-///
-/// No value may have moved farther than quantising moves it. That alone would let much pass in a
-/// coarse type. But however a quantiser chooses a group's scale, it never gives the smaller of two
-/// values the larger code, whereas nearly any edit of codes or training of the source does.
-fn is_rounding([(old, has_old_groups), (new, has_new_groups)]: [(&Numbers, bool); 2]) -> bool {
-    let leeway = |side: &Numbers, at: usize| side.leeway.get(at).copied().unwrap_or(0.0);
-    let is_near = |at: usize| {
-        let (a, b) = (old.values[at], new.values[at]);
-        (a - b).abs() <= leeway(old, at) + leeway(new, at) && (a - b).is_finite()
-            || a == b
-            || a.is_nan() && b.is_nan()
-    };
-    (0..new.values.len()).all(is_near)
-        && match (has_old_groups, has_new_groups) {
-            (true, true) => keeps_order(&new.values, &old.values, &[]),
-            (true, false) => keeps_order(&old.values, &new.values, &new.leeway),
-            (false, true) => keeps_order(&new.values, &old.values, &old.leeway),
-            (false, false) => true,
-        }
-}
-
-/// Whether no two values of a group are in one order, and in the opposite one in `other`.
-fn keeps_order(grouped: &[f32], other: &[f32], leeway_of_other: &[f32]) -> bool {
-    let leeways = leeway_of_other.as_chunks().0.iter().chain(std::iter::repeat(&[0.0; GROUP_LEN]));
-    let groups = grouped.as_chunks::<GROUP_LEN>().0.iter().zip(other.as_chunks::<GROUP_LEN>().0);
-    groups.zip(leeways).all(|((group, other), leeway)| {
-        let highest: [f32; GROUP_LEN] = std::array::from_fn(|at| other[at] + leeway[at]);
-        // With no early exit this is vectorised.
-        let mut swaps = [0u32; GROUP_LEN];
-        for one in 0..GROUP_LEN {
-            let lowest = other[one] - leeway[one];
-            for at in 0..GROUP_LEN {
-                swaps[at] |= u32::from((group[one] < group[at]) & (lowest > highest[at]));
-            }
-        }
-        swaps == [0; GROUP_LEN]
-    })
+    Ok((Numbers { values: arrange(&gathered.values), bounds }, has_groups))
 }
