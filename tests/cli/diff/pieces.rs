@@ -55,6 +55,16 @@ fn a_training_step_has_the_same_figures_in_pieces_as_in_whole_tensors() {
 }
 
 #[test]
+fn tensors_that_cannot_be_read_are_not_said_to_differ() {
+    let sandbox = Sandbox::new();
+    ["whole", "part"].iter().for_each(|it| copy_tree(&fixture("dcp-rows-2"), &sandbox.path(it)));
+    fs::remove_file(sandbox.path("part/.metadata")).unwrap();
+    for sides in ["./whole ./part", "./part ./whole"] {
+        sandbox.run(&format!("diff {sides} --expect-only *")).ends_with(1).says("cannot be told");
+    }
+}
+
+#[test]
 fn an_imported_onnx_data_file_equals_the_same_bytes_from_a_folder() {
     let sandbox = Sandbox::new();
     copy_tree(&fixture("onnx-external"), &sandbox.path("repo"));

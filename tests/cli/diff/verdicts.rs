@@ -77,6 +77,7 @@ fn weights_that_cannot_be_read_are_the_same_only_if_their_files_are() {
     ]);
     assert_eq!(verdict(&sandbox, "./a ./b"), (false, false));
     assert_eq!(verdict(&sandbox, "./x ./y"), (false, false));
+    sandbox.run("diff ./x ./x --expect-only *").ends_with(2).says("no tensor");
 }
 
 #[test]

@@ -8,6 +8,9 @@ use crate::units::count;
 pub fn verdict(diff: &Diff, options: &DiffOptions) -> String {
     let weights = Vec::from_iter(diff.tensors.iter().filter(|tensor| !tensor.training_state));
     let is_whole_story = options.tensors.is_empty() && diff.unread_weights.is_empty();
+    // A tensor that one side lacks may lie in what could not be read.
+    let may_be_unread = !diff.unread_weights.is_empty()
+        && weights.iter().all(|tensor| tensor.old.is_none() || tensor.new.is_none());
     let sentence = if diff.identical && !diff.unread_weights.is_empty() {
         "The files are the same, but parts are missing, so it cannot be told whether the weights are."
     } else if diff.identical {
@@ -16,8 +19,7 @@ pub fn verdict(diff: &Diff, options: &DiffOptions) -> String {
         "Same weights: only the sharding, the format, metadata or other files differ."
     } else if diff.same_weights {
         "Same weights: the training state differs, but not the model."
-    } else if weights.is_empty() && (options.tensors.is_empty() || !diff.unread_weights.is_empty())
-    {
+    } else if may_be_unread || weights.is_empty() && options.tensors.is_empty() {
         "The files differ, and it cannot be told whether the weights are the same."
     } else if !is_whole_story {
         "The weights differ."

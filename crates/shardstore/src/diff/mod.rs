@@ -82,6 +82,11 @@ pub(crate) fn diff(
     let files = files::compare(&old, &new)?;
     let unread_weights = files::unread_weights(&files, &old, &new);
 
+    // Two downloads that both lost their weights must not pass a gate.
+    if !options.expect_only.is_empty() && !files::has_weights(&old) && !files::has_weights(&new) {
+        return Err(Error::UnknownTensor { name: options.expect_only.to_string(), near: vec![] });
+    }
+
     let (mut pairs, mut unexpected, mut has_changed_weights) = (Vec::new(), Vec::new(), false);
     for (old_set, new_set) in sets::pair(&old.tensors, &new.tensors) {
         storage.workers.go_on()?;
