@@ -190,9 +190,9 @@ impl<'a> Known<'a> {
         names::ancestors(path).take(2).any(|folder| self.whole.contains_key(folder))
     }
 
-    /// A file that is unread and has an error is damaged, and not merely in an unknown form.
+    /// An unread file that is empty or has an error is damaged, and not merely in an unknown form.
     fn is_lacking(&self, file: &Inspection) -> bool {
-        self.with_errors.contains(&*file.path)
+        file.size == 0 || self.with_errors.contains(&*file.path)
     }
 
     fn is_alternative(&self, file: &Inspection) -> bool {

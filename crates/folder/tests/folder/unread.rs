@@ -20,6 +20,7 @@ fn companions_and_training_state_are_not_unread() {
 #[test]
 fn another_format_is_unread_and_fails_only_a_strict_check() {
     let model = Model::empty();
+    model.write("tf_model.H5", "").expect_unread(&["tf_model.H5 missing"]);
     model.write("tf_model.H5", [1; 9]).expect_unread(&["tf_model.H5"]).expect(&[]);
     model.shard("model.safetensors", &["a"]).expect_unread(&["tf_model.H5 alternative"]);
     assert!(!check_with(&model.root, |options| options.strict = true).ok);
