@@ -18,3 +18,4 @@ mod remote;
 mod round_trip;
 mod savings;
 mod training;
+mod vouching;
