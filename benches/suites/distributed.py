@@ -143,7 +143,7 @@ def sizes(runs: Samples) -> Table:
         ["", "Files", "As a folder", "By StorageWriter", "At most"],
         f"distilgpt2 in F32 with AdamW, saved by {WORLD} ranks every {SAVE_STEPS} steps of "
         f"{LENGTH} tokens. Growth of the whole store, as a share of the files unless the row says "
-        "otherwise.",
+        "otherwise. DCP's files hold the tied head twice.",
     )
 
     def add(title: str, item: str, limit: float | None, whole: int | None = None) -> None:

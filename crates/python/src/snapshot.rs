@@ -90,6 +90,12 @@ impl Snapshot {
         Ok(sets.into_iter().map(|set| (set.name, set.files)).collect())
     }
 
+    /// Each place where weights may lie that no tensor accounts for, with the reason.
+    fn unread(&self, py: Python<'_>) -> PyResult<Vec<(String, String)>> {
+        let places = call::run(py, |_| self.snapshot.unread())?.into_iter();
+        Ok(places.filter(|it| !it.alternative).map(|it| (it.path, it.reason)).collect())
+    }
+
     fn tensors(&self, py: Python<'_>) -> PyResult<Vec<Tensor>> {
         Ok(call::run(py, |_| self.snapshot.handles())?.into_iter().map(Tensor).collect())
     }

@@ -104,6 +104,12 @@ def test_tensors_in_pieces_are_read_whole_or_by_rows(store, saved, twin):
             assert torch.equal(model.get_slice(name)[1:3], tensor[1:3])
 
 
+def test_a_tensor_of_a_save_that_lost_a_rank_is_not_called_absent(store):
+    report = store.commit(FIXTURES / "dcp-rows-2", "m", exclude="__1_0.distcp", allow_broken=True)
+    with pytest.raises(shardstore.NotFoundError, match="that can be read, but it may be in"):
+        store.open(report).get_tensor("embed_tokens.weight")
+
+
 def test_a_name_as_the_file_has_it_still_reads(store):
     for file, wrapper in [("lightning.ckpt", "state_dict"), ("wrapped.pt", "model_state_dict")]:
         saved = torch.load(FIXTURES / "single" / file, weights_only=False)[wrapper]

@@ -135,7 +135,10 @@ class Snapshot(Generic[T]):
     def _find(self, name: str) -> _native.Tensor:
         if name not in self:
             near = difflib.get_close_matches(name, self._tensors)
-            raise NotFoundError(f"the revision has no tensor `{name}`", "unknown_tensor", near)
+            message = f"the revision has no tensor `{name}`"
+            for path, reason in self._handle.unread()[:1]:
+                message += f" that can be read, but it may be in {path!r} ({reason})"
+            raise NotFoundError(message, "unknown_tensor", near)
         return self._tensors.get(name) or self._as_saved[name]
 
     def _main_set(self) -> str:

@@ -269,7 +269,7 @@ impl Draft {
         Publication::new(&self.writer, &self.options, (files, check), sameness, report)
     }
 
-    fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    pub(super) fn attempt(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         // After a failure, ids may be claimed whose records never reached a pack.
         self.failure.clone().map_or(Ok(()), Err)?;
         step(self).inspect_err(|error| self.failure = Some(error.clone()))

@@ -16,6 +16,25 @@ use crate::write::Writer;
 use crate::{Error, FileEntry, Result, RevisionRef};
 
 /// One rank's files for a [`Draft`] that another process holds open from start to end.
+///
+/// ```
+/// # use shardstore::{CommitOptions, FilePart, Settings, Store};
+/// # let folder = tempfile::tempdir()?;
+/// # let store = Store::open(folder.path(), &Settings::default())?;
+/// # let options = CommitOptions::default();
+/// let mut draft = store.draft("notes", &options, 0)?;
+/// let mut part = store.draft_part("notes", &options, 0)?;
+/// part.add_file("rank-0.txt", &[FilePart::new(b"first "), FilePart::new(b"second")])?;
+/// let receipt = part.finish()?;
+/// draft.add_parts(&[&receipt])?;
+/// assert_eq!(draft.finish()?.bytes, 12);
+///
+/// // Once a receipt has been refused, nothing is published.
+/// let mut draft = store.draft("notes", &options, 0)?;
+/// assert!(draft.add_parts(&[&receipt, &receipt]).is_err());
+/// assert!(draft.finish().is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct DraftPart(Draft);
 
 /// Some bytes of a file in memory.
@@ -110,6 +129,10 @@ impl Draft {
     /// Takes the files of the [`DraftPart`]s that gave these receipts. It fails unless this store has
     /// all of them, as it has not if a rank wrote to another.
     pub fn add_parts(&mut self, receipts: &[impl AsRef<[u8]>]) -> Result<()> {
+        self.attempt(|draft| draft.take_receipts(receipts))
+    }
+
+    fn take_receipts(&mut self, receipts: &[impl AsRef<[u8]>]) -> Result<()> {
         self.flush()?;
         self.writer.catalog.refresh()?;
         let mut files = Vec::new();
