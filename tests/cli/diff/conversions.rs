@@ -102,6 +102,15 @@ fn what_a_split_leaves_out_is_removed() {
 }
 
 #[test]
+fn added_constants_do_not_crowd_the_weights_off_the_screen() {
+    let mut new = converted(&source());
+    new.tensors.extend((0..40).map(|at| Tensor::weights(&format!("a{at}"), "F32", &[1], at)));
+    new.tensors.push(Tensor::weights("z", "F32", &[9, 9], 99));
+    let text = with_both(&source(), &new).ok("diff m~1 m --values");
+    assert!(text.contains("blk.{0-1}.rotary.weight") && text.contains("F32 [9, 9]"), "{text}");
+}
+
+#[test]
 fn layers_that_changed_places_are_no_conversion() {
     let mut new = converted(&source());
     new.tensors[5].name = "blk.1.out.weight".into();

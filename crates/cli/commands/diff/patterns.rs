@@ -33,6 +33,11 @@ impl Pattern<'_> {
         with_ranges(self.tensors.iter().map(|tensor| tensor.name.as_str()))
     }
 
+    pub fn bytes(&self) -> u64 {
+        let forms = self.tensors.iter().filter_map(|it| it.new.as_ref().or(it.old.as_ref()));
+        forms.map(|form| form.bytes).sum()
+    }
+
     pub fn old_name(&self) -> Option<String> {
         let names = self.tensors.iter().filter_map(|tensor| tensor.from.as_deref());
         self.tensors[0].from.is_some().then(|| with_ranges(names))

@@ -1,11 +1,13 @@
 //! A diff on a terminal: folded and cut to fit a screen, unless all of it is asked for.
 
+use std::cmp::Reverse;
+
 use shardstore::diff::{Change, Diff, DiffOptions, TensorChange};
 
 use super::heat::{Heat, HeatMap};
 use super::patterns::{self, Pattern};
 use super::summary::{self, Totals, clip};
-use super::verdict::is_beyond_rounding;
+use super::verdict::{is_beyond_rounding, is_conversion};
 use crate::page::Align::{Left, Right};
 use crate::page::{self, Page, escape};
 use crate::units::{count, figure, grouped, share};
@@ -15,6 +17,8 @@ const FEWEST_KEY_LINES: usize = 3;
 const MOST_PATTERN_LINES: usize = 24;
 /// Beside the heat map and the largest movers.
 const MOST_MEASURED_PATTERNS: usize = 12;
+/// Above the tensors of a conversion. An ONNX graph adds hundreds of constants.
+const MOST_UNPAIRED_PATTERNS: usize = 4;
 const MOST_MOVERS: usize = 5;
 const MOST_MODULES: usize = 12;
 const MOST_COLUMNS: u64 = 64;
@@ -127,6 +131,15 @@ impl View<'_> {
                 };
                 (tensor.training_state, rank, tensor.change, tensor.from.is_none())
             });
+            if self.diff.tensors.iter().any(is_conversion) {
+                let is_unpaired =
+                    |it: &&Pattern| it.tensors[0].old.is_none() || it.tensors[0].new.is_none();
+                let unpaired = patterns.iter().take_while(is_unpaired).count();
+                // The largest are the likeliest to be weights.
+                patterns[..unpaired].sort_by_cached_key(|it| Reverse(it.bytes()));
+                let shown = unpaired.min(MOST_UNPAIRED_PATTERNS);
+                patterns[shown..].rotate_left(unpaired - shown);
+            }
         }
         let most = if self.measured { self.limit(MOST_MEASURED_PATTERNS) } else { usize::MAX };
         let (mut rows, mut shown) = (Vec::new(), 0);
