@@ -11,7 +11,8 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
 
-    /// Leave nothing of a forgotten revision, even where that rewrites much to free little
+    /// Leave nothing of a forgotten revision, even where that rewrites much to free little, and
+    /// look for the sources of quantised, converted and merged files
     #[arg(long)]
     thorough: bool,
 }
@@ -31,6 +32,9 @@ impl Args {
         context.print(&report, |page| {
             let (revisions, packs) = (count(report.removed_revisions, "revision"), count(report.removed_packs, "pack"));
             let (written, freed, left) = (size(report.written_bytes), size(report.freed_bytes), size(report.stored_bytes));
+            if report.derived_chunks > 0 {
+                page.line(format!("Found the sources of {}.", count(report.derived_chunks, "chunk")));
+            }
             page.line(match self.dry_run {
                 true => format!("Would remove {revisions} and {packs}, write about {written}, and free about {freed}."),
                 false => format!("Removed {revisions} and {packs}, wrote {written}, and freed {freed}. {left} is left."),

@@ -37,6 +37,7 @@ impl Args {
                     ("FILE", Left),
                     ("SIZE", Right),
                     ("STORED", Right),
+                    ("TO READ", Right),
                     (if self.sha256 { "SHA-256" } else { "" }, Left),
                 ],
                 shown.files.iter().map(|file| {
@@ -45,6 +46,7 @@ impl Args {
                         file.path.clone(),
                         size(file.size),
                         stored,
+                        file.read_bytes.map(size).unwrap_or_default(),
                         file.sha256.clone().unwrap_or_default(),
                     ]
                 }),
@@ -100,6 +102,7 @@ fn head(page: &mut Page, shown: &Description) {
         ("base", shown.base.as_ref().map(ToString::to_string).unwrap_or_default()),
         ("replaces", shown.replaces.map(|id| id.short()).unwrap_or_default()),
         ("size", size(shown.bytes)),
+        ("to read", to_read(shown)),
     ];
     let meta = shown.meta.iter().map(|(key, value)| ("meta", format!("{key}={value}")));
     let message = shown
@@ -109,6 +112,14 @@ fn head(page: &mut Page, shown: &Description) {
         .map(|(at, line)| (if at == 0 { "message" } else { "" }, line.to_owned()));
     let rows = fields.into_iter().filter(|(_, value)| !value.is_empty()).chain(meta).chain(message);
     page.table([("", Left), ("", Left)], rows.map(|(name, value)| [name.into(), value]));
+}
+
+fn to_read(shown: &Description) -> String {
+    let standalone = if shown.standalone { ", standalone" } else { "" };
+    shown
+        .read_bytes
+        .map(|bytes| format!("{} for a checkout{standalone}", size(bytes)))
+        .unwrap_or_default()
 }
 
 fn set_row(set: &SetDescription) -> [String; 5] {

@@ -8,7 +8,9 @@ use serde::Serialize;
 use shardstore_folder::{Finding, Unread};
 
 use crate::catalog::{index_homes, packs};
+use crate::commit::own_records;
 use crate::error::unless_damaged;
+use crate::format::pack::{Entry, Place};
 use crate::history::History;
 use crate::read::Reader;
 use crate::read::layouts::FileLayout;
@@ -44,6 +46,11 @@ pub struct Description {
     pub base: Option<RevisionRef>,
     pub replaces: Option<Id>,
     pub bytes: u64,
+    /// Whether it was committed so that it leans on nothing.
+    pub standalone: bool,
+    /// What a checkout must read of the store, with each record counted once. `None` if some
+    /// are known to be damaged.
+    pub read_bytes: Option<u64>,
     pub files: Vec<FileDescription>,
     pub weight_sets: Vec<SetDescription>,
     pub findings: Vec<Finding>,
@@ -64,9 +71,11 @@ pub struct FileDescription {
     pub size: u64,
     /// Whether a checkout makes it executable.
     pub executable: bool,
-    /// The size of its chunks' own records, which other files may share. Their bases are not
-    /// counted. `None` if some are known to be damaged.
+    /// The size of its chunks' own records and predictions, which other files may share. Their bases
+    /// and sources are not counted. `None` if some are known to be damaged.
     pub stored_bytes: Option<u64>,
+    /// The size of all records that its checkout must read, those of bases and sources too.
+    pub read_bytes: Option<u64>,
     /// With [`DescribeOptions::sha256`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
@@ -124,16 +133,20 @@ pub(crate) fn describe(
     if options.sha256 {
         storage.observer().begin("hashing", revision.bytes());
     }
+    let mut read_for_all = Records::default();
     let files = reader.layouts_of(revision.files()).map(|(file, map)| {
+        let sizes = unless_damaged(own_and_read_bytes(reader, map, &mut read_for_all))?.flatten();
+        let (stored_bytes, read_bytes) = sizes.unzip();
         Ok(FileDescription {
             path: file.path.clone(),
             size: file.size,
             executable: file.executable,
-            stored_bytes: unless_damaged(stored_bytes(reader, map))?.flatten(),
+            stored_bytes,
+            read_bytes,
             sha256: options.sha256.then(|| snapshot.sha256(&file.path)).transpose()?,
         })
     });
-    let files = files.collect::<Result<_>>()?;
+    let files: Vec<FileDescription> = files.collect::<Result<_>>()?;
     let tensors = snapshot.tensors()?;
     let tags = History::load(storage, revision.model())?.tags()?.into_iter();
     Ok(Description {
@@ -148,6 +161,8 @@ pub(crate) fn describe(
         base: revision.base().cloned(),
         replaces: revision.replaces(),
         bytes: revision.bytes(),
+        standalone: revision.manifest.standalone,
+        read_bytes: files.iter().all(|it| it.read_bytes.is_some()).then_some(read_for_all.bytes),
         files,
         weight_sets: tensors.chunk_by(|a, b| a.set == b.set).map(describe_set).collect(),
         findings: snapshot.with_reading(|reading| Ok(reading.findings.clone()))?,
@@ -179,13 +194,36 @@ pub(crate) fn stats(storage: &Storage) -> Result<Stats> {
     Ok(stats)
 }
 
-fn stored_bytes(reader: &Reader, map: Result<FileLayout>) -> Result<Option<u64>> {
-    let (mut seen, mut total) = (HashSet::new(), 0);
-    for place in map?.into_chunks()?.into_iter().filter(|place| seen.insert(place.chunk.id)) {
-        let Some(own) = reader.route(place.chunk.id)?.pop() else { return Ok(None) };
-        total += own.header.stored_len();
+/// Adds up the sizes of records, each once.
+#[derive(Default)]
+struct Records {
+    places: HashSet<Place>,
+    bytes: u64,
+}
+
+impl Records {
+    fn add(&mut self, entries: &[Entry]) {
+        let new = entries.iter().filter(|entry| self.places.insert(entry.place()));
+        self.bytes += new.map(|entry| entry.header.stored_len()).sum::<u64>();
     }
-    Ok(Some(total))
+}
+
+fn own_and_read_bytes(
+    reader: &Reader,
+    map: Result<FileLayout>,
+    read_for_all: &mut Records,
+) -> Result<Option<(u64, u64)>> {
+    let (mut own, mut read) = (Records::default(), Records::default());
+    for placed in map?.into_chunks()? {
+        let plan = reader.route(placed.chunk.id)?;
+        if plan.is_empty() {
+            return Ok(None);
+        }
+        own.add(own_records(&plan));
+        read.add(&plan);
+        read_for_all.add(&plan);
+    }
+    Ok(Some((own.bytes, read.bytes)))
 }
 
 fn describe_set(tensors: &[Tensor]) -> SetDescription {

@@ -296,7 +296,7 @@ impl Draft {
             move || kin.offer(&writer.reader, (form, sources), files, base)
         });
         let search = form.zip(offer.as_ref()).map(|(form, offer)| {
-            let is_training_step = kin.is_training_step && !form.is_exported;
+            let is_training_step = kin.is_training_step && !form.is_exported();
             let (loaded, progress) = (&loaded, Default::default());
             Search { writer, sources, offer, is_training_step, loaded, progress }
         });

@@ -4,16 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use serde_json::json;
-use shardstore_derive::block_size;
 
-use super::likely::{self, Form, Offer};
+use super::likely::{self, Form, Offer, REVISIONS_BEFORE_STEPS};
 use super::source::Source;
 use crate::history::History;
 use crate::read::Reader;
-use crate::{CommitOptions, Error, FileEntry, Result, Revision, WeightSet};
-
-/// A model's first revisions may be merges of each other. Later ones are taken for training steps.
-const REVISIONS_BEFORE_STEPS: usize = 3;
+use crate::{CommitOptions, Error, FileEntry, Result, Revision, RevisionRef, WeightSet};
 
 pub(super) struct Kin {
     history: History,
@@ -93,17 +89,14 @@ impl Kin {
         let of_model = self.of_model.get_or_init(|| likely::of_model(&self.history));
         revisions.extend(of_model.clone()?.into_iter().rev());
         revisions.extend(likely::shortlist(self.ends()?, &self.elements(sources)));
-        Offer::load(reader, revisions, |_, _, _| true)
+        Offer::load(reader, revisions, |_, _| true)
     }
 
     /// How many elements the model may have. A file may be all of it, or one of its shards.
     fn elements(&self, sources: &[&Source]) -> Vec<u64> {
         let Some(largest) = sources.iter().max_by_key(|source| source.size) else { return vec![] };
-        let elements =
-            largest.layout.tensors.iter().map(|tensor| match block_size(&tensor.dtype) {
-                Some(block) => tensor.len / block.bytes as u64 * block.elements as u64,
-                None => tensor.shape.iter().fold(1u64, |count, &it| count.saturating_mul(it)),
-            });
+        let tensors = largest.layout.tensors.iter();
+        let elements = tensors.map(|it| likely::elements(&it.dtype, &it.shape, it.len));
         let elements = elements.fold(0, u64::saturating_add);
         let of_set = sources.iter().filter(|it| it.set == largest.set).map(|it| it.size).sum();
         let scaled = |bytes: u64| (elements as f64 * bytes as f64 / largest.size as f64) as u64;
@@ -139,7 +132,7 @@ impl Kin {
     }
 
     /// Whether `revision` is one that [`Self::offer`] made of the draft's own files.
-    pub fn is_own(&self, revision: &crate::RevisionRef) -> bool {
+    pub fn is_own(&self, revision: &RevisionRef) -> bool {
         revision.model == self.history.model && self.history.find(revision.revision).is_none()
     }
 }

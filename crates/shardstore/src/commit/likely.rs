@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use shardstore_derive::Tensors;
+use shardstore_derive::{Tensors, block_size};
 
 use crate::error::unless_damaged;
 use crate::history::History;
@@ -13,6 +13,9 @@ use crate::storage::Storage;
 use crate::weights::Reading;
 use crate::weights::candidates::Candidates;
 use crate::{Result, Revision, RevisionRef, Tensor};
+
+/// A model's first revisions may be merges of each other. Later ones are taken for training steps.
+pub(crate) const REVISIONS_BEFORE_STEPS: usize = 3;
 
 /// How many revisions are taken for each reason.
 const LATEST_OF_THE_MODEL: usize = 6;
@@ -26,7 +29,7 @@ const MOST_TENSORS: usize = 1 << 17;
 pub(crate) struct Form {
     pub is_quantised: bool,
     /// Whether the file's format is one that models are converted to.
-    pub is_exported: bool,
+    is_exported: bool,
     /// `F32`, then `BF16`, then `F16`.
     narrowness: usize,
 }
@@ -53,6 +56,14 @@ impl Form {
         })
     }
 
+    pub fn is_exported(self) -> bool {
+        self.is_exported
+    }
+
+    pub fn is_as_trained(self) -> bool {
+        !self.is_quantised && !self.is_exported
+    }
+
     pub fn of_set(tensors: &[Tensor]) -> Option<Self> {
         let first = tensors.first().filter(|first| !first.training_state)?;
         Self::of(&first.file, tensors.iter().map(|it| (it.dtype.as_str(), it.bytes)))
@@ -62,6 +73,14 @@ impl Form {
 /// Whether models are trained in `dtype`.
 pub(crate) fn is_wide_float(dtype: &str) -> bool {
     narrowness(dtype).is_some()
+}
+
+/// The number of elements of a tensor of `bytes`.
+pub(crate) fn elements(dtype: &str, shape: &[u64], bytes: u64) -> u64 {
+    match block_size(dtype) {
+        Some(block) => bytes / block.bytes as u64 * block.elements as u64,
+        None => shape.iter().fold(1, |count, &extent| count.saturating_mul(extent)),
+    }
 }
 
 fn narrowness(dtype: &str) -> Option<usize> {
@@ -130,11 +149,11 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
-    /// Takes the sets that are `wanted`. Of two that serve equally well, the earlier will be used.
+    /// Takes the tensors that are `wanted`. Of two sets that serve equally well, the earlier will be used.
     pub fn load(
         reader: &Reader,
         mut revisions: Vec<Revision>,
-        wanted: impl Fn(&Revision, &[Tensor], Form) -> bool,
+        wanted: impl Fn(&Tensor, Form) -> bool,
     ) -> Result<Self> {
         let mut seen = HashSet::new();
         revisions.retain(|revision| seen.insert(revision.id()));
@@ -148,16 +167,15 @@ impl Offer {
         for (files, tensors) in &outlines {
             for set in tensors.chunk_by(|a, b| a.set == b.set) {
                 let form = Form::of_set(set).filter(|form| !form.is_quantised);
-                let form = form.filter(|&form| wanted(&files.revision, set, form));
                 sets.extend(form.map(|form| (form, files, set)));
             }
         }
         // An exported copy may itself be derived, and would then be slow to read.
         sets.sort_by_key(|(form, ..)| form.is_exported.then_some(*form));
         let mut offer = Self { candidates: Candidates::new(reader), revisions: Vec::new() };
-        for (_, files, set) in sets {
+        for (form, files, set) in sets {
             if offer.candidates.list().len() + set.len() <= MOST_TENSORS {
-                let floats = set.iter().filter(|tensor| is_wide_float(&tensor.dtype));
+                let floats = set.iter().filter(|it| is_wide_float(&it.dtype) && wanted(it, form));
                 let numbers = offer.candidates.add(files, floats);
                 offer.revisions.extend(numbers.map(|_| files.revision.reference()));
             }

@@ -23,6 +23,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use shardstore_folder::{CheckReport, Finding};
 
+pub(crate) use self::derived::Derived;
 pub use self::draft::Draft;
 pub(crate) use self::draft::{MadeSource, draft};
 pub(crate) use self::each::commit_each;
@@ -32,6 +33,8 @@ pub(crate) use self::memory::commit_tensors;
 pub(crate) use self::part::draft_part;
 pub use self::part::{DraftPart, FilePart};
 pub(crate) use self::publish::record_reading;
+pub(crate) use self::recipes::{RecipeCoder, own_records, room_for};
+pub(crate) use self::window::is_stored;
 use crate::{Globs, Id, RevisionRef};
 
 /// What to record with a revision, and what to let pass.

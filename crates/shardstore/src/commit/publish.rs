@@ -64,7 +64,11 @@ impl<'a> Publication<'a> {
             }
         }
         let history = History::load(writer.storage(), &report.model)?;
-        let has_files = |it: &Revision| it.files().len() == files.len() && is_within(it, &files);
+        let has_files = |it: &Revision| {
+            it.files().len() == files.len()
+                && is_within(it, &files)
+                && (it.manifest.standalone || !options.standalone)
+        };
         let CommitOptions { message, meta, .. } = options;
         let existing = match sameness {
             Sameness::AsLatest => history.newest(|_| true)?.filter(|latest| {
@@ -140,6 +144,7 @@ impl<'a> Publication<'a> {
             committed: (time != now).then_some(now),
             saved: save.map(|save| save.written),
             origin: None,
+            standalone: self.options.standalone,
             reading: Some(put_map(self.writer, &self.reading)?),
         };
         Revision::new(&self.history.model, &manifest)

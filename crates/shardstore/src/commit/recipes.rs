@@ -6,12 +6,13 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use shardstore_codec::{DENSE_COST, Element};
+use shardstore_codec::Element;
 use shardstore_derive::cast_program;
 
 use super::base::GatheredBase;
-use crate::catalog::plan;
+use crate::catalog::plan::{self, Needs};
 use crate::error::unless_damaged;
+use crate::format::pack::Entry;
 use crate::format::recipe::{Input, Recipe};
 use crate::format::record::{BaseChunk, BaseRef, Header, Record, SourceChunk};
 use crate::format::segments::{ChunkRef, float_dtype};
@@ -20,15 +21,8 @@ use crate::spans::Span;
 use crate::write::Writer;
 use crate::{Id, Result};
 
-/// What a writer allows a recipe. Readers allow more, since `gc` may lengthen the sources' chains.
-const MAX_DEPTH: usize = 3;
-const MAX_SOURCES: usize = 256;
-const MAX_SOURCE_BYTES: u64 = 48 << 20;
-/// A chunk may take this many times as long to decode as a dense delta of its length, which allows
-/// for a change between splits by rows and by columns among some dozens of ranks.
-const MAX_SLOWDOWN: u64 = 64;
-/// A chunk counts as at least this long for that, as its sources are seldom shorter.
-const LEAST_COUNTED_LEN: u64 = 512 << 10;
+/// The most that a recipe may gather, which is held in memory.
+const MAX_GATHERED: u64 = 48 << 20;
 /// Longer chunks are halved where that wastes little, and shorter ones only where they must be.
 const USUAL_LEN: u64 = 2 << 20;
 const LEAST_LEN: u64 = 128 << 10;
@@ -100,6 +94,14 @@ pub(crate) fn room_for(header: &Header) -> u64 {
     2 * header.stored_len() - u64::from(header.payload_len)
 }
 
+/// The end of `plan` that is its chunk's own: one record, and before it perhaps its prediction.
+pub(crate) fn own_records(plan: &[Entry]) -> &[Entry] {
+    match plan::chain(plan) {
+        both @ [prediction, _] if prediction.header.sources.is_some() => both,
+        chain => &chain[chain.len().saturating_sub(1)..],
+    }
+}
+
 /// A recipe without its program, and what it would cost to decode.
 pub(crate) struct Planned {
     recipe: Recipe,
@@ -157,34 +159,29 @@ impl RecipeCoder<'_> {
 
     /// `None` if the base has nothing for these bytes, or is damaged there.
     fn plan(&self, bytes: Range<u64>) -> Result<Option<Planned>> {
-        let len = (bytes.end - bytes.start).max(LEAST_COUNTED_LEN);
+        let len = bytes.end - bytes.start;
         let Some(Inputs { gathers, margins }) = unless_damaged(self.predictor.inputs(bytes))?
         else {
             return Ok(None);
         };
-        let recipe = Recipe { margins, ..Recipe::default() };
-        let mut planned =
-            Planned { recipe, sources: Vec::new(), source_bytes: 0, is_allowed: true };
-        let (mut numbers, mut cost, mut gathered) = (HashMap::new(), 0, 0);
+        let (mut recipe, mut sources) = (Recipe { margins, ..Recipe::default() }, Vec::new());
+        let (mut numbers, mut needs, mut gathered) = (HashMap::new(), Needs::default(), 0);
         for (gather, element) in gathers {
             let mut input = Input { len: gather.len as u32, copies: Vec::new() };
             gathered += gather.len;
             for (chunk, copies) in gather.blocks {
-                let number = *numbers.entry(chunk.id).or_insert(planned.sources.len());
-                if number == planned.sources.len() {
+                let number = *numbers.entry(chunk.id).or_insert(sources.len());
+                if number == sources.len() {
                     let Some(plan) = self.writer.catalog.plan(chunk.id)? else { return Ok(None) };
-                    cost += plan::cost(&plan);
-                    planned.is_allowed &= plan::depth(&plan) < MAX_DEPTH;
-                    planned.source_bytes += u64::from(chunk.len);
-                    planned.sources.push(SourceChunk { id: chunk.id, element });
+                    needs.add(&plan);
+                    sources.push(SourceChunk { id: chunk.id, element });
                 }
                 input.copies.extend(copies.into_iter().map(|stretches| (number as u32, stretches)));
             }
-            planned.recipe.inputs.push(input);
+            recipe.inputs.push(input);
         }
-        planned.is_allowed &= planned.sources.len() <= MAX_SOURCES
-            && planned.source_bytes.max(gathered) <= MAX_SOURCE_BYTES
-            && cost <= MAX_SLOWDOWN * len * u64::from(DENSE_COST);
+        let is_allowed = needs.suit_a_recipe(len) && gathered <= MAX_GATHERED;
+        let planned = Planned { recipe, sources, source_bytes: needs.bytes, is_allowed };
         Ok(Some(planned).filter(|it| !it.sources.is_empty()))
     }
 

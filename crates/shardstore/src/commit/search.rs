@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use shardstore_codec::{self as codec, Base};
-use shardstore_derive::{Finder, Purpose, Tensor, Tensors, block_size};
+use shardstore_derive::{Finder, Kind, Purpose, Tensor, Tensors, block_size};
 
 use super::base::{Bases, SpanBase};
 use super::closest::{PROBE_LEN, estimate_on_base};
@@ -27,6 +27,8 @@ use crate::{Result, RevisionRef};
 const LEAST_LEN: u64 = 2 << 10;
 /// When so many large tensors in a row were served as well by their bases, the rest keep theirs.
 const MOST_DISAPPOINTMENTS: u32 = 8;
+const MOST_SECOND_LOOKS: u32 = 4;
+const NEARLY_EXACT: f64 = 0.98;
 
 /// The whole tensors of the files that are being committed.
 #[derive(Default)]
@@ -85,6 +87,7 @@ pub(super) struct Search<'a, 'f> {
 pub(super) struct Progress<'a> {
     finder: Option<Finder<'a>>,
     disappointments: u32,
+    second_looks: u32,
     /// The revisions in which sources were found.
     pub revisions: Vec<RevisionRef>,
 }
@@ -120,7 +123,18 @@ impl<'a> Search<'a, '_> {
             return Ok(None);
         }
         let begin = || Finder::new(Purpose::Storing, sources, targets);
-        let found = progress.finder.get_or_insert_with(begin).find(target);
+        let Progress { finder, second_looks, .. } = &mut *progress;
+        let finder = finder.get_or_insert_with(begin);
+        let mut found = finder.find(target);
+        // A merge that nearly fits shows that a longer search is worth its cost.
+        if let Some(near) = found.as_ref().filter(|it| it.kind() == Kind::Merged)
+            && near.agreement() < NEARLY_EXACT
+            && *second_looks < MOST_SECOND_LOOKS
+        {
+            *second_looks += 1;
+            finder.prefer(sources.list()[near.sources()[0]].set);
+            found = finder.find(target).or(found);
+        }
         drop(progress);
         sources.check()?;
         let Some(derivation) = found else { return Ok(None) };

@@ -104,7 +104,7 @@ impl Coded {
 
 /// Whether the store has `id` as a commit needs it. A standalone one needs a record that leans on
 /// nothing, and may be told `false` of one that is on its way.
-pub(super) fn is_stored(writer: &Writer, id: Id, standalone: bool) -> Result<bool> {
+pub(crate) fn is_stored(writer: &Writer, id: Id, standalone: bool) -> Result<bool> {
     match standalone {
         true => {
             writer.catalog.plan_among(id, |it| Ok(stands_alone(writer, it))).map(|it| it.is_some())

@@ -95,6 +95,9 @@ pub(crate) struct Manifest {
     /// The first of the revisions that this one was thinned from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Id>,
+    /// Whether its chunks keep records that lean on nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standalone: bool,
     /// Absent if the files have to be read again, to learn what their tensors are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reading: Option<RecordedReading>,

@@ -7,6 +7,7 @@ use shardstore_codec::Element;
 
 use crate::catalog::Catalog;
 use crate::catalog::plan::{self, Needs};
+use crate::commit::is_stored;
 use crate::error::unless_damaged;
 use crate::format::config::Feature;
 use crate::format::pack::Entry;
@@ -50,6 +51,8 @@ struct Transfer<'a> {
     catalog: &'a Catalog,
     source: &'a Reader,
     writer: &'a Writer,
+    /// Whether the destination must have each chunk in a record that leans on nothing.
+    standalone: bool,
 }
 
 pub(super) fn copy(
@@ -59,23 +62,24 @@ pub(super) fn copy(
     revision: &Revision,
 ) -> Result<()> {
     let source = &Reader::over(catalog);
-    let (transfer, storage) = (Transfer { catalog, source, writer }, source.storage());
+    let (storage, standalone) = (source.storage(), revision.manifest.standalone);
+    let transfer = Transfer { catalog, source, writer, standalone };
     storage.observer().begin("copying", revision.bytes());
-    let missing = transfer.missing_files(revision)?;
-    // A file that was derived from another of this revision goes last, when its sources are there.
-    let (mut first, mut last) = (Vec::new(), Vec::new());
-    if missing.len() > 1 && storage.config()?.has(Feature::Recipes) {
-        for (file, layout) in source.layouts_of(missing) {
-            if transfer.lacks_sources(layout?)? { last.push(file) } else { first.push(file) }
+    let mut missing = transfer.missing_files(revision)?;
+    // A file that was derived from others of this revision waits until those are there.
+    while missing.len() > 1 && storage.config()?.has(Feature::Recipes) {
+        let (mut ready, mut waiting) = (Vec::new(), Vec::new());
+        for (file, layout) in source.layouts_of(missing.clone()) {
+            if transfer.lacks_sources(layout?)? { waiting.push(file) } else { ready.push(file) }
         }
-    } else {
-        first = missing;
-    }
-    copy_files(&transfer, packs, first)?;
-    if !last.is_empty() {
+        if ready.is_empty() || waiting.is_empty() {
+            break;
+        }
+        copy_files(&transfer, packs, ready)?;
         writer.flush(packs)?;
+        missing = waiting;
     }
-    copy_files(&transfer, packs, last)
+    copy_files(&transfer, packs, missing)
 }
 
 fn copy_files(transfer: &Transfer, packs: &mut PackWriter, files: Vec<&FileEntry>) -> Result<()> {
@@ -132,7 +136,7 @@ impl Transfer<'_> {
         for (file, map) in destination.layouts_of(listed) {
             let knows_all = |map: FileLayout| {
                 let mut lists = map.parts.into_iter().map(|(_, list)| list);
-                lists.try_fold(true, |so_far, list| Ok(so_far && destination.knows_all(&list?)?))
+                lists.try_fold(true, |so_far, list| Ok(so_far && self.has_all(&list?)?))
             };
             if unless_damaged(map.and_then(knows_all))? == Some(true) {
                 self.source.storage().observer().advance(file.size);
@@ -143,7 +147,7 @@ impl Transfer<'_> {
     }
 
     fn tasks(&self, file: &FileEntry, map: FileLayout) -> Result<Vec<Task>> {
-        let (destination, mut tasks, mut table) = (&self.writer.reader, Vec::new(), Vec::new());
+        let (mut tasks, mut table) = (Vec::new(), Vec::new());
         for (segment, list) in map.parts {
             segment.write(&mut table);
             let (list, blob, element) = (list?, segment.blob, segment.element());
@@ -151,7 +155,7 @@ impl Transfer<'_> {
                 Some(id) => self.writer.catalog.layouts(blob.id)?.contains(&id),
                 None => self.has_length(blob)?,
             };
-            if is_checked && destination.knows_all(&list)? {
+            if is_checked && self.has_all(&list)? {
                 self.source.storage().observer().advance(blob.len);
                 continue;
             }
@@ -165,6 +169,15 @@ impl Transfer<'_> {
         }
         tasks.push(Task::Table { content: file.content, bytes: table });
         Ok(tasks)
+    }
+
+    fn has_all(&self, list: &ChunkList) -> Result<bool> {
+        for chunk in list.chunks.iter().filter(|_| self.standalone) {
+            if !is_stored(self.writer, chunk.id, true)? {
+                return Ok(false);
+            }
+        }
+        self.writer.reader.knows_all(list)
     }
 
     /// Whether what the destination has is better read there, as its reads need no planning.
@@ -256,14 +269,16 @@ impl Transfer<'_> {
         };
         let (id, catalog) = (chunk.id, &self.writer.catalog);
         // What replaces a damaged record has no base.
-        let encoded =
-            if catalog.entries(id)?.is_empty() { self.still_encoded(links)? } else { None };
+        let may_stay_encoded = catalog.entries(id)?.is_empty()
+            && !(self.standalone
+                && links.iter().any(|it| it.entry.header.needs().next().is_some()));
+        let encoded = if may_stay_encoded { self.still_encoded(links)? } else { None };
         let mut arrived = match encoded {
             Some(arrived) => arrived,
             None => {
                 let bytes = self.bytes_of(id, links)?;
-                let record =
-                    (!catalog.knows(id)?).then(|| Record::of_chunk(id, &bytes, element, None));
+                let record = (!is_stored(self.writer, id, self.standalone)?)
+                    .then(|| Record::of_chunk(id, &bytes, element, None));
                 Arrived { records: Vec::from_iter(record.transpose()?), bytes }
             }
         };

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use shardstore_codec::DENSE_COST;
 
-use super::mark::Wanted;
-use super::sources::size_alone;
+use super::mark::size_alone;
+use super::routes::Wanted;
 use crate::catalog::{Plan, plan};
 use crate::format::pack::{Entry, Place};
 use crate::format::record::BaseRef;

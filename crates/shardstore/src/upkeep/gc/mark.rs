@@ -1,10 +1,9 @@
 //! Finds every id that a live revision needs, and groups the chunks by the root of their chain.
 
-use std::sync::Arc;
-
 use shardstore_codec::Element;
 
-use crate::catalog::{Catalog, plan};
+use super::routes::{Routes, Wanted};
+use crate::catalog::plan;
 use crate::format::pack::Place;
 use crate::format::record::{element_byte, element_from};
 use crate::format::wire::{Cursor, Put};
@@ -12,48 +11,50 @@ use crate::history::History;
 use crate::read::layouts::FileLayout;
 use crate::read::{Reader, name_of};
 use crate::upkeep::ledger::{Ledger, place_key};
-use crate::{Error, Id, Result};
+use crate::{Error, Id, Result, Revision};
 
 const WANTED: &[u8] = b"w";
 const BY_ROOT: &[u8] = b"f";
 const ON_RECIPES: &[u8] = b"o";
+const WITH_SEVERAL_RECORDS: &[u8] = b"r";
+const DELTAS: &[u8] = b"d";
 const WALKED_TABLES: &[u8] = b"t";
 
-/// What is known of a wanted id from the revision that first needed it.
-#[derive(Clone, Copy)]
-pub(super) struct Wanted {
-    pub element: Element,
-    /// The model's position among all.
-    pub model: u64,
-}
-
-pub(super) fn mark(catalog: &Arc<Catalog>, ledger: &Ledger, histories: &[History]) -> Result<()> {
+pub(super) fn mark(routes: &Routes, histories: &[History]) -> Result<Ledger> {
+    let ledger = Ledger::new(routes.catalog.storage())?;
     for (history, model) in histories.iter().zip(0..) {
         for slot in history.live() {
-            let (revision, reader) = (history.read(slot)?, Reader::over(catalog));
-            let mut unwalked = Vec::new();
-            for file in revision.files() {
-                if ledger.get(&[WALKED_TABLES, &file.table.0])?.is_none() {
-                    ledger.put(&[WALKED_TABLES, &file.table.0], &[])?;
-                    unwalked.push(file);
-                }
-            }
-            let marked = catalog.storage().workers.pipeline(
-                reader.layouts_of(unwalked).map(Ok),
-                |(file, map)| {
-                    map.and_then(|map| mark_file(catalog, ledger, model, map))
-                        .map_err(|it| it.reaching(&file.path))
-                },
-                Ok,
-            );
-            marked.map_err(|error| error.reaching(revision.reference()))?;
+            let revision = history.read(slot)?;
+            mark_revision(routes, &ledger, model, &revision)
+                .map_err(|error| error.reaching(revision.reference()))?;
         }
     }
-    Ok(())
+    Ok(ledger)
 }
 
-fn mark_file(catalog: &Arc<Catalog>, ledger: &Ledger, model: u64, map: FileLayout) -> Result<()> {
-    let want = |id, element| want(catalog, ledger, id, Wanted { element, model });
+fn mark_revision(routes: &Routes, ledger: &Ledger, model: u64, revision: &Revision) -> Result<()> {
+    let (reader, is_standalone) = (Reader::over(routes.catalog), revision.manifest.standalone);
+    let mut unwalked = Vec::new();
+    for file in revision.files() {
+        let key = [WALKED_TABLES, &[is_standalone.into()], &file.table.0];
+        if ledger.get(&key)?.is_none() {
+            ledger.put(&key, &[])?;
+            unwalked.push(file);
+        }
+    }
+    let wanted = Wanted { element: Element::Byte, model, is_standalone };
+    reader.storage().workers.pipeline(
+        reader.layouts_of(unwalked).map(Ok),
+        |(file, map)| {
+            map.and_then(|map| mark_file(routes, ledger, wanted, map))
+                .map_err(|it| it.reaching(&file.path))
+        },
+        Ok,
+    )
+}
+
+fn mark_file(routes: &Routes, ledger: &Ledger, wanted: Wanted, map: FileLayout) -> Result<()> {
+    let want = |id, element| want(routes, ledger, id, Wanted { element, ..wanted });
     want(map.table, Element::Byte)?;
     for (segment, list) in map.parts {
         let list = list?;
@@ -64,17 +65,25 @@ fn mark_file(catalog: &Arc<Catalog>, ledger: &Ledger, model: u64, map: FileLayou
 }
 
 /// Notes that `id` must still decode after the `gc`.
-pub(super) fn want(catalog: &Catalog, ledger: &Ledger, id: Id, wanted: Wanted) -> Result<()> {
-    if ledger.get(&[WANTED, &id.0])?.is_some() {
+pub(super) fn want(routes: &Routes, ledger: &Ledger, id: Id, wanted: Wanted) -> Result<()> {
+    if self::wanted(ledger, id)?.is_some_and(|known| known.is_standalone || !wanted.is_standalone) {
         return Ok(());
     }
-    let plan = catalog.route(id)?;
+    let plan = routes.route(id)?;
     let root = plan::chain(&plan)
         .first()
         .ok_or_else(|| Error::damaged(name_of(id), "no whole copy of it is left"))?;
-    let mut value = vec![element_byte(wanted.element)];
+    let mut value = vec![element_byte(wanted.element), wanted.is_standalone.into()];
     value.put_number(wanted.model);
     ledger.put(&[WANTED, &id.0], &value)?;
+    if routes.catalog.entries(id)?.len() > 1 {
+        ledger.put(&[WITH_SEVERAL_RECORDS, &id.0], &id.0)?;
+    }
+    if let Some((delta, base)) = plan.last().and_then(|it| Some((&it.header, it.header.base?))) {
+        let mut saving = Vec::new();
+        saving.put_number(size_alone(delta.len, wanted.element).saturating_sub(delta.stored_len()));
+        ledger.put(&[DELTAS, &base.id.0], &saving)?;
+    }
     if root.header.sources.is_some() {
         ledger.put(&[ON_RECIPES, &root.header.id.0], &id.0)?;
     }
@@ -82,15 +91,31 @@ pub(super) fn want(catalog: &Catalog, ledger: &Ledger, id: Id, wanted: Wanted) -
     ledger.put(&[BY_ROOT, &root, &id.0], &[&id.0[..], &root].concat())
 }
 
+/// What a wanted delta saves through the base `id`. Several save no more than one, since the others
+/// could be coded on that one.
+pub(super) fn saving_as_base(ledger: &Ledger, id: Id) -> Result<u64> {
+    Ok(ledger.get(&[DELTAS, &id.0])?.and_then(|value| Cursor(&value).number()).unwrap_or(0))
+}
+
 /// For each recipe at the root of a wanted chunk's chain, one such chunk.
 pub(super) fn on_recipes(ledger: &Ledger) -> impl Iterator<Item = Result<Id>> {
-    ledger.values(&[ON_RECIPES]).map(|value| Cursor(&value?).id().ok_or_else(|| ledger.garbled()))
+    ids_under(ledger, ON_RECIPES)
+}
+
+/// The wanted ids of which the store has more than one record.
+pub(super) fn with_several_records(ledger: &Ledger) -> impl Iterator<Item = Result<Id>> {
+    ids_under(ledger, WITH_SEVERAL_RECORDS)
+}
+
+fn ids_under<'a>(ledger: &'a Ledger, prefix: &[u8]) -> impl Iterator<Item = Result<Id>> + use<'a> {
+    ledger.values(&[prefix]).map(|value| Cursor(&value?).id().ok_or_else(|| ledger.garbled()))
 }
 
 pub(super) fn wanted(ledger: &Ledger, id: Id) -> Result<Option<Wanted>> {
     let parse = |value: Vec<u8>| {
         let mut bytes = Cursor(&value);
-        Some(Wanted { element: element_from(bytes.byte()?)?, model: bytes.number()? })
+        let (element, is_standalone) = (element_from(bytes.byte()?)?, bytes.byte()? != 0);
+        Some(Wanted { element, is_standalone, model: bytes.number()? })
     };
     ledger
         .get(&[WANTED, &id.0])?
@@ -118,4 +143,14 @@ pub(super) fn families(ledger: &Ledger) -> impl Iterator<Item = Result<Vec<Id>>>
             family
         }))
     })
+}
+
+/// About how large a chunk of weights is when it is coded alone.
+pub(super) fn size_alone(len: u32, element: Element) -> u64 {
+    let percent = match element {
+        Element::BF16 => 67,
+        Element::Byte => 95,
+        _ => 85,
+    };
+    u64::from(len) * percent / 100
 }

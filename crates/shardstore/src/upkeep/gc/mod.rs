@@ -1,21 +1,23 @@
 //! Frees what no revision needs (invariant 10): mark, plan as a value, then sweep.
 
+mod derive;
 mod family;
 mod mark;
 mod plan;
+mod routes;
 mod sources;
 mod sweep;
 
+use std::collections::HashSet;
 use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use std::sync::Arc;
-
-use std::collections::HashSet;
 
 use serde::Serialize;
 
 use self::plan::Plan;
 use crate::backend::Local;
 use crate::catalog::Catalog;
+use crate::format::config::Feature;
 use crate::format::tensor_map::TensorMap;
 use crate::history::{History, is_litter, keys, traces};
 use crate::lock::{Lock, Mode};
@@ -29,7 +31,8 @@ use crate::{Error, Result, names};
 pub struct GcOptions {
     /// Change nothing, and estimate what would be freed.
     pub dry_run: bool,
-    /// Leave nothing of a forgotten revision, however much must be rewritten for it.
+    /// Leave nothing of a forgotten revision, however much must be rewritten for it. Then look for
+    /// the sources of files that were stored without them, which a dry run does not.
     pub thorough: bool,
 }
 
@@ -45,6 +48,8 @@ pub struct GcReport {
     pub removed_packs: usize,
     /// Chunks that were coded again, because their bases were kept only for them.
     pub recoded_chunks: u64,
+    /// Chunks that are now predicted from sources that were found for them.
+    pub derived_chunks: u64,
     /// The size of the packs that were written.
     pub written_bytes: u64,
     /// How much the packs shrank in all.
@@ -56,6 +61,27 @@ pub struct GcReport {
 pub(crate) fn gc(storage: &Storage, options: &GcOptions) -> Result<GcReport> {
     let lock =
         (!options.dry_run).then(|| Lock::on_store(storage, Mode::Exclusive, "gc")).transpose()?;
+    let mut report = collect(storage, options, lock.as_ref())?;
+    // Sources are sought only now, when there is room, and nothing forgotten is left to lean on.
+    if let Some(lock) = lock.filter(|_| options.thorough)
+        && storage.config()?.has(Feature::Recipes)
+    {
+        let (chunks, written_bytes) = derive::run(storage, &known_histories(storage)?, &lock)?;
+        if chunks > 0 {
+            let (before, again) = (report.stored_bytes, collect(storage, options, Some(&lock))?);
+            report.derived_chunks = chunks;
+            report.removed_packs += again.removed_packs;
+            report.recoded_chunks += again.recoded_chunks;
+            report.written_bytes += written_bytes + again.written_bytes;
+            report.freed_bytes = (report.freed_bytes + before).saturating_sub(again.stored_bytes);
+            report.stored_bytes = again.stored_bytes;
+        }
+    }
+    Ok(report)
+}
+
+/// Without the lock it only plans.
+fn collect(storage: &Storage, options: &GcOptions, lock: Option<&Lock>) -> Result<GcReport> {
     let histories = known_histories(storage)?;
     let catalog = Catalog::open(storage)?;
     let plan = Plan::new(&catalog, &histories, options.thorough)?;
@@ -67,7 +93,7 @@ pub(crate) fn gc(storage: &Storage, options: &GcOptions) -> Result<GcReport> {
         written_bytes: plan.estimated_writes(),
         ..GcReport::default()
     };
-    if let Some(lock) = &lock {
+    if let Some(lock) = lock {
         histories.iter().try_for_each(|history| drop_forgotten(storage, history, lock))?;
         // These are of processes that died, or are notes and locks, whose writers try again.
         for object in storage.backend().list(Local::INCOMING)? {

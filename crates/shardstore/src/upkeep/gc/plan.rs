@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::collections::HashMap;
 
 use super::family::{self, Member, Recoding, Verdict};
+use super::routes::Routes;
 use super::{mark, sources};
 use crate::catalog::Catalog;
 use crate::catalog::packs::{self, Condition, Contents, Packs};
+use crate::error::unless_damaged;
 use crate::format::pack::Entry;
 use crate::format::record::{BaseRef, Kind};
 use crate::format::wire::{Cursor, Put};
@@ -47,18 +49,27 @@ impl Plan {
     pub fn new(catalog: &Arc<Catalog>, histories: &[History], thorough: bool) -> Result<Self> {
         let storage = catalog.storage();
         storage.observer().begin("planning", 0);
-        let (ledger, packs) = (Ledger::new(storage)?, catalog.view().packs.clone());
+        let packs = catalog.view().packs.clone();
         let listed = Vec::from_iter(packs.clone());
-        mark::mark(catalog, &ledger, histories)?;
-        sources::choose_recipes(catalog, &ledger, thorough)?;
+        let mut routes = Routes::fastest(catalog);
+        let mut ledger = mark::mark(&routes, histories)?;
+        let rivals = mark::with_several_records(&ledger);
+        let best = Routes::best(catalog, rivals, &|id| mark::wanted(&ledger, id))?;
+        // Should the better records put some chunk beyond a reader's bounds, the others stay.
+        if let Some(best) = best
+            && let Some(marked) = unless_damaged(mark::mark(&best, histories))?
+        {
+            (routes, ledger) = (best, marked);
+        }
+        sources::choose_recipes(&routes, &ledger, thorough)?;
 
         let (mut recodings, mut recoded_bytes, mut needed_until) = (0u64, 0, HashMap::new());
         let judge = |family: Vec<Id>| {
             let member = |id| {
-                let (wanted, plan) = (mark::wanted(&ledger, id)?, catalog.plan(id)?);
+                let (wanted, plan) = (mark::wanted(&ledger, id)?, routes.route(id)?);
                 let changed =
                     || Error::damaged(crate::read::name_of(id), "it was lost during the gc");
-                let (wanted, plan) = wanted.zip(plan).ok_or_else(changed)?;
+                let wanted = wanted.filter(|_| !plan.is_empty()).ok_or_else(changed)?;
                 Member::new(wanted, plan, |recipe| sources::is_kept(&ledger, recipe))
             };
             Ok(family::judge(family.into_iter().map(member).collect::<Result<_>>()?, thorough))

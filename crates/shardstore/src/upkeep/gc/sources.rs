@@ -1,12 +1,11 @@
 //! Decides which recipes stay when no revision needs their sources any more.
 //!
 //! Keeping a recipe means keeping its sources. Dropping it means coding its chunks alone. A source
-//! stays if that is the smaller of the two for all the recipes that draw on it together.
+//! stays if that is the smaller of the two for all the recipes and deltas that draw on it together.
 
-use shardstore_codec::Element;
-
-use super::mark::{self, Wanted};
-use crate::catalog::{Catalog, plan};
+use super::mark::{self, size_alone};
+use super::routes::{Routes, Wanted};
+use crate::catalog::plan;
 use crate::format::pack::Entry;
 use crate::format::record::SourceChunk;
 use crate::format::wire::{Cursor, Put};
@@ -28,14 +27,14 @@ struct Leaning {
 }
 
 /// Marks the sources of the recipes that stay as wanted. With `thorough`, no source stays for a recipe.
-pub(super) fn choose_recipes(catalog: &Catalog, ledger: &Ledger, thorough: bool) -> Result<()> {
+pub(super) fn choose_recipes(routes: &Routes, ledger: &Ledger, thorough: bool) -> Result<()> {
     // A source that is kept may itself lean on a recipe, which the next round judges.
     for round in 0u8..u8::MAX {
         let savings_of = |source: Id| -> Result<u64> {
             let value = ledger.get(&[SAVINGS, &[round], &source.0])?;
             Ok(value.and_then(|value| Cursor(&value).number()).unwrap_or(0))
         };
-        for leaning in undecided(catalog, ledger) {
+        for leaning in undecided(routes, ledger) {
             let Leaning { spare, saving, .. } = leaning?;
             let total: u64 = spare.iter().map(|(_, size)| size).sum();
             for (source, size) in spare {
@@ -46,16 +45,19 @@ pub(super) fn choose_recipes(catalog: &Catalog, ledger: &Ledger, thorough: bool)
             }
         }
         let mut has_kept_more = false;
-        for leaning in undecided(catalog, ledger) {
+        for leaning in undecided(routes, ledger) {
             let Leaning { recipe, wanted, spare, .. } = leaning?;
             let size: u64 = spare.iter().map(|(_, size)| size).sum();
-            let savings = spare.iter().map(|(it, _)| savings_of(it.id)).sum::<Result<u64>>()?;
+            let savings = spare
+                .iter()
+                .map(|(it, _)| Ok(savings_of(it.id)? + mark::saving_as_base(ledger, it.id)?));
+            let savings = savings.sum::<Result<u64>>()?;
             // In a near tie the chunks are coded alone, which is faster to read.
             if spare.is_empty() || (!thorough && savings > size + size / 4) {
                 ledger.put(&[KEPT_RECIPES, &recipe.header.id.0], &[])?;
-                mark::want(catalog, ledger, recipe.header.id, wanted)?;
+                mark::want(routes, ledger, recipe.header.id, wanted)?;
                 for (SourceChunk { id, element }, _) in spare {
-                    mark::want(catalog, ledger, id, Wanted { element, ..wanted })?;
+                    mark::want(routes, ledger, id, Wanted { element, ..wanted })?;
                 }
                 has_kept_more = true;
             }
@@ -72,23 +74,13 @@ pub(super) fn is_kept(ledger: &Ledger, id: Id) -> Result<bool> {
     Ok(ledger.get(&[KEPT_RECIPES, &id.0])?.is_some())
 }
 
-/// About how large a chunk of weights is when it is coded alone.
-pub(super) fn size_alone(len: u32, element: Element) -> u64 {
-    let percent = match element {
-        Element::BF16 => 67,
-        Element::Byte => 95,
-        _ => 85,
-    };
-    u64::from(len) * percent / 100
-}
-
 fn undecided<'a>(
-    catalog: &'a Catalog,
+    routes: &'a Routes,
     ledger: &'a Ledger,
 ) -> impl Iterator<Item = Result<Leaning>> + 'a {
     let judge = |id: Id| {
         let (plan, wanted) =
-            (catalog.route(id)?, mark::wanted(ledger, id)?.ok_or_else(|| ledger.garbled())?);
+            (routes.route(id)?, mark::wanted(ledger, id)?.ok_or_else(|| ledger.garbled())?);
         let chain = plan::chain(&plan);
         let Some(recipe) = chain.first() else { return Ok(None) };
         if is_kept(ledger, recipe.header.id)? {
@@ -97,7 +89,7 @@ fn undecided<'a>(
         let mut spare = Vec::new();
         for &source in recipe.header.sources.iter().flat_map(|sources| sources.iter()) {
             let mut size = 0;
-            for link in plan::chain(&catalog.route(source.id)?).iter().rev() {
+            for link in plan::chain(&routes.route(source.id)?).iter().rev() {
                 if mark::wanted(ledger, link.header.id)?.is_some() {
                     break;
                 }
