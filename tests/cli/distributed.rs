@@ -104,6 +104,18 @@ fn thinning_keeps_the_weights_wherever_they_were() {
 }
 
 #[test]
+fn thinning_keeps_what_describes_a_megatron_model() {
+    let sandbox = Sandbox::new();
+    put(&sandbox, "megatron-4", "save");
+    sandbox.ok("commit save m");
+    sandbox.ok("forget m~0 --training-state");
+    sandbox.ok("checkout m out");
+    let kept = ["common.pt", "config.json", "metadata.json", "model.safetensors"];
+    assert_eq!(Vec::from_iter(read_tree(&sandbox.path("out")).into_keys()), kept);
+    sandbox.ok("check out");
+}
+
+#[test]
 fn no_pattern_takes_the_only_weights() {
     let sandbox = Sandbox::new();
     for (name, is_allowed) in [("zero2-2", true), ("zero3-2", false)] {

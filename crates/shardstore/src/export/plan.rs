@@ -91,6 +91,8 @@ impl<'a> Plan<'a> {
                 _ => dropped.extend(paths),
             }
         }
+        // Megatron describes the model's architecture in this file, which has none of the weights.
+        replaced.retain(|path| split(path).1 != "common.pt");
         // DeepSpeed's `latest` names the folder of its own files, and would lead nowhere.
         let has_lost_state =
             replaced.iter().chain(&dropped).any(|path| path.contains("_model_states."));
