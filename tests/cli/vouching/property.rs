@@ -125,6 +125,10 @@ fn hold(save: &Save, can_export: bool, shows_losses: fn(&str) -> bool) {
         let has_other_weights =
             save.files.keys().any(|path| !paths.contains(path) && !path.ends_with(".json"));
         for (number, (name, mishap)) in HIDINGS.iter().chain(&DROPPINGS).enumerate() {
+            // ONNX data has no header, so wiping its start gives the loader other weights too.
+            if *name == "header wiped" && paths[0].ends_with(".onnx_data") {
+                continue;
+            }
             let what = format!("{what} {name}");
             let [old, new] = [save, &changed].map(|save| {
                 let mut files = save.files.clone();
@@ -161,6 +165,17 @@ fn safetensors() {
 }
 
 #[test]
+fn torch_files() {
+    hold(&Save::tied_torch(), true, |_| true);
+    hold_real(&[
+        ("single/lightning.ckpt", "lightning"),
+        ("single/wrapped.pt", "weights"),
+        ("single/strided.bin", "weights"),
+        ("single/old.pth", "weights"),
+    ]);
+}
+
+#[test]
 fn gguf() {
     hold(&Save::gguf(), false, |_| true);
 }
@@ -183,4 +198,13 @@ fn safetensors_of_each_rank() {
 #[test]
 fn deepspeed() {
     hold_real(&[("zero2-2", "zero2-2"), ("zero3-2", "zero3-2"), ("zero3-3", "zero3-3")]);
+}
+
+#[test]
+fn onnx_and_numpy() {
+    hold_real(&[
+        ("onnx-inline", "arrays"),
+        ("onnx-external", "arrays"),
+        ("numpy/arrays.npz", "arrays"),
+    ]);
 }
