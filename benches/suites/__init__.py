@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..samples import Samples
 from ..session import Session
 from ..table import Table
-from . import bases, distributed, formats, peers, revisions, scale, threads, trainer
+from . import bases, derived, distributed, formats, peers, revisions, scale, threads, trainer
 
 
 class Suite(NamedTuple):
@@ -24,6 +24,7 @@ SUITES = {
     "trainer": Suite("training", trainer.run, trainer.tables),
     "formats": Suite("training", formats.run, formats.tables),
     "distributed": Suite("training", distributed.run, distributed.tables),
+    **{name: Suite("derived", derived.run, derived.tables) for name in derived.MODELS},
 }
 GROUPS = {
     group: [name for name, suite in SUITES.items() if suite.group == group]

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
+use shardstore::{CommitOptions, Settings, Store, TensorData};
 use shardstore_fixtures::{Model, Tensor, copy_tree, read_tree, tree_size, write_file};
 
 use crate::sandbox::Sandbox;
@@ -194,6 +195,28 @@ fn files_of_one_commit_are_derived_from_its_original() {
     assert!(number(quantised, "stored_bytes") < number(quantised, "size") * 0.02, "{quantised}");
     assert!(number(&sandbox.json("push m third"), "transferred_bytes") < alone * 1.03);
     sandbox.assert_checks_out("m --store third", "all");
+}
+
+#[test]
+fn drafts_and_tensors_in_memory_are_derived_too() {
+    let (sandbox, options) = (Sandbox::new(), CommitOptions::default());
+    let store = Store::open(sandbox.path("store"), &Settings::default()).unwrap();
+    let mut draft = store.draft("m", &options, 0).unwrap();
+    for (path, bytes) in
+        [("model.safetensors", source().to_safetensors()), ("q.gguf", gguf(&source(), "Q8_0"))]
+    {
+        let location = sandbox.path(&format!("both/{path}"));
+        write_file(&location, bytes);
+        draft.add_file(path, &location, None).unwrap();
+    }
+    assert!(draft.finish().unwrap().derived_bytes > gguf(&source(), "Q8_0").len() as u64 * 9 / 10);
+    sandbox.assert_checks_out("m", "both");
+
+    let turned = transposed(&source().tensors[0]);
+    let shape = Vec::from_iter(turned.shape.iter().map(|&extent| extent as u64));
+    let tensors = [TensorData::new("w", "BF16", &shape, &turned.bytes).unwrap()];
+    let report = store.commit_tensors(&tensors, &[], "turned", &options).unwrap();
+    assert!(report.stored_bytes < report.bytes / 100, "{report:?}");
 }
 
 #[test]
