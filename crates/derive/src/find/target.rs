@@ -85,16 +85,20 @@ impl<'a> Target<'a> {
             [] | [_] => vec![(count, 1), (1, count)],
             [.., across] => vec![(count / across as usize, across as usize)],
         };
-        // Blocks are a power of two long, and the last may be cut short.
-        let cell = |len: usize, cells: usize| {
+        // Blocks are mostly a power of two long, and the last may be cut short. Two cells over 192
+        // rows may be 128 or 96 long, and only the values can tell.
+        let lens = |len: usize, cells: usize| {
             let even = len.div_ceil(cells);
-            [even.next_power_of_two(), even].into_iter().find(|&cell| {
-                len.div_ceil(cell) == cells && (cell == even || !len.is_multiple_of(cells))
-            })
+            let mut lens = vec![even.next_power_of_two().min(len), even];
+            lens.dedup();
+            lens.retain(|&cell| len.div_ceil(cell) == cells);
+            lens
         };
         let mut sizes: Vec<_> = (grids.into_iter())
-            .filter_map(|(down, across)| {
-                cell(self.matrix.all_rows(), down).zip(cell(self.matrix.columns, across))
+            .flat_map(|(down, across)| {
+                let widths = lens(self.matrix.columns, across);
+                (lens(self.matrix.all_rows(), down).into_iter())
+                    .flat_map(move |rows| widths.clone().into_iter().map(move |it| (rows, it)))
             })
             .filter(|&(rows, columns)| count <= MOST_SCALES && rows * columns >= 16)
             .collect();

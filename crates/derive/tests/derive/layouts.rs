@@ -154,3 +154,28 @@ fn a_range_must_be_whole_rows_of_the_tensor() {
     assert!(found.program(0..144, &[&[0; 8 * 512]], &[0; 100]).is_err());
     assert!(found.program(0..144, &[&[0; 100]], &[0; 144]).is_err());
 }
+
+#[test]
+fn blocks_whose_length_the_shapes_leave_open() {
+    // Two blocks over 192 rows or columns are 128 and 64 long, though 96 would fit too.
+    for (rows, columns) in [(192, 576), (576, 192), (192, 192)] {
+        let (values, across) = (noise(1, rows * columns), columns.div_ceil(128));
+        let scales = (0..rows.div_ceil(128) * across).map(|cell| 2f32.powi(cell as i32 % 3 - 10));
+        let scales = Vec::from_iter(scales);
+        let codes = values.iter().enumerate().map(|(at, value)| {
+            let scale = scales[at / columns / 128 * across + at % columns / 128];
+            (value / scale).round_ties_even() as i8 as u8
+        });
+        let (mut source, mut target) = (Memory::default(), Memory::default());
+        let shape = vec![rows as u64, columns as u64];
+        source.add(0, "k.weight", "BF16", &shape, &values);
+        target.bytes.push(codes.collect());
+        target.list.push(Tensor { name: "k.weight".into(), dtype: "I8".into(), shape, set: 0 });
+        let grid = [rows.div_ceil(128) as u64, across as u64];
+        target.add(0, "k.weight_scale_inv", "F32", &grid, &scales);
+
+        let found = find_all(Purpose::Storing, &source, &target).remove(0).unwrap();
+        let (prediction, _) = predict(&source, &found, &target.bytes[0], 64);
+        assert!(prediction == target.bytes[0], "{rows} by {columns}");
+    }
+}
