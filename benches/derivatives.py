@@ -141,7 +141,7 @@ def write_fp8(folder: Path) -> None:
 
     settings: Any = SimpleNamespace(quantization_config=FineGrainedFP8Config())
     quantiser: Any = Fp8Quantize
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for name, tensor in load(folder / "source").items():
         is_linear = tensor.ndim == 2 and any(part in name for part in ["proj", "c_attn", "c_fc"])
         tensors |= quantiser(settings).convert({name: [tensor]}) if is_linear else {name: tensor}
