@@ -81,8 +81,11 @@ def search_in_vain(session: Session, made: dict[str, Path], first: Shardstore) -
     unrelated, source = session.scratch / "unrelated", derivatives.load(made["source"])
     reversed_tensors = {name: t.flatten().flip(0).reshape(t.shape) for name, t in source.items()}
     derivatives.save(reversed_tensors, unrelated)
-    for _ in range(session.repeats):
-        for item, flags in {"searching": [], "standalone": ["--standalone"]}.items():
+    ways = [("searching", []), ("standalone", ["--standalone"])]
+    # The difference is smaller than the noise of one run, and the first of a pair may be slower.
+    for _ in range(2 * session.repeats):
+        ways.reverse()
+        for item, flags in ways:
             tool = copy_of(session, first)
             done = tool.run("commit", unrelated, "unrelated", *flags)
             session.record(tool, "unrelated", item, done)

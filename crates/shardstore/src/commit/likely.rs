@@ -153,7 +153,7 @@ impl Offer {
     pub fn load(
         reader: &Reader,
         mut revisions: Vec<Revision>,
-        wanted: impl Fn(&Tensor, Form) -> bool,
+        mut wanted: impl FnMut(&Tensor, Form) -> bool,
     ) -> Result<Self> {
         let mut seen = HashSet::new();
         revisions.retain(|revision| seen.insert(revision.id()));

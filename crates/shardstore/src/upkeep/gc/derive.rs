@@ -25,7 +25,7 @@ use crate::storage::Storage;
 use crate::upkeep::ledger::Ledger;
 use crate::weights::candidates::Candidates;
 use crate::write::{PackWriter, Writer};
-use crate::{Result, Revision, Tensor};
+use crate::{Id, Result, Revision, Tensor};
 
 /// A source may also be this many revisions before or after, in the same model.
 const NEIGHBOURS: usize = 2;
@@ -114,8 +114,10 @@ impl Deriving {
         if costly.is_empty() {
             return Ok(0);
         }
-        let (offer, mut targets) =
-            (self.offer(suspect, &files, &tensors)?, Candidates::new(reader));
+        let (offer, originals) = self.offer(suspect, &files, &tensors)?;
+        // These have no source, and a search for one would use up what the finder may read.
+        costly.retain(|(target, _)| !originals.contains(&tensors[*target].blake3));
+        let mut targets = Candidates::new(reader);
         targets.add(&files, &tensors);
         let (sources, targets) = (&offer.candidates, &targets);
         let (mut finder, mut count) = (Finder::new(Purpose::Storing, sources, targets), 0);
@@ -157,7 +159,13 @@ impl Deriving {
         Ok(is_costly.then(|| list.placed_at(0).collect()))
     }
 
-    fn offer(&self, suspect: &Suspect, files: &StoredFiles, tensors: &[Tensor]) -> Result<Offer> {
+    /// Also gives the hashes of those `tensors` that a more original set has too.
+    fn offer(
+        &self,
+        suspect: &Suspect,
+        files: &StoredFiles,
+        tensors: &[Tensor],
+    ) -> Result<(Offer, HashSet<Id>)> {
         let (history, live) = (suspect.history, suspect.history.live());
         let position = live.partition_point(|slot| *slot < suspect.slot);
         let near = position.saturating_sub(NEIGHBOURS)..live.len().min(position + NEIGHBOURS + 1);
@@ -168,9 +176,13 @@ impl Deriving {
         revisions.extend(likely::shortlist(&self.ends, &[elements.fold(0, u64::saturating_add)]));
         // A tensor's equal would be its best source, and hide the true one.
         let own: HashSet<_> = tensors.iter().map(|tensor| tensor.blake3).collect();
-        Offer::load(&files.reader, revisions, |tensor, form| {
-            (form.is_as_trained() || form < suspect.form) && !own.contains(&tensor.blake3)
-        })
+        let mut originals = HashSet::new();
+        let offer = Offer::load(&files.reader, revisions, |tensor, form| {
+            let is_own = own.contains(&tensor.blake3);
+            originals.extend((is_own && form < suspect.form).then_some(tensor.blake3));
+            (form.is_as_trained() || form < suspect.form) && !is_own
+        })?;
+        Ok((offer, originals))
     }
 
     /// The chunk's new records, or none if they would not halve its size.
