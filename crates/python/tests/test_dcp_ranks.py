@@ -130,8 +130,7 @@ def save_and_load_every_way(store):
 
 def test_any_split_loads_as_any_other_and_is_stored_once(store):
     first, *later = on_ranks(4, save_and_load_every_way, store)[0]
-    # At most three recipes lie one on another.
-    shares = [report.stored_bytes / first.stored_bytes for report in later[:3]]
+    shares = [report.stored_bytes / first.stored_bytes for report in later]
     assert max(shares) < 0.05, shares
     assert all(store.diff(first, report).same_weights for report in later)
     assert store.verify()
