@@ -31,6 +31,7 @@ struct Commit {
     base: Option<String>,
     exclude: Vec<String>,
     allow_broken: bool,
+    standalone: bool,
 }
 
 impl Commit {
@@ -38,7 +39,7 @@ impl Commit {
         let mut options = CommitOptions::default();
         (options.message, options.tags, options.meta) = (self.message, self.tags, self.meta);
         (options.base, options.allow_broken) = (self.base, self.allow_broken);
-        options.exclude = Globs::new(self.exclude)?;
+        (options.exclude, options.standalone) = (Globs::new(self.exclude)?, self.standalone);
         Ok(options)
     }
 }

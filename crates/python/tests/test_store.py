@@ -9,6 +9,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
@@ -140,3 +141,14 @@ def test_errors_have_a_type_a_code_and_a_next_step(store, saved, tmp_path):
 def test_the_default_store_is_the_commands(monkeypatch, tmp_path):
     monkeypatch.setenv("SHARDSTORE_STORE", str(tmp_path / "named"))
     assert shardstore.Store().location == str(tmp_path / "named")
+
+
+def test_a_conversion_is_derived_unless_it_is_standalone(store):
+    weight = np.random.default_rng(0).standard_normal((256, 512), dtype=np.float32)
+    store.commit_tensors({"weight": weight}, "source")
+    derived = store.commit_tensors({"matrix": weight.T.astype(np.float16)}, "half")
+    assert derived.derived_bytes == weight.size * 2
+    assert derived.stored_bytes < derived.bytes / 20
+    alone = store.commit_tensors({"matrix": weight.T.astype(np.float16)}, "half", standalone=True)
+    assert alone.derived_bytes == 0
+    assert alone.stored_bytes > alone.bytes / 2

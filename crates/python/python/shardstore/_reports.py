@@ -55,6 +55,7 @@ class CommitReport(RevisionRef):
     findings: list[Finding]
     forgotten: bool = False
     thinned: bool = False
+    derived_bytes: int = 0
 
 
 @dataclass(frozen=True)

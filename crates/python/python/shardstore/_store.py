@@ -42,6 +42,7 @@ class CommitOptions(TypedDict, total=False):
     base: Revision | None
     exclude: Texts
     allow_broken: bool
+    standalone: bool
 
 
 class Store:
@@ -74,6 +75,7 @@ class Store:
         Once this returns, the revision is durable. If the latest has the same files and there is
         nothing new to record, none is made. `meta` values are recorded as text, `base` is the
         revision to code changes against, and `exclude` takes glob patterns.
+        With `standalone`, the revision leans on no base and no source.
         """
         return parse(CommitReport, self._handle.commit(source, model, _commit_options(**options)))
 
@@ -268,6 +270,7 @@ def _commit_options(
     base: Revision | None = None,
     exclude: Texts = (),
     allow_broken: bool = False,
+    standalone: bool = False,
 ) -> dict[str, object]:
     return {
         "message": message,
@@ -276,4 +279,5 @@ def _commit_options(
         "base": None if base is None else str(base),
         "exclude": _listed(exclude),
         "allow_broken": allow_broken,
+        "standalone": standalone,
     }
