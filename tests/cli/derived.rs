@@ -343,6 +343,22 @@ fn a_standalone_revision_leans_on_nothing_whatever_gc_and_push_do() {
 }
 
 #[test]
+fn a_standalone_revision_stays_so_when_it_is_thinned_to_its_weights() {
+    let (sandbox, mut mixed) = (source_and_quantised(), source().stepped(0.01, 2));
+    mixed.tensors.push(Tensor::weights("optimizer.state.0.exp_avg", "F32", &[64, 64], 3));
+    for (path, bytes) in mixed.split_among(2, 0) {
+        write_file(&sandbox.path(&format!("mixed/{path}")), bytes);
+    }
+    sandbox.ok("commit mixed source --standalone");
+    sandbox.ok("forget source~0 --training-state");
+    let shown = sandbox.json("show source");
+    let own: f64 =
+        shown["files"].as_array().unwrap().iter().map(|it| number(it, "stored_bytes")).sum();
+    assert!(shown["standalone"] == true && !shown["replaces"].is_null(), "{shown}");
+    assert_eq!(number(&shown, "read_bytes"), own);
+}
+
+#[test]
 fn damage_to_a_source_names_every_file_that_it_reaches_and_is_healed_with_it() {
     let sandbox = source_and_quantised();
     sandbox.commit_gguf((&source(), "F16"), "f16", "f16");

@@ -55,14 +55,14 @@ fn plan(snapshot: &Snapshot) -> Result<Plan<'_>> {
 
 /// Publishes the lighter revision, and forgets the one at `slot`.
 pub(super) fn keep_weights_only(storage: &Storage, model: &str, slot: Slot) -> Result<Revision> {
-    let mut draft = Draft::begin(storage, model, &CommitOptions::default(), 0, |it| {
-        Writer::begin(it, "forget")
-    })?;
+    let standalone = History::load(storage, model)?.read(slot)?.manifest.standalone;
+    let options = CommitOptions { standalone, ..Default::default() };
+    let mut draft = Draft::begin(storage, model, &options, 0, |it| Writer::begin(it, "forget"))?;
     // Before the lock was held, another `forget` and a `gc` may have taken the revision.
     let history = History::load(storage, model)?;
     let original = Snapshot::over(draft.writer.reader.clone(), &history.read(slot)?);
     // The original is about to go, so the nearest base that stays is the revision before it.
-    let earlier = history.live().into_iter().rfind(|other| other.time < slot.time);
+    let earlier = history.live().into_iter().rfind(|other| other.time < slot.time && !standalone);
     draft.use_base(history.readable(earlier.as_slice())?.pop())?;
 
     let plan = plan(&original)?;
