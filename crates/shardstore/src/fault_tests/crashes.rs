@@ -8,7 +8,9 @@ use super::world::{
     EXTRA, Saved, WEIGHTS, World, assert_gives, edit, files_of, read, steps, with_extra,
 };
 use super::{Case, seeds};
-use crate::{CommitOptions, Depth, Error, ForgetOptions, Globs, Id, Result, Store, TagOptions};
+use crate::{
+    CommitOptions, Depth, Error, ForgetOptions, GcOptions, Globs, Id, Result, Store, TagOptions,
+};
 
 /// Two tensors, so that an operation makes few calls.
 fn series(count: u64) -> Vec<Model> {
@@ -231,6 +233,31 @@ fn a_commit_of_recipes_is_whole_or_absent_and_gc_can_undo_them() {
         ..commit
     };
     gc.fail_each_call();
+}
+
+#[test]
+fn a_thorough_gc_that_derives_a_file_from_a_later_source_loses_neither() {
+    let (before, source) = (World::new(), series(1).remove(0));
+    let transposed = source.map(|tensor| {
+        let values = tensor.values();
+        let turned = (0..64 * 64).map(|at| values[at % 64 * 64 + at / 64]);
+        Tensor::of_values(&format!("{}_t", tensor.name), "BF16", &[64, 64], turned)
+    });
+    let standalone = CommitOptions { standalone: true, ..Default::default() };
+    let saved = [
+        before.commit("converted", &files_of(&transposed)),
+        before.try_commit("m", &files_of(&source), &standalone).unwrap(),
+    ];
+    let has_recipes = |world: &World| world.records().iter().any(|it| it.header.sources.is_some());
+    assert!(!has_recipes(&before));
+    let thorough = GcOptions { thorough: true, ..Default::default() };
+    let trial = Trial {
+        before: &before,
+        acknowledged: &saved,
+        operation: &|world| world.store().gc(&thorough).map(drop),
+        promise: &|world| assert!(has_recipes(world)),
+    };
+    trial.fail_each_call();
 }
 
 #[test]
