@@ -41,14 +41,6 @@ fn q8_0(tensor: &Tensor) -> Tensor {
     Tensor::new(&tensor.name, "Q8_0", &tensor.shape, bytes)
 }
 
-fn transposed(tensor: &Tensor) -> Tensor {
-    let (&[rows, columns], values) = (&tensor.shape[..], tensor.values()) else {
-        return tensor.clone();
-    };
-    let turned = (0..rows * columns).map(|at| values[at % rows * columns + at / rows]);
-    Tensor::of_values(&tensor.name, &tensor.dtype, &[columns, rows], turned)
-}
-
 /// The model under other names, with its matrices in `dtype`, which is `F16` or `Q8_0`.
 fn gguf(model: &Model, dtype: &str) -> Vec<u8> {
     let count = model.tensors.len() as u64;
@@ -164,7 +156,7 @@ fn rows_that_straddle_chunks_and_windows_are_predicted() {
     sandbox.commit(&model, "source", "source");
     let turned = Model { tensors: vec![Tensor::weights("t", "F32", &[800, 1500], 2)] };
     sandbox.commit(&turned, "turned", "turned");
-    for (folder, model) in [("plain", model), ("transposed", turned.map(transposed))] {
+    for (folder, model) in [("plain", model), ("transposed", turned.map(Tensor::transposed))] {
         for dtype in ["Q8_0", "F16"] {
             let name = format!("{folder}-{dtype}");
             let report = sandbox.commit_gguf((&model, dtype), &name, &name);
@@ -212,7 +204,7 @@ fn drafts_and_tensors_in_memory_are_derived_too() {
     assert!(draft.finish().unwrap().derived_bytes > gguf(&source(), "Q8_0").len() as u64 * 9 / 10);
     sandbox.assert_checks_out("m", "both");
 
-    let turned = transposed(&source().tensors[0]);
+    let turned = source().tensors[0].transposed();
     let shape = Vec::from_iter(turned.shape.iter().map(|&extent| extent as u64));
     let tensors = [TensorData::new("w", "BF16", &shape, &turned.bytes).unwrap()];
     let report = store.commit_tensors(&tensors, &[], "turned", &options).unwrap();
@@ -259,7 +251,7 @@ fn thorough_gc_finds_a_source_that_came_later() {
 
 #[test]
 fn thorough_gc_derives_only_one_of_two_that_could_each_give_the_other() {
-    let (sandbox, turned) = (Sandbox::new(), source().map(transposed));
+    let (sandbox, turned) = (Sandbox::new(), source().map(Tensor::transposed));
     write_file(&sandbox.path("both/a/model.safetensors"), source().to_safetensors());
     write_file(&sandbox.path("both/b/model.safetensors"), turned.to_safetensors());
     let before = number(&sandbox.json("commit both m"), "stored_bytes");

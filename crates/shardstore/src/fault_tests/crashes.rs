@@ -238,14 +238,9 @@ fn a_commit_of_recipes_is_whole_or_absent_and_gc_can_undo_them() {
 #[test]
 fn a_thorough_gc_that_derives_a_file_from_a_later_source_loses_neither() {
     let (before, source) = (World::new(), series(1).remove(0));
-    let transposed = source.map(|tensor| {
-        let values = tensor.values();
-        let turned = (0..64 * 64).map(|at| values[at % 64 * 64 + at / 64]);
-        Tensor::of_values(&format!("{}_t", tensor.name), "BF16", &[64, 64], turned)
-    });
     let standalone = CommitOptions { standalone: true, ..Default::default() };
     let saved = [
-        before.commit("converted", &files_of(&transposed)),
+        before.commit("converted", &files_of(&source.converted("BF16"))),
         before.try_commit("m", &files_of(&source), &standalone).unwrap(),
     ];
     let has_recipes = |world: &World| world.records().iter().any(|it| it.header.sources.is_some());
