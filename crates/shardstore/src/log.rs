@@ -27,6 +27,9 @@ pub struct ModelSummary {
     pub bytes: u64,
     /// The model's tags.
     pub tags: Vec<String>,
+    /// The metadata of the latest revision.
+    #[serde(skip)]
+    pub meta: BTreeMap<String, String>,
 }
 
 /// Which revisions [`Store::log`](crate::Store::log) lists.
@@ -98,6 +101,7 @@ pub(crate) fn models(storage: &Storage) -> Result<Vec<ModelSummary>> {
             time: latest.time(),
             bytes: latest.bytes(),
             tags: history.tag_names.clone(),
+            meta: latest.meta().clone(),
         }))
     })?;
     Ok(summaries.into_iter().flatten().collect())

@@ -44,6 +44,11 @@ impl Store {
         self.storage.location()
     }
 
+    /// Creates the store now if the place is absent or empty, as the first write would.
+    pub fn create_if_absent(&self) -> Result<()> {
+        self.storage.create_if_absent()
+    }
+
     /// Checks the folder or file at `source`, and stores it as the next revision of `model`.
     ///
     /// Once this returns, the revision is durable and the source may be deleted. If the latest
@@ -136,6 +141,11 @@ impl Store {
     /// Opens a revision for reading.
     pub fn snapshot(&self, revision: &Revision) -> Result<Snapshot> {
         snapshot::snapshot(&self.storage, revision)
+    }
+
+    /// What [`Snapshot::hub_hashes`] gives for `file`, if that is known without reading it.
+    pub fn known_hub_hashes(&self, file: &crate::FileEntry) -> Option<crate::HubHashes> {
+        crate::file_hashes::known_hub_hashes(&self.storage, file)
     }
 
     /// The revision that `selector` names: `model`, `model@tag`, `model@<8 or more digits of an

@@ -135,7 +135,7 @@ impl<'a> Publication<'a> {
             parent: parent.as_ref().map(Revision::id),
             base: self.report.base.clone(),
             replaces: None,
-            author: storage.settings().author.clone(),
+            author: self.options.author.as_ref().unwrap_or(&storage.settings().author).clone(),
             message: self.options.message.clone(),
             meta: self.options.meta.clone(),
             files: self.files.clone(),
