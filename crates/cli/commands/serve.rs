@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use shardstore_hub::{Error, ServeOptions, Server, Token};
+use shardstore_hub::{Error, ServeOptions, Server, Token, Tokens};
 
 use super::import::failure;
 use crate::context::Context;
@@ -24,6 +24,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
 
+    /// Admit the tokens in this file, a line for each: NAME TOKEN read|write[,upstream] [PREFIX]...
+    #[arg(long, value_name = "FILE")]
+    tokens: Option<PathBuf>,
+
     /// Listen beyond loopback without a token, so that whoever can connect can read every model
     #[arg(long)]
     allow_anonymous: bool,
@@ -38,6 +42,9 @@ impl Args {
             None => std::env::var_os("SHARDSTORE_SERVE_TOKEN")
                 .map(|token| Token::new(&token.to_string_lossy())),
         };
+        if let Some(file) = &self.tokens {
+            options.tokens = Tokens::read(file).map_err(explain)?;
+        }
         let mut settings = context.settings.clone();
         if settings.threads == 0 {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -33,5 +33,5 @@ mod wire;
 
 pub use self::error::{Error, Result};
 pub use self::import::{ImportOptions, ImportReport, import};
-pub use self::serve::{ServeOptions, Server};
+pub use self::serve::{ServeOptions, Server, Tokens};
 pub use self::settings::{HubSettings, Token};

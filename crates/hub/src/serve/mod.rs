@@ -1,11 +1,15 @@
 //! A read-only Hub over a store.
 
+#[allow(dead_code, reason = "uploads come next")]
+mod access;
 mod api;
 mod file;
 mod range;
 mod refusal;
 mod route;
 mod site;
+#[allow(dead_code, reason = "the pages come next")]
+mod view;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
@@ -18,7 +22,10 @@ use axum::serve::ListenerExt;
 use shardstore::{Observer, Store};
 use socket2::{SockRef, TcpKeepalive};
 
+use self::access::Gate;
+pub use self::access::Tokens;
 use self::site::Site;
+pub(crate) use self::view::View;
 use crate::{Error, Result, Token};
 
 /// They only copy decoded bytes to sockets.
@@ -35,6 +42,8 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 pub struct ServeOptions {
     /// Answer only requests that bear this token.
     pub token: Option<Token>,
+    /// Also answer those that bear one of these, as far as its rights go.
+    pub tokens: Tokens,
     /// Listen beyond loopback even without a token.
     pub allow_anonymous: bool,
 }
@@ -45,7 +54,7 @@ pub struct Server {
     store: Store,
     listener: TcpListener,
     address: SocketAddr,
-    token: Option<Token>,
+    options: ServeOptions,
 }
 
 impl Server {
@@ -63,7 +72,7 @@ impl Server {
         let listener = TcpListener::bind(&choices[..]).map_err(cannot_listen)?;
         listener.set_nonblocking(true).map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
-        Ok(Self { store: store.clone(), listener, address, token: options.token.clone() })
+        Ok(Self { store: store.clone(), listener, address, options: options.clone() })
     }
 
     /// Where it listens.
@@ -83,9 +92,9 @@ impl Server {
     ) -> Result<()> {
         #[cfg(target_os = "linux")]
         let _ = rustix::thread::disable_transparent_huge_pages(true);
-        let Self { store, listener, address, token } = self;
-        let secret = token.as_ref().map(Token::secret).transpose()?;
-        let site = Arc::new(Site::new(&store, secret, Box::new(on_failure)));
+        let Self { store, listener, address, options } = self;
+        let gate = Gate::new(options.token.as_ref(), &options.tokens, options.allow_anonymous)?;
+        let site = Arc::new(Site::new(&store, gate, Box::new(on_failure)));
         let cannot_listen = |cause| Error::Listen { address: address.to_string(), cause };
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(SOCKET_THREADS).enable_all().build();
@@ -98,6 +107,7 @@ impl Server {
 
 fn may_listen(addresses: &[SocketAddr], options: &ServeOptions) -> bool {
     options.token.is_some()
+        || !options.tokens.is_empty()
         || options.allow_anonymous
         || addresses.iter().all(|address| address.ip().to_canonical().is_loopback())
 }
@@ -138,8 +148,8 @@ mod tests {
     fn only_loopback_is_open_by_default() {
         let allows = |address: &str, options| may_listen(&[address.parse().unwrap()], options);
         let default = ServeOptions::default();
-        let with_token = ServeOptions { token: Some(Token::new("t")), allow_anonymous: false };
-        let anonymous = ServeOptions { token: None, allow_anonymous: true };
+        let with_token = ServeOptions { token: Some(Token::new("t")), ..default.clone() };
+        let anonymous = ServeOptions { allow_anonymous: true, ..default.clone() };
         for address in ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
             assert!(allows(address, &default), "{address}");
         }

@@ -1,6 +1,7 @@
 //! Answers that say no, in the form from which clients pick their exception.
 
-use axum::http::header::{CONTENT_RANGE, WWW_AUTHENTICATE};
+use axum::http::header::{ACCEPT, CONTENT_RANGE, WWW_AUTHENTICATE};
+use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
@@ -40,9 +41,15 @@ impl Refusal {
         Self::new(StatusCode::NOT_FOUND, "this server has only the Hub's routes that read models")
     }
 
-    pub fn unauthorized() -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "this server needs its token; give it as HF_TOKEN")
-            .with(WWW_AUTHENTICATE, "Bearer")
+    /// A browser asks its user for a password only if it is told to, and only by that name.
+    pub fn unauthorized(request: &Parts) -> Self {
+        let accepted = request.headers.get(ACCEPT).and_then(|it| it.to_str().ok());
+        let (challenge, how) = match accepted.is_some_and(|it| it.contains("text/html")) {
+            true => ("Basic realm=\"shardstore: your token is the password\"", "the password"),
+            false => ("Bearer", "HF_TOKEN"),
+        };
+        let message = format!("this needs one of the server's tokens; give it as {how}");
+        Self::new(StatusCode::UNAUTHORIZED, message).with(WWW_AUTHENTICATE, challenge)
     }
 
     pub fn bad_range(size: u64) -> Self {
