@@ -90,7 +90,7 @@ pub(crate) fn last_of<T: AsRef<Entry>>(plans: &[T]) -> &[T] {
 }
 
 /// The cheapest whole plan for `id`. It cannot loop (invariant 9).
-pub(super) fn cheapest(
+pub(crate) fn cheapest(
     id: Id,
     entries_of: impl Fn(Id) -> Result<Vec<Entry>>,
     allow: impl Fn(&Entry) -> Result<bool>,

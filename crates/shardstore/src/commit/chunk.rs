@@ -1,9 +1,12 @@
 //! Encodes one chunk, on the ancestor that the chain policy allows.
 
+use std::cell::Cell;
+
 use shardstore_codec::{self as codec, Element};
 
 use crate::catalog::plan;
 use crate::error::unless_damaged;
+use crate::format::pack::Entry;
 use crate::format::record::{BaseChunk, BaseRef, Record};
 use crate::format::segments::ChunkRef;
 use crate::write::Writer;
@@ -17,25 +20,59 @@ pub(super) struct Predecessor {
     pub element: Element,
 }
 
+/// The chunk's record, and before it any [shortcut](chain_policy::is_worth_a_shortcut) to it.
 pub(super) fn encode(
     writer: &Writer,
     id: Id,
     bytes: &[u8],
     element: Element,
     predecessor: Option<Predecessor>,
-) -> Result<Record> {
+) -> Result<Vec<Record>> {
     // A record that is there and not known is damaged, and its replacement leans on nothing.
     if let Some(predecessor) = predecessor
         && writer.catalog.entries(id)?.is_empty()
     {
         let predecessor = cast_source(writer, bytes, element, predecessor)?;
-        if let Some(record) =
-            unless_damaged(on_ancestor(writer, id, bytes, element, predecessor))?.flatten()
+        if let Some(plan) = writer.catalog.plan(predecessor.chunk.id)?
+            && let Some(records) =
+                unless_damaged(in_chain(writer, (id, bytes, element), predecessor, &plan))?
         {
-            return Ok(record);
+            return Ok(records);
         }
     }
-    Record::of_chunk(id, bytes, element, None)
+    Ok(vec![Record::of_chunk(id, bytes, element, None)?])
+}
+
+/// `plan` is that of the predecessor.
+fn in_chain(
+    writer: &Writer,
+    (id, bytes, element): (Id, &[u8], Element),
+    predecessor: Predecessor,
+    plan: &[Entry],
+) -> Result<Vec<Record>> {
+    let chain = plan::chain(plan);
+    let hops: Vec<Hop> = chain.iter().filter_map(|link| Hop::of(&link.header)).collect();
+    let (step, on_step) = (BaseRef { id: predecessor.chunk.id, distance: 1 }, Cell::new(None));
+    let code_on = |link: BaseRef| {
+        let base =
+            BaseChunk { link, element: predecessor.element, bytes: writer.reader.record(link.id)? };
+        let record = Record::of_chunk(id, bytes, element, Some(base))?;
+        if link == step {
+            on_step.set(Some(record.header.payload_len));
+        }
+        Ok(record)
+    };
+    let record = match on_ancestor(chain, &hops, predecessor, code_on)? {
+        Some(record) => record,
+        None => Record::of_chunk(id, bytes, element, None)?,
+    };
+    let is_worth = |len| chain_policy::is_worth_a_shortcut(len, record.header.payload_len);
+    let is_worth_a_try =
+        on_step.get().map_or_else(|| chain_policy::has_small_steps(&hops), is_worth);
+    let shortcut = is_worth_a_try.then(|| code_on(step)).transpose()?;
+    let shortcut =
+        shortcut.filter(|it| it.header.base.is_some() && is_worth(it.header.payload_len));
+    Ok(shortcut.into_iter().chain([record]).collect())
 }
 
 /// If the dtype has changed, the store may hold the very chunk that this one was cast from.
@@ -58,29 +95,22 @@ fn cast_source(
 
 /// `None` where the chunk had better begin a new chain.
 fn on_ancestor(
-    writer: &Writer,
-    id: Id,
-    bytes: &[u8],
-    element: Element,
+    chain: &[Entry],
+    hops: &[Hop],
     predecessor: Predecessor,
+    code_on: impl Fn(BaseRef) -> Result<Record>,
 ) -> Result<Option<Record>> {
-    let Some(plan) = writer.catalog.plan(predecessor.chunk.id)? else { return Ok(None) };
-    let chain = plan::chain(&plan);
-    let hops: Vec<Hop> = chain.iter().filter_map(|link| Hop::of(&link.header)).collect();
     // Guess that this step costs what the last one did; a wrong guess is mended below.
     let mut cost = hops.last().filter(|hop| hop.distance == 1).map_or(1, |hop| hop.cost);
     let mut limit = hops.len() + 1;
     loop {
-        let (kept, distance) = chain_policy::place(&hops, Hop { cost, distance: 1 });
+        let (kept, distance) = chain_policy::place(hops, Hop { cost, distance: 1 });
         let ancestor = &chain[kept].header;
         // An ancestor of another length is of another dtype, which its record does not name.
         if kept >= limit || ancestor.len != predecessor.chunk.len {
             return Ok(None);
         }
-        let link = BaseRef { id: ancestor.id, distance };
-        let base =
-            BaseChunk { link, element: predecessor.element, bytes: writer.reader.record(link.id)? };
-        let record = Record::of_chunk(id, bytes, element, Some(base))?;
+        let record = code_on(BaseRef { id: ancestor.id, distance })?;
         let header = &record.header;
         if header.base.is_none() {
             return Ok(Some(record));

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::Tally;
 use super::base::Bases;
 use super::search::Search;
+use super::set_aside::SetAside;
 use super::source::Source;
 use super::window::{Coded, SharedBase, WindowBytes, is_stored};
 use crate::error::unless_damaged;
@@ -73,6 +74,7 @@ struct Ingest<'a, 's, 'f> {
 /// Turns the workers' outcomes, which come in order, into lists and tables.
 struct Assembly<'a> {
     packs: &'a mut PackWriter,
+    set_aside: SetAside,
     tally: &'a mut Tally,
     span_hash: SpanHash,
     chunks: Vec<ChunkRef>,
@@ -90,9 +92,9 @@ pub(super) fn ingest(
     tally: &mut Tally,
 ) -> Result<Vec<StoredFile>> {
     let ingest = Ingest { writer, support, lists: Mutex::default() };
-    let (span_hash, chunks, table, blobs, files) = Default::default();
+    let (set_aside, span_hash, chunks, table, blobs, files) = Default::default();
     let mut assembly =
-        Assembly { packs, tally, span_hash, chunks, is_new: false, table, blobs, files };
+        Assembly { packs, set_aside, tally, span_hash, chunks, is_new: false, table, blobs, files };
     // Each file ends in a `None`.
     let items = sources.iter().flat_map(|&source| {
         let spans = spans_of(source.layout, source.size);
@@ -103,6 +105,7 @@ pub(super) fn ingest(
         batches(items.map(Ok), wave_len, |item| ITEM_WEIGHT + item.map_or(0, |it| it.span.len))
     {
         ingest.run_wave(&wave?, &mut assembly)?;
+        assembly.set_aside.release(assembly.packs)?;
         if writer.flush_if_due(assembly.packs)? {
             ingest.lists.lock().clear();
         }
@@ -328,7 +331,7 @@ impl Assembly<'_> {
         self.tally.derived_bytes += coded.derived_bytes;
         self.is_new |= !coded.records.is_empty();
         self.chunks.extend(coded.chunks);
-        coded.records.into_iter().try_for_each(|record| self.packs.push(record))
+        self.set_aside.push(coded.records, self.packs)
     }
 
     fn end_file(&mut self, writer: &Writer) -> Result<()> {

@@ -15,6 +15,7 @@ mod part;
 mod publish;
 mod recipes;
 mod search;
+mod set_aside;
 mod source;
 mod window;
 

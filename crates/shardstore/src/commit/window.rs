@@ -245,17 +245,17 @@ impl WindowBytes<'_> {
 
     fn is_aligned(&self, cut: &Cut) -> Result<bool> {
         let id = Id::of(&self.bytes[cut.range.clone()]);
-        Ok(self.writer.has(id)? || self.encode(id, cut)?.header.base.is_some())
+        Ok(self.writer.has(id)? || self.encode(id, cut)?[0].header.base.is_some())
     }
 
     fn add(&self, coded: &mut Coded, id: Id, cut: &Cut) -> Result<()> {
         if self.is_new(coded, id, cut.range.len())? {
-            coded.take(vec![self.encode(id, cut)?]);
+            coded.take(self.encode(id, cut)?);
         }
         Ok(())
     }
 
-    fn encode(&self, id: Id, cut: &Cut) -> Result<Record> {
+    fn encode(&self, id: Id, cut: &Cut) -> Result<Vec<Record>> {
         let bytes = &self.bytes[cut.range.clone()];
         chunk::encode(self.writer, id, bytes, self.span.element(), cut.predecessor)
     }

@@ -2,6 +2,7 @@
 //!
 //! `SHARDSTORE_SEED` picks other random cases, and `SHARDSTORE_SOAK` multiplies their number.
 
+mod at_hand;
 mod crashes;
 mod cron;
 mod disk;

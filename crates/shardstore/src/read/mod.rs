@@ -1,5 +1,6 @@
 //! Turns ids into bytes that their hash has vouched for (invariant 5).
 
+mod at_hand;
 pub(crate) mod fetch;
 pub(crate) mod hints;
 mod inspect;
@@ -9,6 +10,7 @@ mod small_packs;
 
 use std::sync::Arc;
 
+pub(crate) use self::at_hand::AtHand;
 use self::fetch::{Stored, fetch, fetch_each, fetch_route};
 pub(crate) use self::ranges::{PlacedBlob, StoredFiles};
 use crate::catalog::{Catalog, Plan};
@@ -23,20 +25,21 @@ use crate::{Error, Id, Result, Revision};
 #[derive(Clone)]
 pub(crate) struct Reader {
     catalog: Arc<Catalog>,
+    at_hand: Option<Arc<dyn AtHand>>,
 }
 
 impl Reader {
     pub fn open(storage: &Storage) -> Result<Self> {
-        Ok(Self { catalog: Catalog::open(storage)? })
+        Ok(Self::over(&Catalog::open(storage)?))
     }
 
     pub fn over(catalog: &Arc<Catalog>) -> Self {
-        Self { catalog: catalog.clone() }
+        Self { catalog: catalog.clone(), at_hand: None }
     }
 
     /// A reader that, on a bucket, begins with only the packs that `revision` needs.
     pub fn for_revision(storage: &Storage, revision: &Revision) -> Result<Self> {
-        Ok(Self { catalog: hints::catalog(storage, revision)? })
+        Ok(Self::over(&hints::catalog(storage, revision)?))
     }
 
     pub fn storage(&self) -> &Storage {
@@ -49,6 +52,9 @@ impl Reader {
 
     /// The bytes of any id.
     pub fn record(&self, id: Id) -> Result<Vec<u8>> {
+        if let Some(bytes) = self.record_at_hand(id) {
+            return Ok(bytes);
+        }
         self.finish(id, &fetch_route(self.storage(), self.route(id)?))
     }
 

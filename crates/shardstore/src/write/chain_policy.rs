@@ -56,6 +56,17 @@ pub(crate) fn is_due_for_root(delta_len: u32, distance: u32, root_len: u32) -> b
     u64::from(delta_len) * u64::from(distance) / 12 > u64::from(root_len.saturating_sub(delta_len))
 }
 
+/// Whether a version that is not coded on the one before should have that delta too, as a second
+/// record. With this *shortcut*, whoever holds the version before need not fetch the larger record.
+pub(crate) fn is_worth_a_shortcut(step_len: u32, record_len: u32) -> bool {
+    u64::from(step_len) * 3 < u64::from(record_len)
+}
+
+/// Whether the next step may be small enough for a shortcut, judged by the last one.
+pub(crate) fn has_small_steps(hops: &[Hop]) -> bool {
+    hops.iter().rfind(|hop| hop.distance == 1).is_none_or(|hop| hop.cost < DENSE_COST)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

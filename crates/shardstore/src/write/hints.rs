@@ -8,7 +8,7 @@ use crate::catalog::packs::Packs;
 use crate::format::notes;
 use crate::history::keys;
 use crate::read::Reader;
-use crate::{Result, Revision};
+use crate::{Error, Result, Revision};
 
 pub(crate) fn write(catalog: &Arc<Catalog>, revision: &Revision) -> Result<()> {
     let (storage, reader) = (catalog.storage(), Reader::over(catalog));
@@ -18,7 +18,10 @@ pub(crate) fn write(catalog: &Arc<Catalog>, revision: &Revision) -> Result<()> {
     let mut packs = Packs::new();
     let mut include = |id| {
         let sized = |pack| Some((pack, catalog.size_of(pack)?));
-        reader.route(id).map(|chain| packs.extend(chain.iter().filter_map(|link| sized(link.pack))))
+        // Its other records are for readers who have the revision before at hand.
+        let records = [reader.route(id)?, catalog.entries(id)?];
+        packs.extend(records.iter().flatten().filter_map(|record| sized(record.pack)));
+        Ok::<_, Error>(())
     };
     for (_, map) in reader.layouts_of(revision.files()) {
         let map = map?;
