@@ -124,6 +124,9 @@ fn a_bucket_lists_more_than_one_page() {
     crate::parallel::fan_out(8, &names, |key| backend.put(key, "", Replace)).unwrap();
     assert_eq!(Vec::from_iter(keys(backend, "a").into_iter().map(|it| it.0)), names);
     assert_eq!(backend.children("a").unwrap().len(), names.len());
+    assert_eq!(backend.names_after("a", "0004", usize::MAX).unwrap().len(), names.len() - 5);
+    assert_eq!(backend.names_after("a", "100", 2).unwrap(), ["1000", "1001"]);
+    assert_eq!(backend.names_after("a", "", 1).unwrap(), ["0000"]);
 }
 
 fn new_bucket() -> Bucket {

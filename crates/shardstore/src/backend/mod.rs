@@ -36,6 +36,19 @@ pub(crate) trait Backend: Send + Sync {
     /// The names directly in `folder`, which is `""` for the top.
     fn children(&self, folder: &str) -> Result<Vec<String>>;
 
+    /// The first `limit` names in `folder` that sort after `after`, in order. `folder` holds no
+    /// folders. A backend that can start a listing in the middle must do so.
+    fn names_after(&self, folder: &str, after: &str, limit: usize) -> Result<Vec<String>> {
+        let mut names = self.children(folder)?;
+        names.retain(|name| name.as_str() > after);
+        if names.len() > limit {
+            names.select_nth_unstable(limit);
+            names.truncate(limit);
+        }
+        names.sort_unstable();
+        Ok(names)
+    }
+
     /// Stores the joined `parts`, whole or not at all, and durably. `false` if it kept another.
     fn write(&self, key: &str, parts: &[Bytes], if_present: IfPresent) -> Result<bool>;
 

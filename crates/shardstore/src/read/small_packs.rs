@@ -57,6 +57,10 @@ impl Backend for SmallPacks {
         self.backend.children(folder)
     }
 
+    fn names_after(&self, folder: &str, after: &str, limit: usize) -> Result<Vec<String>> {
+        self.backend.names_after(folder, after, limit)
+    }
+
     fn write(&self, key: &str, parts: &[Bytes], if_present: IfPresent) -> Result<bool> {
         self.backend.write(key, parts, if_present)
     }

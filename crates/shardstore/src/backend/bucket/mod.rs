@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::runtime::Runtime;
@@ -173,6 +173,23 @@ impl Backend for Bucket {
         let found = found.ok_or_else(|| self.failed(format!("{folder}/ was not listed")))?;
         let paths = found.common_prefixes.iter().chain(found.objects.iter().map(|it| &it.location));
         Ok(paths.filter(|it| **it != path).filter_map(Path::filename).map(Into::into).collect())
+    }
+
+    fn names_after(&self, folder: &str, after: &str, limit: usize) -> Result<Vec<String>> {
+        let (path, offset) = (self.path(folder)?, self.path(&format!("{folder}/{after}"))?);
+        let found = self.run("listing", async |objects| {
+            let listing = match after {
+                "" => objects.list(Some(&path)),
+                _ => objects.list_with_offset(Some(&path), &offset),
+            };
+            let listing = listing.try_filter(|it| std::future::ready(it.location != path));
+            let mut names = Vec::new();
+            drain(listing.take(limit), |it| names.extend(it.location.filename().map(String::from)))
+                .await?;
+            names.sort_unstable();
+            Ok(names)
+        })?;
+        found.ok_or_else(|| self.failed(format!("{folder}/ was not listed")))
     }
 
     fn write(&self, key: &str, parts: &[Bytes], if_present: IfPresent) -> Result<bool> {
