@@ -78,7 +78,10 @@ impl Backend for Local {
             let found = if is_link { fs::metadata(&path) } else { entry.metadata() };
             match unless_absent(&path, found).at("read", &path)? {
                 Some(found) if found.is_dir() => objects.extend(self.list(&key)?),
-                Some(found) => objects.push(Object { key, size: found.len() }),
+                Some(found) => {
+                    let modified = found.modified().at("read", &path)?;
+                    objects.push(Object { key, size: found.len(), modified });
+                }
                 None => {}
             }
         }

@@ -7,6 +7,7 @@ pub(crate) mod disk;
 mod local;
 
 use std::ops::Range;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 
@@ -18,6 +19,8 @@ use crate::Result;
 pub(crate) struct Object {
     pub key: String,
     pub size: u64,
+    /// When it was written, by the store's own clock. Compare it only with other objects'.
+    pub modified: SystemTime,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

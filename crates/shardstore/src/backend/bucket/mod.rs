@@ -156,7 +156,8 @@ impl Backend for Bucket {
             drain(objects.list(Some(&path)), |it| {
                 // Web consoles make a folder as an empty object of its name.
                 if it.location != path {
-                    found.push(Object { key: self.key_of(&it.location), size: it.size });
+                    let (key, modified) = (self.key_of(&it.location), it.last_modified.into());
+                    found.push(Object { key, size: it.size, modified });
                 }
             })
             .await?;
