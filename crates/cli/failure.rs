@@ -160,6 +160,12 @@ fn hint(error: &Error) -> Option<String> {
                 units::size(needed - free)
             ));
         }
+        Error::NotSigned { .. } => {
+            "check the key; if the revision was signed in another store, pull it from there again"
+        }
+        Error::BadSignature { .. } => {
+            "do not use these files until you know who changed them; nothing was written"
+        }
         Error::Damaged { .. } => {
             "`shardstore verify` shows what this reaches; committing a good copy heals it, and `shardstore repair` saves the rest"
         }

@@ -18,5 +18,6 @@ mod reliability;
 mod remote;
 mod round_trip;
 mod savings;
+mod signing;
 mod training;
 mod vouching;

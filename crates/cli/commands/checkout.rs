@@ -35,6 +35,10 @@ pub struct Args {
     /// From a damaged revision, take the files that are whole and name the others
     #[arg(long)]
     skip_damaged: bool,
+
+    /// Change nothing, unless the folder would then hold only files that this key has signed
+    #[arg(long, value_name = "PUBLIC_KEY")]
+    signed_by: Option<PathBuf>,
 }
 
 impl Args {
@@ -42,6 +46,7 @@ impl Args {
         let mut options = CheckoutOptions::default();
         (options.include, options.exclude) = (Globs::new(self.include)?, Globs::new(self.exclude)?);
         (options.force, options.skip_damaged) = (self.force, self.skip_damaged);
+        options.signed_by = self.signed_by.map(shardstore::PublicKey::read).transpose()?;
         let store = context.store()?;
         let revision = store.resolve(&self.revision)?;
         let report = store.checkout(&revision, &self.folder, &options).map_err(|error| {
@@ -54,6 +59,7 @@ impl Args {
         })?;
         context.print_verdict(report.damaged.is_empty(), &report, |page| {
             let (name, folder) = (revision.reference(), self.folder.display());
+            report.signature.iter().for_each(|check| super::sign::describe(page, check));
             if !report.changed {
                 return page.line(format!("{folder} already holds {name}."));
             }

@@ -16,6 +16,7 @@ mod repair;
 mod resolve;
 mod serve;
 mod show;
+mod sign;
 mod stats;
 mod tag;
 mod transfer;
@@ -40,6 +41,8 @@ pub enum Command {
     Check(check::Args),
     Diff(diff::Args),
     Verify(verify::Args),
+    Sign(sign::SignArgs),
+    Signatures(sign::SignaturesArgs),
     Tag(tag::TagArgs),
     Untag(tag::UntagArgs),
     Forget(forget::Args),
@@ -69,6 +72,8 @@ impl Command {
             Self::Check(args) => args.run(context),
             Self::Diff(args) => args.run(context),
             Self::Verify(args) => args.run(context),
+            Self::Sign(args) => args.run(context),
+            Self::Signatures(args) => args.run(context),
             Self::Tag(args) => args.run(context),
             Self::Untag(args) => args.run(context),
             Self::Forget(args) => args.run(context),

@@ -70,6 +70,9 @@ fn copy(context: &Context, from: &Store, to: &Store, selector: &str, all: bool) 
         let (copied, moved) = (count(report.revisions, "revision"), size(report.transferred_bytes));
         let present = if report.present > 0 { format!("; {} already there", report.present) } else { String::new() };
         page.line(format!("Copied {copied} of {} to {} in {moved}{present}.", report.model, to.location()));
+        if report.signatures > 0 {
+            page.line(format!("Copied {}.", count(report.signatures, "signature")));
+        }
         if !report.tags.is_empty() {
             page.line(format!("New tags: {}", report.tags.join(", ")));
         }

@@ -25,6 +25,10 @@ pub struct Args {
     /// Check the metadata, and decode a random share of the rest, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     sample: Option<f64>,
+
+    /// Also require that this key has signed exactly these files, or those in the --against folder
+    #[arg(long, value_name = "PUBLIC_KEY", requires = "revision", conflicts_with_all = ["metadata_only", "sample"])]
+    signed_by: Option<PathBuf>,
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
@@ -42,15 +46,21 @@ impl Args {
         } else {
             self.sample.map_or(Depth::Full, Depth::Sample)
         };
+        let key = self.signed_by.as_ref().map(shardstore::PublicKey::read).transpose()?;
         let store = context.store()?;
         let revision =
             self.revision.as_ref().map(|selector| store.resolve(selector)).transpose()?;
+        let signature = (revision.as_ref().zip(key))
+            .map(|(revision, key)| store.verify_signature(revision, &key, self.against.as_deref()))
+            .transpose()?;
         let report = match (&revision, &self.against) {
             (Some(revision), Some(folder)) => store.verify_against(revision, folder)?,
             (Some(revision), None) => store.verify_revision(revision, depth)?,
             (None, _) => store.verify(depth)?,
         };
-        context.print_verdict(report.ok, &report, |page| {
+        let shown = super::sign::WithSignature { report: &report, signature: signature.as_ref() };
+        context.print_verdict(report.ok, &shown, |page| {
+            signature.iter().for_each(|check| super::sign::describe(page, check));
             list_damage(page, &report.damaged, &report.damaged_objects);
             for file in &report.not_stored {
                 page.line(format!("not stored: {} ({})", file.path, file.reason));
@@ -111,7 +121,13 @@ pub fn advise(page: &mut Page, damaged: &[Damaged], objects: &[String]) {
             "Commit or pull a good copy of each damaged file to heal it, or forget its revisions.",
         );
     }
-    if objects.iter().any(|object| !object.starts_with("packs/")) {
+    let is_signature = |object: &String| object.starts_with("signatures/");
+    if objects.iter().any(is_signature) {
+        page.line(
+            "Sign or pull each revision with a damaged signature again, or delete that object.",
+        );
+    }
+    if objects.iter().any(|object| !object.starts_with("packs/") && !is_signature(object)) {
         page.line("Set each damaged tag again with `shardstore tag --force`, or remove it with `shardstore untag`.");
     }
 }

@@ -76,6 +76,13 @@ pub enum Error {
     #[error("{} needs {needed} bytes and has {free} free", path.display())]
     NoSpace { path: PathBuf, needed: u64, free: u64 },
 
+    #[error("{revision} has no signature with the key {key:.16}{}", other_keys(others))]
+    #[non_exhaustive]
+    NotSigned { revision: String, key: String, others: Vec<String> },
+    #[error("{subject} is not what the key {key:.16} signed: {reason}")]
+    #[non_exhaustive]
+    BadSignature { subject: String, key: String, reason: String },
+
     #[error("{object} is damaged: {detail}")]
     Damaged { object: String, detail: String },
     #[error("the store holds {object}, which this version does not know")]
@@ -122,6 +129,8 @@ impl Error {
             Self::Nested { .. } => "nested_store",
             Self::InTheWay { .. } => "in_the_way",
             Self::NoSpace { .. } => "no_space",
+            Self::NotSigned { .. } => "not_signed",
+            Self::BadSignature { .. } => "bad_signature",
             Self::Damaged { .. } => "damaged",
             Self::UnknownObject { .. } => "unknown_object",
             Self::SelfCheck { .. } => "self_check",
@@ -132,6 +141,7 @@ impl Error {
     /// Whether the fault lies in the data, and not in the request or the machine.
     pub fn is_data_problem(&self) -> bool {
         matches!(self, Self::BrokenModel { .. } | Self::Damaged { .. })
+            || matches!(self, Self::NotSigned { .. } | Self::BadSignature { .. })
     }
 
     /// Names close to one that was not found.
@@ -213,6 +223,16 @@ fn first_error(findings: &[Finding]) -> String {
     match errors.count() {
         0 => first,
         more => format!("{first} (and {more} more)"),
+    }
+}
+
+fn other_keys(keys: &[String]) -> String {
+    match keys {
+        [] => String::new(),
+        _ => {
+            let short: Vec<_> = keys.iter().map(|key| format!("{key:.16}")).collect();
+            format!(", only with {}", first_few(&short))
+        }
     }
 }
 

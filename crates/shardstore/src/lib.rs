@@ -27,6 +27,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod author;
 mod backend;
 mod catalog;
 mod check;
@@ -58,6 +59,7 @@ mod read;
 mod retention;
 mod settings;
 mod shards;
+mod signing;
 mod snapshot;
 mod source;
 mod spans;
@@ -89,6 +91,7 @@ pub use self::log::{LogEntry, LogOptions, ModelSummary};
 pub use self::observer::{Notice, Observer};
 pub use self::retention::{ForgetOptions, ForgetReport, Forgotten, Retention, Spacing};
 pub use self::settings::Settings;
+pub use self::signing::{PublicKey, SignReport, Signature, SignatureCheck, SigningKey};
 pub use self::snapshot::{BoxRead, Snapshot, TensorHandle};
 pub use self::store::Store;
 pub use self::transfer::{CopyOptions, CopyReport, TagConflict};

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::author;
+
 /// How to reach and work on a store. None of it changes what is stored, but for the author.
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -25,6 +27,8 @@ pub struct Settings {
 impl Settings {
     /// The settings that these environment variables stand for, as in
     /// `Settings::from_variables(std::env::vars_os())`.
+    ///
+    /// Unless they name an author, it asks the `git` on their `PATH` for one.
     pub fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         let variables: BTreeMap<String, OsString> = (variables.into_iter())
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
@@ -48,13 +52,12 @@ impl Settings {
                 bucket.entry(name.into()).or_insert(format!("{home}/.aws/{file}"));
             }
         }
-        let author = ["SHARDSTORE_AUTHOR", "USER", "LOGNAME"].into_iter().find_map(given);
         Self {
             threads: 0,
             cache_dir: (given("SHARDSTORE_CACHE").map(PathBuf::from))
                 .or_else(|| user_folder("XDG_CACHE_HOME", ".cache")),
             bucket,
-            author: author.map(|name| name.to_string_lossy().into()).unwrap_or_default(),
+            author: author::from_variables(&variables),
             default_store: (variables.get("SHARDSTORE_STORE").cloned())
                 .or_else(|| user_folder("XDG_DATA_HOME", ".local/share").map(Into::into)),
         }

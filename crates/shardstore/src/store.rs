@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::diff::{self, Diff, DiffOptions, Side};
 use crate::export::{self, ExportOptions, ExportReport};
+use crate::signing::{self, PublicKey, SignReport, Signature, SignatureCheck, SigningKey};
 use crate::storage::Storage;
 use crate::{
     CheckoutOptions, CheckoutReport, CommitOptions, CommitReport, CopyOptions, CopyReport, Depth,
@@ -242,6 +243,27 @@ impl Store {
         options: &CopyOptions,
     ) -> Result<CopyReport> {
         transfer::copy_to(&self.storage, &destination.storage, selector, options)
+    }
+
+    /// Hashes the files of `revision`, and keeps an OMS signature of them beside it.
+    pub fn sign(&self, revision: &Revision, key: &SigningKey) -> Result<SignReport> {
+        signing::sign(&self.storage, revision, key)
+    }
+
+    /// The signatures beside `revision`, and then its own `model.sig`. None is checked.
+    pub fn signatures(&self, revision: &Revision) -> Result<Vec<Signature>> {
+        signing::signatures(&self.storage, revision)
+    }
+
+    /// Fails unless `key` has signed exactly the files of `revision`. They are read and hashed from
+    /// `folder`, or else from the store. For a checkout, use [`CheckoutOptions::signed_by`].
+    pub fn verify_signature(
+        &self,
+        revision: &Revision,
+        key: &PublicKey,
+        folder: Option<&Path>,
+    ) -> Result<SignatureCheck> {
+        signing::verify(&self.storage, revision, key, folder)
     }
 
     /// Checks the whole store. Each record is decoded once, however many revisions share it.

@@ -12,6 +12,7 @@ use crate::error::IoContext;
 use crate::files;
 use crate::placing::{Found, NewFile, Switch, Target, WhenBusy, set_executable};
 use crate::read::Reader;
+use crate::signing::{self, PublicKey, SignatureCheck};
 use crate::storage::Storage;
 use crate::{Error, FileEntry, Globs, Id, Result, Revision, names};
 
@@ -27,6 +28,8 @@ pub struct CheckoutOptions {
     pub force: bool,
     /// Leave out the files that the store cannot give whole, and list them in the report.
     pub skip_damaged: bool,
+    /// Change nothing, unless the folder would then hold only files that this key has signed.
+    pub signed_by: Option<PublicKey>,
 }
 
 /// What a checkout did.
@@ -54,6 +57,9 @@ pub struct CheckoutReport {
     /// Paths that had to make way, and that the damaged store may not be able to give back. They
     /// were not deleted, and now end in `.shardstore-kept`.
     pub set_aside: Vec<String>,
+    /// With [`CheckoutOptions::signed_by`], the signature that the files matched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature: Option<SignatureCheck>,
 }
 
 pub(crate) fn checkout(
@@ -73,6 +79,8 @@ pub(crate) fn checkout(
         }
     }
     let reader = Reader::for_revision(storage, revision)?;
+    let accept = |key| signing::accept(&reader, revision, key);
+    let signed = options.signed_by.as_ref().map(accept).transpose()?;
     let workers = &storage.workers;
     let target = Target::lock(workers, &folder, WhenBusy::Wait)?;
     let mut plan = match target.is_new() {
@@ -85,6 +93,11 @@ pub(crate) fn checkout(
     {
         return nested(root);
     }
+    if let Some(signed) = &signed {
+        signed.refuse_strangers(&target, plan.outgoing.iter().map(|(found, _)| found))?;
+    }
+    let admit = |switch: &Switch| signed.as_ref().map(|it| it.admit(&target, switch)).transpose();
+    let signature;
 
     let mut changed = plan.moves_files() || target.is_new();
     let (mut written_bytes, mut damaged, mut set_aside) = (0, Vec::new(), Vec::new());
@@ -102,13 +115,16 @@ pub(crate) fn checkout(
             set_aside = plan.take_irreplaceable(&reader)?;
         }
         workers.go_on()?;
-        target.switch(&Switch {
+        let switch = Switch {
             incoming,
             kept: plan.kept.iter().map(|(file, found)| ((*file).into(), found)).collect(),
             outgoing: plan.outgoing.iter().map(|(found, _)| found).collect(),
             set_aside: set_aside.iter().collect(),
-        })?;
+        };
+        signature = admit(&switch)?;
+        target.switch(&switch)?;
     } else {
+        signature = admit(&Switch::default())?;
         target.clear_staging()?;
     }
     for (file, found) in
@@ -139,6 +155,7 @@ pub(crate) fn checkout(
             .collect(),
         damaged,
         set_aside: set_aside.into_iter().map(|found: Found| found.path).collect(),
+        signature,
     })
 }
 

@@ -5,6 +5,7 @@
 //! its weights id.
 
 mod plan;
+mod signatures;
 mod standard_names;
 mod write;
 
@@ -86,7 +87,8 @@ pub(crate) fn export(
     if !options.allow_broken && findings.iter().any(|it| it.severity == Severity::Error) {
         return Err(Error::BrokenModel { findings });
     }
-    let plan = Plan::new(&snapshot, options, Rewrite::All)?;
+    let mut plan = Plan::new(&snapshot, options, Rewrite::All)?;
+    signatures::drop_unfitting(&snapshot, &mut plan)?;
     write::files(&snapshot, &plan, folder.as_ref())?;
     Ok(ExportReport {
         model: revision.model().to_owned(),

@@ -65,6 +65,15 @@ impl Target {
         }
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Where `file` lies between staging and the switch.
+    pub fn staged(&self, file: NewFile) -> PathBuf {
+        Staging { folder: self.staging.clone() }.path_of(file)
+    }
+
     /// Whether the folder does not exist yet.
     pub fn is_new(&self) -> bool {
         !self.staging.starts_with(&self.folder)

@@ -12,6 +12,7 @@ use crate::error::unless_damaged;
 use crate::format::tensor_map::TensorMap;
 use crate::history::{History, keys, select, tags};
 use crate::read::hints;
+use crate::signing::ModelSignatures;
 use crate::storage::Storage;
 use crate::write::{PackWriter, Writer};
 use crate::{Error, Id, Result, Revision};
@@ -38,6 +39,8 @@ pub struct CopyReport {
     pub present: usize,
     /// The size of the packs and revisions that were written to it.
     pub transferred_bytes: u64,
+    /// How many signatures it gained.
+    pub signatures: usize,
     /// The tags that it gained.
     pub tags: Vec<String>,
     /// Tags that pin another revision there, and were left as they are.
@@ -69,6 +72,7 @@ pub(crate) fn copy_to(
     }
     let slots = if options.all { history.live() } else { vec![slot] };
     let pins = history.tags()?;
+    let signatures = ModelSignatures::list(storage, model)?;
     let source = match options.all {
         true => Catalog::open(storage)?,
         false => hints::catalog(storage, &history.read(slot)?)?,
@@ -114,6 +118,7 @@ pub(crate) fn copy_to(
             writer.publish(&revision)?;
             report.transferred_bytes += revision.object.len() as u64;
         }
+        report.signatures += signatures.copy(slot.id, destination)?;
         if present.marked.contains(&slot.id) {
             destination.backend().delete(&keys::forgotten(model, slot.id))?;
         }

@@ -45,6 +45,7 @@ pub(crate) fn verify(storage: &Storage, depth: Depth) -> Result<VerifyReport> {
     }
     let mut report = assess_revisions(&catalog, &histories)?;
     report.checked_bytes = found.bytes;
+    report.damaged_objects.extend(crate::signing::damaged_bundles(storage)?);
     let (damage, listed) = (&catalog.damage, catalog.view().packs.clone());
     let news = damage.news();
     report.damaged_objects.extend(news.iter().map(|pack| pack.key()));

@@ -100,6 +100,7 @@ fn collect(storage: &Storage, options: &GcOptions, lock: Option<&Lock>) -> Resul
             storage.backend().delete(&object.key)?;
         }
         drop_unused_maps(storage, &histories, lock)?;
+        crate::signing::drop_orphans(storage)?;
         report.written_bytes = sweep::run(&catalog, &plan, lock)?;
         tidy_up(storage, &catalog, &histories, &plan)?;
     }
