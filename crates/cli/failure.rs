@@ -110,7 +110,9 @@ fn hint(error: &Error) -> Option<String> {
         },
         Error::NoStore { .. } => "the first `shardstore commit` creates it; --store names another",
         Error::NotAStore { .. } => "give --store an existing store, an empty folder or a new path",
-        Error::NewerFormat { .. } => "upgrade shardstore; nothing was changed",
+        Error::NewerFormat { .. } => {
+            "upgrade shardstore; nothing was changed. If no newer version has used this store, run `shardstore verify`"
+        }
         Error::NoBucket { .. } => {
             "create the bucket, or check its name, AWS_REGION and AWS_ENDPOINT_URL"
         }

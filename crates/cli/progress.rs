@@ -83,7 +83,11 @@ impl Observer for Progress {
     }
 
     fn notice(&self, notice: &Notice) {
-        let level = if matches!(notice, Notice::FoundDamage(_)) { "warning" } else { "note" };
+        let level = if matches!(notice, Notice::FoundDamage(_) | Notice::Healed(_)) {
+            "warning"
+        } else {
+            "note"
+        };
         let print = || {
             _ = Page::write(std::io::stderr().lock(), |page| {
                 page.line(format!("{level}: {notice}"))

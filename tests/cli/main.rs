@@ -14,6 +14,7 @@ mod history;
 mod hub;
 mod manual;
 mod modules;
+mod protect;
 mod reliability;
 mod remote;
 mod round_trip;

@@ -47,6 +47,8 @@ impl Sandbox {
     pub fn surround(&self, mut command: Command) -> Command {
         command.current_dir(self.folder.path()).env_clear();
         command.env("HOME", self.path("home")).env("SHARDSTORE_STORE", self.path("store"));
+        // With no keys, the search for some would end at the real instance metadata address.
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
         command.env("TZ", "UTC").env("USER", "tester").envs(&self.variables);
         command
     }

@@ -12,6 +12,7 @@ mod gc;
 mod import;
 mod list;
 mod log;
+mod protect;
 mod repair;
 mod resolve;
 mod serve;
@@ -47,6 +48,7 @@ pub enum Command {
     Untag(tag::UntagArgs),
     Forget(forget::Args),
     Gc(gc::Args),
+    Protect(protect::Args),
     Repair(repair::Args),
     Unlock(unlock::Args),
     Upgrade(upgrade::Args),
@@ -78,6 +80,7 @@ impl Command {
             Self::Untag(args) => args.run(context),
             Self::Forget(args) => args.run(context),
             Self::Gc(args) => args.run(context),
+            Self::Protect(args) => args.run(context),
             Self::Repair(args) => args.run(context),
             Self::Unlock(args) => args.run(context),
             Self::Upgrade(args) => args.run(context),

@@ -3,7 +3,7 @@ use crate::context::Context;
 use crate::failure::Outcome;
 use crate::units::count;
 
-/// Rebuild the index, and save the good records of damaged packs
+/// Rebuild the index, rewrite what parity can mend, and save the good records of other damaged packs
 #[derive(clap::Args)]
 pub struct Args {
     /// Change nothing, and say what would be done
@@ -18,6 +18,17 @@ impl Args {
             let verb = if self.dry_run { "Would replace" } else { "Replaced" };
             if report.rewrote_config {
                 page.line(format!("{verb} the store's config."));
+            }
+            let (rewrite, make) =
+                if self.dry_run { ("Would rewrite", "Would make") } else { ("Rewrote", "Made") };
+            for object in &report.rewritten_objects {
+                page.line(format!("{rewrite} {object} as it was."));
+            }
+            if report.protected_objects > 0 {
+                page.line(format!(
+                    "{make} parity for {}.",
+                    count(report.protected_objects, "object")
+                ));
             }
             if !report.replaced_packs.is_empty() {
                 let (packs, saved) = (

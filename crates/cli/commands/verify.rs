@@ -69,12 +69,7 @@ impl Args {
             if !report.ok && self.against.is_none() {
                 advise(page, &report.damaged, &report.damaged_objects);
             }
-            let is_pack = |object: &String| object.starts_with("packs/");
-            if report.damaged_objects.iter().chain(&report.awaiting_repair).any(is_pack) {
-                page.line(
-                    "`shardstore repair` replaces the damaged packs with what is good in them.",
-                );
-            }
+            advise_repair(page, &report);
         })
     }
 
@@ -114,6 +109,27 @@ impl Args {
     }
 }
 
+fn advise_repair(page: &mut Page, report: &VerifyReport) {
+    if !report.healable.is_empty() {
+        let objects = count(report.healable.len(), "object");
+        page.line(format!("`shardstore repair` rewrites {objects} with nothing lost."));
+    }
+    let has_others_in = |folder| {
+        let mut objects = report.damaged_objects.iter().chain(&report.awaiting_repair);
+        objects.any(|object| object.starts_with(folder) && !report.healable.contains(object))
+    };
+    if has_others_in("packs/") {
+        page.line("`shardstore repair` replaces the damaged packs with what is good in them.");
+    }
+    if has_others_in("models/") {
+        page.line("A revision that has vanished can be forgotten after `shardstore repair`.");
+    }
+    if report.unprotected_objects > 0 {
+        let objects = count(report.unprotected_objects, "object");
+        page.line(format!("Parity is missing for {objects}; `shardstore repair` makes it."));
+    }
+}
+
 /// What to do about the damage that `repair` cannot mend.
 pub fn advise(page: &mut Page, damaged: &[Damaged], objects: &[String]) {
     if damaged.iter().any(|part| part.path.is_some()) {
@@ -127,7 +143,7 @@ pub fn advise(page: &mut Page, damaged: &[Damaged], objects: &[String]) {
             "Sign or pull each revision with a damaged signature again, or delete that object.",
         );
     }
-    if objects.iter().any(|object| !object.starts_with("packs/") && !is_signature(object)) {
+    if objects.iter().any(|object| object.starts_with("the tag ")) {
         page.line("Set each damaged tag again with `shardstore tag --force`, or remove it with `shardstore untag`.");
     }
 }

@@ -54,6 +54,7 @@ mod machine_cache;
 mod names;
 mod observer;
 mod parallel;
+mod parity;
 mod placing;
 mod read;
 mod retention;
@@ -96,7 +97,7 @@ pub use self::snapshot::{BoxRead, Snapshot, TensorHandle};
 pub use self::store::Store;
 pub use self::transfer::{CopyOptions, CopyReport, TagConflict};
 pub use self::upkeep::{
-    AddedFeature, Damaged, Depth, GcOptions, GcReport, NotStored, RepairReport, UpgradeReport,
-    VerifyReport,
+    AddedFeature, Damaged, Depth, GcOptions, GcReport, NotStored, ProtectOptions, ProtectReport,
+    RepairReport, UpgradeReport, VerifyReport,
 };
 pub use self::weights::Tensor;

@@ -30,6 +30,8 @@ pub enum Notice {
     Waiting(String),
     /// This object of the store turned out to be damaged.
     FoundDamage(String),
+    /// This object of the store is damaged, and was read through its parity.
+    Healed(String),
     /// A file that is in the way of a checkout is stored, but in another model.
     #[non_exhaustive]
     OfAnotherModel {
@@ -55,6 +57,9 @@ impl fmt::Display for Notice {
                 "this would take less room in an upgraded store; \
                  see `shardstore upgrade --dry-run --store {location}`"
             ),
+            Self::Healed(object) => {
+                write!(f, "{object} is damaged, and was read through its parity")
+            }
             Self::FoundDamage(object) => write!(f, "found damage in {object}"),
         }
     }

@@ -4,14 +4,15 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp};
-use parking_lot::Mutex;
 
 use crate::backend::disk::RealDisk;
 use crate::backend::{Backend, Bucket, Costs, IfPresent, Local};
 use crate::format::config::{self, Config, Feature, LockKind};
 use crate::id::PackId;
 use crate::parallel::{self, Workers};
+use crate::parity::{Healer, KnownConfig, Layer};
 use crate::{Error, Notice, Observer, Result, Settings, files};
 
 /// Has an empty object for each feature, so that a lost config can be written anew.
@@ -22,6 +23,7 @@ const FEATURES: &str = "features";
 pub(crate) struct Storage {
     shared: Arc<Shared>,
     backend: Arc<dyn Backend>,
+    pub healer: Arc<Healer>,
     pub workers: Workers,
     /// How far ahead this machine's clock is taken to be. Only tests set it.
     pub clock_skew: SignedDuration,
@@ -32,7 +34,7 @@ struct Shared {
     /// The folder of a local store, free of links.
     root: Option<PathBuf>,
     settings: Settings,
-    config: Mutex<Option<Config>>,
+    config: KnownConfig,
 }
 
 impl Storage {
@@ -63,9 +65,11 @@ impl Storage {
         settings: &Settings,
     ) -> Result<Self> {
         let workers = Workers::new(settings.threads)?;
-        let (settings, config) = (settings.clone(), Mutex::default());
+        let (settings, config) = (settings.clone(), KnownConfig::default());
+        let healer = Arc::new(Healer::over(backend.clone(), &config));
+        let backend = Arc::new(Layer::over(backend, &config));
         let shared = Arc::new(Shared { location, root, settings, config });
-        Ok(Self { shared, backend, workers, clock_skew: SignedDuration::ZERO })
+        Ok(Self { shared, backend, healer, workers, clock_skew: SignedDuration::ZERO })
     }
 
     /// The same store, with its operations reporting to `observer`.
@@ -76,6 +80,22 @@ impl Storage {
     /// The same store, reached through `backend`.
     pub fn through(&self, backend: Arc<dyn Backend>) -> Self {
         Self { backend, ..self.clone() }
+    }
+
+    /// The same store, with a healer that has met no damage yet.
+    pub fn with_new_healer(&self) -> Self {
+        Self { healer: Arc::new(self.healer.anew()), ..self.clone() }
+    }
+
+    /// See [`Healer::or_mended`].
+    pub fn or_mended<T>(
+        &self,
+        key: &str,
+        read: Result<Option<T>>,
+        is_whole: impl FnOnce(&T) -> bool,
+        take: impl FnOnce(Bytes) -> T,
+    ) -> Result<Option<T>> {
+        self.healer.or_mended((key, self.observer()), read, is_whole, take)
     }
 
     /// The store's absolute path or its address.
@@ -161,7 +181,7 @@ impl Storage {
         self.replace_config(Config::in_place_of(&damaged, self.lock_kind()).with(features))
     }
 
-    fn replace_config(&self, config: Config) -> Result<()> {
+    pub fn replace_config(&self, config: Config) -> Result<()> {
         // This refuses a feature that only a later version knows.
         let config = Config::parse(&config.to_bytes(), self.location())?;
         self.backend().put(config::KEY, config.to_bytes(), IfPresent::Replace)?;

@@ -12,10 +12,11 @@ use crate::storage::Storage;
 use crate::{
     CheckoutOptions, CheckoutReport, CommitOptions, CommitReport, CopyOptions, CopyReport, Depth,
     DescribeOptions, Description, Draft, DraftPart, ForgetOptions, ForgetReport, GcOptions,
-    GcReport, Id, LockHolder, LogEntry, LogOptions, ModelSummary, Observer, RepairReport, Result,
-    Retention, Revision, RevisionRef, Settings, Snapshot, Stats, TagOptions, TagReport, TensorData,
-    UnlockOptions, UnlockReport, UpgradeReport, VerifyReport, checkout, commit, describe, history,
-    lock, log, retention, snapshot, transfer, upkeep,
+    GcReport, Id, LockHolder, LogEntry, LogOptions, ModelSummary, Observer, ProtectOptions,
+    ProtectReport, RepairReport, Result, Retention, Revision, RevisionRef, Settings, Snapshot,
+    Stats, TagOptions, TagReport, TensorData, UnlockOptions, UnlockReport, UpgradeReport,
+    VerifyReport, checkout, commit, describe, history, lock, log, retention, snapshot, transfer,
+    upkeep,
 };
 
 /// A store in a folder or a bucket.
@@ -288,8 +289,14 @@ impl Store {
         upkeep::verify_against(&self.storage, revision, folder)
     }
 
-    /// Rebuilds the index, decodes every record, and replaces each damaged pack by one with its
-    /// good records, even where the pack's directory is gone.
+    /// Sets how much parity the store keeps for its packs and revision objects, and makes it for
+    /// those that are there. Reads then heal through it, and [`Self::repair`] rewrites from it.
+    pub fn protect(&self, options: &ProtectOptions) -> Result<ProtectReport> {
+        upkeep::protect(&self.storage, options)
+    }
+
+    /// Rebuilds the index, decodes every record, and rewrites from parity what that can mend. Each
+    /// other damaged pack is replaced by one with its good records, even if its directory is gone.
     pub fn repair(&self, dry_run: bool) -> Result<RepairReport> {
         upkeep::repair(&self.storage, dry_run)
     }

@@ -65,6 +65,15 @@ pub(super) fn has_whole_directory(storage: &Storage, pack: PackId, size: u64) ->
 
 /// `None` if the pack has gone.
 fn read_tail(storage: &Storage, pack: PackId, size: u64) -> Result<Option<Directory>> {
+    storage.or_mended(
+        &pack.key(),
+        read_stored_tail(storage, pack, size),
+        |directory| matches!(directory, Directory::Whole(_) | Directory::Unknown),
+        |whole| pack::parse_directory(pack, whole.len() as u64, &whole),
+    )
+}
+
+fn read_stored_tail(storage: &Storage, pack: PackId, size: u64) -> Result<Option<Directory>> {
     // Long enough for nearly every directory, so that one request does.
     let mut tail_len = (size / 512).clamp(48 << 10, 1 << 20);
     loop {

@@ -1,12 +1,13 @@
 //! Stores that lack a feature, and features and fields that this version does not know.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
 use shardstore_fixtures::{Model, write_file};
 
 use super::world::{EXTRA, World, files_of, with_extra};
-use crate::format::config::{Config, LockKind};
+use crate::format::config::{Config, Feature, LockKind};
 use crate::write::Writer;
 use crate::{CopyOptions, Error, ForgetOptions, Globs, Revision};
 
@@ -40,13 +41,13 @@ fn an_old_store_gets_recipes_only_after_an_upgrade() {
     new.store().copy_to(&also_old.store(), "pushed", &CopyOptions { all: true }).unwrap();
     also_old.assert_sound(&saved[2..]);
     assert_eq!([&old, &also_old, &new].map(has_recipes), [false, false, true]);
-    assert_eq!(old.store().upgrade(true).unwrap().added.len(), 1);
+    assert_eq!(old.store().upgrade(true).unwrap().added.len(), Feature::ALL.len());
     assert_eq!(config(&old)["features"], json!([]));
 
     // A handle that was opened before the upgrade sees it.
     let open = old.store();
     open.resolve("m").unwrap();
-    assert_eq!(old.store().upgrade(false).unwrap().added.len(), 1);
+    assert_eq!(old.store().upgrade(false).unwrap().added.len(), Feature::ALL.len());
     open.commit(old.folder_of(&model.split_among(3, 0)), "m", &Default::default()).unwrap();
     assert!(has_recipes(&old) && open.upgrade(false).unwrap().added.is_empty());
     old.assert_sound(&saved[..2]);
@@ -54,7 +55,8 @@ fn an_old_store_gets_recipes_only_after_an_upgrade() {
 
 #[test]
 fn repair_neither_drops_a_feature_nor_adds_one() {
-    for (world, features) in [(World::new(), json!(["recipes"])), (without_features(), json!([]))] {
+    let all = BTreeSet::from(Feature::ALL.map(Feature::name));
+    for (world, features) in [(World::new(), json!(all)), (without_features(), json!([]))] {
         world.commit("m", &files_of(&Model::new(1, 1, 16)));
         change_config(&world, "later", json!({ "a": 1 }));
         change_config(&world, "id", json!("spoilt"));

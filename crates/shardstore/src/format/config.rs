@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::parity::SHARES;
 use crate::id::unique_name;
 use crate::{Error, Id, Result};
 
@@ -15,20 +16,25 @@ const FORMAT: u64 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Feature {
     Recipes,
+    Parity,
 }
 
 impl Feature {
-    pub const ALL: [Self; 1] = [Self::Recipes];
+    pub const ALL: [Self; 2] = [Self::Recipes, Self::Parity];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Recipes => "recipes",
+            Self::Parity => "parity",
         }
     }
 
     pub fn benefit(self) -> &'static str {
         match self {
             Self::Recipes => "tensors that are split or converted anew are coded on stored ones",
+            Self::Parity => {
+                "`protect` can keep parity, and `verify` notices a revision that vanishes"
+            }
         }
     }
 }
@@ -55,6 +61,9 @@ pub(crate) struct Config {
     pub id: String,
     pub lock: LockKind,
     checksum: Id,
+    /// The share of parity that packs get.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parity: Option<f64>,
     /// What a later version has added, which must outlast a rewrite.
     #[serde(flatten)]
     unknown: Map<String, Value>,
@@ -64,13 +73,16 @@ impl Config {
     /// With no features.
     pub fn new(lock: LockKind) -> Self {
         let (id, (features, unknown)) = (unique_name(), Default::default());
-        Self { format: FORMAT, features, checksum: checksum(&id, lock), id, lock, unknown }
+        let checksum = checksum(&id, lock);
+        Self { format: FORMAT, features, checksum, id, lock, parity: None, unknown }
     }
 
     /// Takes the place of the `damaged` bytes, and keeps whatever they still say beyond the basics.
     pub fn in_place_of(damaged: &[u8], lock: LockKind) -> Self {
         let mut config = Self::new(lock);
         config.unknown = serde_json::from_slice(damaged).unwrap_or_default();
+        let parity = config.unknown.remove("parity").and_then(|share| share.as_f64());
+        config.parity = parity.filter(|share| SHARES.contains(share));
         config
             .unknown
             .retain(|name, _| !["format", "features", "id", "lock", "checksum"].contains(&&**name));
@@ -106,11 +118,22 @@ impl Config {
             return Err(newer(format!("the feature `{feature}`")));
         }
         let config: Self = serde_json::from_slice(bytes).map_err(|e| damaged(e.to_string()))?;
+        if config.parity.is_some_and(|share| !SHARES.contains(&share)) {
+            return Err(damaged("its `parity` is no share that can be set".into()));
+        }
         match config.format == FORMAT && config.checksum == checksum(&config.id, config.lock) {
             true => Ok(config),
             false => Err(damaged("its checksum does not match".into())),
         }
     }
+}
+
+/// The `format` that `bytes` state, if it is not the one for which their checksum was made. Each
+/// later format has to compute its checksum in another way.
+pub(crate) fn changed_format(bytes: &[u8]) -> Option<u64> {
+    let config: Config = serde_json::from_slice(bytes).ok()?;
+    let is_of_this_format = config.checksum == checksum(&config.id, config.lock);
+    Some(config.format).filter(|format| is_of_this_format && *format != FORMAT)
 }
 
 fn checksum(id: &str, lock: LockKind) -> Id {

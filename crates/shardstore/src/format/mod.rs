@@ -4,6 +4,7 @@
 pub(crate) mod config;
 pub(crate) mod notes;
 pub(crate) mod pack;
+pub(crate) mod parity;
 pub(crate) mod recipe;
 pub(crate) mod record;
 pub(crate) mod revision;

@@ -111,7 +111,10 @@ impl History {
 
     pub fn read(&self, slot: Slot) -> Result<Revision> {
         let key = keys::revision(&self.model, slot);
-        let Some(object) = self.storage.backend().read(&key, None)? else {
+        let read = self.storage.backend().read(&key, None);
+        let Some(object) =
+            self.storage.or_mended(&key, read, |it| Id::of(it) == slot.id, |it| it)?
+        else {
             return Err(Error::UnknownRevision {
                 selector: self.name_of(slot.id),
                 near: Vec::new(),

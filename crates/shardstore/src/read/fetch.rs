@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-use crate::backend::Backend;
 use crate::catalog::plan;
 use crate::format::pack::Entry;
 use crate::id::PackId;
@@ -21,7 +20,7 @@ const REQUESTS_AHEAD: usize = 32;
 
 /// One read of a pack. It is made when first needed, and freed with its last record.
 struct Request {
-    backend: Arc<dyn Backend>,
+    storage: Storage,
     pack: PackId,
     range: Range<u64>,
     is_started: AtomicBool,
@@ -30,7 +29,8 @@ struct Request {
 
 impl Request {
     fn answer(&self) -> &Result<Option<Bytes>> {
-        self.answer.get_or_init(|| self.backend.read(&self.pack.key(), Some(self.range.clone())))
+        self.answer
+            .get_or_init(|| self.storage.backend().read(&self.pack.key(), Some(self.range.clone())))
     }
 }
 
@@ -48,12 +48,20 @@ impl AsRef<Entry> for Stored {
 
 impl Stored {
     /// The whole record, unchecked, or less if the pack is cut short. `None` if the pack has gone.
+    /// One that is damaged comes through the pack's parity, if there is enough.
     pub fn bytes(&self) -> Result<Option<Bytes>> {
-        let (Range { start, end }, origin) = (self.entry.range(), self.request.range.start);
-        Ok(self.request.answer().clone()?.map(|bytes| {
+        let (Range { start, end }, pack) = (self.entry.range(), self.entry.pack);
+        let cut_out = |bytes: Bytes, origin: u64| {
             let within = |offset: u64| bytes.len().min((offset - origin) as usize);
             bytes.slice(within(start)..within(end))
-        }))
+        };
+        let answer = self.request.answer().clone();
+        self.request.storage.or_mended(
+            &pack.key(),
+            answer.map(|bytes| bytes.map(|bytes| cut_out(bytes, self.request.range.start))),
+            |record| self.entry.header.is_intact(pack, record),
+            |whole| cut_out(whole, 0),
+        )
     }
 
     /// The payload, unchecked. `None` if it is not there.
@@ -75,9 +83,9 @@ impl Stored {
 }
 
 /// Plans the reads for several lists of records, and gives the lists back in their order.
-fn merge(backend: &Arc<dyn Backend>, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>> {
+fn merge(storage: &Storage, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>> {
     // A request closes as a pack does, with the record that fills it, so none is left a sliver.
-    let (max_gap, full_len) = (backend.costs().gap_worth_reading, backend.costs().read_len);
+    let (max_gap, full_len) = (storage.costs().gap_worth_reading, storage.costs().read_len);
     let mut wanted: Vec<_> =
         routes.iter().flatten().map(|entry| (entry.pack, entry.range())).collect();
     wanted.sort_unstable_by_key(|(pack, range)| (*pack, range.start));
@@ -97,7 +105,7 @@ fn merge(backend: &Arc<dyn Backend>, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>
     }
     let request = |(pack, range)| {
         let (is_started, answer) = Default::default();
-        Arc::new(Request { backend: backend.clone(), pack, range, is_started, answer })
+        Arc::new(Request { storage: storage.clone(), pack, range, is_started, answer })
     };
     let requests: Vec<_> = merged.into_iter().map(request).collect();
     let stored = |entry: Entry| {
@@ -109,7 +117,7 @@ fn merge(backend: &Arc<dyn Backend>, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>
 
 /// Plans the reads for a few lists of records. On a bucket they begin at once.
 pub(crate) fn fetch(storage: &Storage, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>> {
-    let planned = merge(storage.backend(), routes);
+    let planned = merge(storage, routes);
     if storage.costs().planning_horizon > 0 {
         planned.iter().flatten().filter_map(Stored::start).take(REQUESTS_AHEAD).for_each(drop);
     }
@@ -133,7 +141,7 @@ pub(crate) fn fetch_each<T: Send, R: Send>(
     let weigh = |item: &T| weigh(item) + ITEM_WEIGHT;
     let plan = |items: Vec<T>| -> Result<Vec<(T, Vec<Stored>)>> {
         let routes = items.iter().map(&route).collect::<Result<_>>()?;
-        Ok(items.into_iter().zip(merge(storage.backend(), routes)).collect())
+        Ok(items.into_iter().zip(merge(storage, routes)).collect())
     };
     let run = |planned: Vec<(T, Vec<Stored>)>| -> Result<Vec<R>> {
         planned.into_iter().map(|(item, stored)| work(item, stored)).collect()

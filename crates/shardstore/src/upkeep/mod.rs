@@ -1,16 +1,22 @@
-//! Looking after a whole store: `verify`, `repair`, `gc` and `upgrade`.
+//! Looking after a whole store: `verify`, `protect`, `repair`, `gc` and `upgrade`.
 
+mod coverage;
 mod gc;
 mod ledger;
+mod protect;
 mod reach;
 mod repair;
 mod report;
+mod rewrite;
 mod scrub;
 mod upgrade;
+mod vanished;
 mod verify;
 
 pub(crate) use self::gc::gc;
 pub use self::gc::{GcOptions, GcReport};
+pub(crate) use self::protect::protect;
+pub use self::protect::{ProtectOptions, ProtectReport};
 pub use self::repair::RepairReport;
 pub(crate) use self::repair::repair;
 pub use self::report::{Damaged, NotStored, VerifyReport};

@@ -1,12 +1,15 @@
-//! Saves what is good in damaged packs, and rebuilds the index.
+//! Rewrites what parity can mend, saves what is good in other damaged packs, and rebuilds the index.
 
 use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::coverage::{keep_copy_of_share, lost_share, set_share};
 use super::reach::assess_revisions;
 use super::report::Damaged;
+use super::rewrite::{hold_places_of_vanished, read_revisions, renew_parity, rewrite_healed};
 use super::scrub::{Scrubbed, scrub};
+use super::vanished::{sign_all, vanished};
 use crate::catalog::Catalog;
 use crate::catalog::packs::{self, Packs};
 use crate::error::unless_damaged;
@@ -30,7 +33,11 @@ pub struct RepairReport {
     pub dry_run: bool,
     /// Whether the store's `config` was written anew.
     pub rewrote_config: bool,
-    /// The damaged packs, each replaced by its good records.
+    /// The damaged objects that were written again as they were, from their parity or as parity.
+    pub rewritten_objects: Vec<String>,
+    /// How many objects had no parity and were given it.
+    pub protected_objects: u64,
+    /// The other damaged packs, each replaced by its good records.
     pub replaced_packs: Vec<String>,
     /// The records that were saved from them.
     pub saved_records: u64,
@@ -38,11 +45,12 @@ pub struct RepairReport {
     pub lost_records: u64,
     /// What stays damaged until a good copy of its file is committed.
     pub damaged: Vec<Damaged>,
-    /// Tags that pin nothing.
+    /// Tags that pin nothing and, after a dry run, revision objects that have vanished.
     pub damaged_objects: Vec<String>,
 }
 
 pub(crate) fn repair(storage: &Storage, dry_run: bool) -> Result<RepairReport> {
+    let storage = &storage.with_new_healer();
     let mut report = RepairReport { dry_run, ..RepairReport::default() };
     if unless_damaged(storage.config())?.is_none() {
         report.rewrote_config = true;
@@ -53,10 +61,24 @@ pub(crate) fn repair(storage: &Storage, dry_run: bool) -> Result<RepairReport> {
     }
     let lock =
         (!dry_run).then(|| Lock::on_store(storage, Mode::Exclusive, "repair")).transpose()?;
+    let lost_share = lost_share(storage)?;
+    report.rewrote_config |= lost_share.is_some();
+    if let Some(lock) = &lock {
+        lost_share
+            .map_or_else(|| keep_copy_of_share(storage), |it| set_share(storage, Some(it)))?;
+        hold_places_of_vanished(storage, lock)?;
+        sign_all(storage)?;
+    }
     let histories = History::of_all_models(storage)?;
     let catalog = if dry_run { Catalog::open(storage)? } else { Catalog::rebuilt(storage)? };
     let (listed, damage) = (catalog.view().packs.clone(), &catalog.damage);
     scrub(&catalog, &listed, &Packs::new(), &mut Scrubbed::default())?;
+    read_revisions(storage, &histories)?;
+    report.rewritten_objects = rewrite_healed(storage, lock.as_ref())?;
+    if !dry_run && !report.rewritten_objects.is_empty() {
+        // A pack that was cut short has another size now.
+        catalog.rebuild()?;
+    }
     let bad: Vec<PackId> = listed.keys().copied().filter(|it| damage.was_found_in(*it)).collect();
 
     storage.observer().begin("repairing", bad.iter().map(|pack| listed[pack]).sum());
@@ -80,7 +102,12 @@ pub(crate) fn repair(storage: &Storage, dry_run: bool) -> Result<RepairReport> {
         damage
             .rewrite(|(pack, _)| !listed.contains_key(&pack) && catalog.size_of(pack).is_some())?;
     }
-    let left = assess_revisions(&catalog, &histories)?.concluded();
+    let (renewed, missing) = renew_parity(storage, lock.as_ref())?;
+    report.rewritten_objects.extend(renewed);
+    report.protected_objects = missing;
+    let mut left = assess_revisions(&catalog, &histories)?;
+    left.add_vanished(&vanished(storage, &histories)?);
+    let left = left.concluded();
     (report.ok, report.damaged, report.damaged_objects) =
         (left.ok, left.damaged, left.damaged_objects);
     Ok(report)

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::history::keys::{self, Slot};
 use crate::{FileEntry, Id, Revision};
 
 /// What is damaged, if anything.
@@ -16,8 +17,12 @@ pub struct VerifyReport {
     pub checked_bytes: u64,
     /// What cannot be given back.
     pub damaged: Vec<Damaged>,
-    /// Packs in which new damage was found, and tags that pin nothing.
+    /// Objects in which new damage was found or that have vanished, and tags that pin nothing.
     pub damaged_objects: Vec<String>,
+    /// Those of them that `repair` can write again as they were.
+    pub healable: Vec<String>,
+    /// How many packs and revision objects have no parity, in a store that keeps it.
+    pub unprotected_objects: u64,
     /// Packs whose damage was known before. It fails no report unless it reaches a revision.
     pub awaiting_repair: Vec<String>,
     /// After [`Store::verify_against`](crate::Store::verify_against), the folder's files that the revision does not hold.
@@ -34,7 +39,7 @@ pub struct Damaged {
     pub model: String,
     /// The revision's id.
     pub revision: Id,
-    /// The file. `None` if the revision's own object is damaged.
+    /// The file. `None` if the revision's own object is damaged or has vanished.
     pub path: Option<String>,
     /// The tensor. `None` if the damage lies outside the file's tensors, or hides them all.
     pub tensor: Option<String>,
@@ -57,6 +62,22 @@ impl VerifyReport {
                 && self.damaged_objects.is_empty()
                 && self.not_stored.is_empty(),
             ..self
+        }
+    }
+
+    pub(super) fn add_healable(&mut self, key: String) {
+        if !self.damaged_objects.contains(&key) {
+            self.damaged_objects.push(key.clone());
+        }
+        self.healable.push(key);
+    }
+
+    pub(super) fn add_vanished(&mut self, vanished: &[(String, Slot)]) {
+        for (model, slot) in vanished {
+            self.revisions += 1;
+            self.damaged_objects.push(keys::revision(model, *slot));
+            let (model, revision) = (model.clone(), slot.id);
+            self.damaged.push(Damaged { model, revision, path: None, tensor: None });
         }
     }
 

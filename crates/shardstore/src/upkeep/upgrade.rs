@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::vanished::sign_all;
 use crate::Result;
 use crate::format::config::{self, Feature};
 use crate::lock::{Lock, Mode};
@@ -37,9 +38,11 @@ pub(crate) fn upgrade(storage: &Storage, dry_run: bool) -> Result<UpgradeReport>
         let lock = Lock::on_store(storage, Mode::Exclusive, "upgrade")?;
         lock.check()?;
         storage.add_all_features()?;
+        sign_all(storage)?;
     } else if !dry_run {
         // An earlier upgrade may have died before its config was durable.
         storage.backend().make_durable(config::KEY)?;
+        sign_all(storage)?;
     }
     Ok(UpgradeReport { dry_run, added })
 }

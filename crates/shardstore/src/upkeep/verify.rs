@@ -7,19 +7,23 @@ use std::path::Path;
 
 use shardstore_folder::scan;
 
+use super::coverage::{each_pair, lost_share};
 use super::reach::{assess_revisions, lost_tensors};
 use super::report::{NotStored, VerifyReport};
+use super::rewrite::read_revisions;
 use super::scrub::{Scrubbed, scrub};
+use super::vanished::vanished;
 use crate::catalog::Catalog;
 use crate::catalog::packs::Packs;
 use crate::compare::missing_chunks;
 use crate::error::unless_damaged;
+use crate::format::config;
 use crate::format::segments::ChunkRef;
 use crate::history::{History, keys, resolve};
 use crate::parallel::flatten;
 use crate::read::{Reader, hints};
 use crate::storage::Storage;
-use crate::{Error, FileEntry, Id, Result, Revision};
+use crate::{Error, FileEntry, Id, Result, Revision, parity};
 
 /// How much to read.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -35,6 +39,8 @@ pub enum Depth {
 }
 
 pub(crate) fn verify(storage: &Storage, depth: Depth) -> Result<VerifyReport> {
+    let storage = &storage.with_new_healer();
+    check_config(storage)?;
     // Revisions are listed first, so that every pack they need is in the reader's view.
     let histories = History::of_all_models(storage)?;
     let catalog = Catalog::open(storage)?;
@@ -51,7 +57,51 @@ pub(crate) fn verify(storage: &Storage, depth: Depth) -> Result<VerifyReport> {
     report.damaged_objects.extend(news.iter().map(|pack| pack.key()));
     let known = listed.into_keys().filter(|it| damage.was_found_in(*it) && !news.contains(it));
     report.awaiting_repair = known.map(|pack| pack.key()).collect();
+    let vanished = vanished(storage, &histories)?;
+    report.add_vanished(&vanished);
+    for (model, slot) in vanished {
+        storage.healer.mended(&keys::revision(&model, slot), storage.observer())?;
+    }
+    read_revisions(storage, &histories)?;
+    storage.healer.healed().into_iter().for_each(|key| report.add_healable(key));
+    check_parity(storage, depth.share()?, &mut report)?;
     Ok(report.concluded())
+}
+
+/// Tells a `format` that was changed from a newer one, which other commands do not risk.
+fn check_config(storage: &Storage) -> Result<()> {
+    let Err(error) = storage.reload_config() else { return Ok(()) };
+    if matches!(error, Error::NewerFormat { .. })
+        && let Some(bytes) = storage.backend().read(config::KEY, None)?
+        && let Some(format) = config::changed_format(&bytes)
+    {
+        let detail = format!(
+            "its `format` is {format}, but its checksum is that of format 1; \
+             unless a newer version has used the store, change it back to 1"
+        );
+        return Err(Error::damaged(format!("{}/{}", storage.location(), config::KEY), detail));
+    }
+    Err(error)
+}
+
+/// Reads a random `share` of the parity, and counts the objects that have none.
+fn check_parity(storage: &Storage, share: f64, report: &mut VerifyReport) -> Result<()> {
+    if lost_share(storage)?.is_some() {
+        report.add_healable(config::KEY.into());
+    }
+    if storage.config()?.parity.is_none() {
+        return Ok(());
+    }
+    each_pair(storage, |mut pairs| {
+        report.unprotected_objects +=
+            pairs.iter().filter(|it| it.parity_size.is_none()).count() as u64;
+        pairs.retain(|_| fastrand::f64() < share);
+        let verdicts = storage.request_each(&pairs, |pair| pair.has_damaged_parity(storage))?;
+        for (pair, _) in pairs.iter().zip(verdicts).filter(|(_, is_damaged)| *is_damaged) {
+            report.add_healable(parity::key_of(&pair.key));
+        }
+        Ok(())
+    })
 }
 
 pub(crate) fn verify_revision(

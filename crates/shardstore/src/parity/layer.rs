@@ -1,0 +1,86 @@
+//! A backend whose packs and revision objects take their parity and their signs along.
+//!
+//! Parity is there for longer than its object, and a sign for less long. So whenever a process
+//! dies, no object is left without parity and no sign without its revision.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{KnownConfig, Subject, key_of, share_in, sign_of};
+use crate::Result;
+use crate::backend::{Backend, Costs, IfPresent, Object};
+use crate::format::config::Feature;
+
+pub(crate) struct Layer {
+    backend: Arc<dyn Backend>,
+    config: KnownConfig,
+}
+
+impl Layer {
+    pub fn over(backend: Arc<dyn Backend>, config: &KnownConfig) -> Self {
+        Self { backend, config: config.clone() }
+    }
+
+    /// An earlier version would delete a revision and leave its sign, so its stores have none.
+    fn sign_for(&self, key: &str) -> Option<String> {
+        sign_of(key)
+            .filter(|_| self.config.lock().as_ref().is_some_and(|it| it.has(Feature::Parity)))
+    }
+}
+
+impl Backend for Layer {
+    fn write(&self, key: &str, parts: &[Bytes], if_present: IfPresent) -> Result<bool> {
+        // What only holds the place of a lost revision must not replace its parity.
+        let is_genuine = |subject: &Subject| {
+            matches!(subject, Subject::Pack(_)) || subject.is_whole(&parts.concat())
+        };
+        let Some(subject) = Subject::at(key).filter(is_genuine) else {
+            return self.backend.write(key, parts, if_present);
+        };
+        if let Some(share) = share_in(&self.config) {
+            subject.protect(&*self.backend, key, parts, share)?;
+        }
+        let is_written = self.backend.write(key, parts, if_present)?;
+        if let Some(sign) = self.sign_for(key) {
+            self.backend.write(&sign, &[], IfPresent::Replace)?;
+        }
+        Ok(is_written)
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        if let Some(sign) = self.sign_for(key) {
+            self.backend.delete(&sign)?;
+        }
+        self.backend.delete(key)?;
+        match Subject::at(key).and_then(|_| share_in(&self.config)) {
+            Some(_) => self.backend.delete(&key_of(key)),
+            None => Ok(()),
+        }
+    }
+
+    fn read(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
+        self.backend.read(key, range)
+    }
+
+    fn list(&self, folder: &str) -> Result<Vec<Object>> {
+        self.backend.list(folder)
+    }
+
+    fn names_after(&self, folder: &str, after: &str, limit: usize) -> Result<Vec<String>> {
+        self.backend.names_after(folder, after, limit)
+    }
+
+    fn children(&self, folder: &str) -> Result<Vec<String>> {
+        self.backend.children(folder)
+    }
+
+    fn make_durable(&self, key: &str) -> Result<()> {
+        self.backend.make_durable(key)
+    }
+
+    fn costs(&self) -> &'static Costs {
+        self.backend.costs()
+    }
+}
