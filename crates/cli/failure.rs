@@ -141,7 +141,11 @@ fn hint(error: &Error) -> Option<String> {
         Error::TagExists { .. } => {
             "choose another name, or move it with `shardstore tag REV NAME --force`"
         }
-        Error::TagMoved { .. } => "someone has moved it; `shardstore log MODEL` shows where it is",
+        Error::TagMoved { model, tag, .. } => {
+            return Some(format!(
+                "someone has moved it; `shardstore log {model} --tag {tag}` shows who"
+            ));
+        }
         Error::Tagged { model, tag, .. } => {
             return Some(format!("first run `shardstore untag {model} {tag}`"));
         }

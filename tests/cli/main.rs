@@ -20,5 +20,6 @@ mod remote;
 mod round_trip;
 mod savings;
 mod signing;
+mod tags;
 mod training;
 mod vouching;

@@ -13,7 +13,7 @@ const MOST_NAMED: usize = 20;
 /// Mark revisions for removal, by name or by what to keep; `gc` then frees them
 ///
 /// Tagged revisions always stay. With --keep options, a revision stays if any of them keeps it, and
-/// so do the latest, the highest step and the newest save.
+/// so do the latest, the highest step, the newest save and each tag's previous revision.
 #[derive(clap::Args)]
 pub struct Args {
     /// The revisions or, with a --keep option, the model

@@ -1,11 +1,11 @@
-use shardstore::{Globs, LogEntry, LogOptions};
+use shardstore::{Globs, Id, LogEntry, LogOptions, TagMove};
 
 use crate::context::Context;
 use crate::failure::Outcome;
 use crate::page::Align::{Left, Right};
 use crate::units::{count, size, time};
 
-/// List a model's revisions, newest first
+/// List a model's revisions, or the moves of one of its tags, newest first
 #[derive(clap::Args)]
 pub struct Args {
     /// The model's name
@@ -22,10 +22,17 @@ pub struct Args {
     /// Also those that are forgotten and await gc
     #[arg(long)]
     forgotten: bool,
+
+    /// The moves of this tag instead: who, when, and from what to what
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["tensor", "forgotten"])]
+    tag: Option<String>,
 }
 
 impl Args {
     pub fn run(self, context: &Context) -> Outcome {
+        if let Some(name) = &self.tag {
+            return print_moves(context, &context.store()?.tag_log(&self.model, name, self.limit)?);
+        }
         let mut options = LogOptions::default();
         (options.tensors, options.limit, options.forgotten) =
             (Globs::new(self.tensor)?, self.limit, self.forgotten);
@@ -47,6 +54,44 @@ impl Args {
             );
         })
     }
+}
+
+fn print_moves(context: &Context, moves: &[TagMove]) -> Outcome {
+    let short = |id: Option<Id>| id.map_or("-".into(), |id| id.short());
+    context.print(&moves, |page| {
+        page.table(
+            [
+                ("MOVE", Right),
+                ("TIME", Left),
+                ("FROM", Left),
+                ("TO", Left),
+                ("BY", Left),
+                ("", Left),
+            ],
+            moves.iter().map(|it| {
+                let who = [&it.author, &it.host].into_iter().flatten().filter(|it| !it.is_empty());
+                [
+                    it.number.map(|number| number.to_string()).unwrap_or_default(),
+                    it.time.map(time).unwrap_or_default(),
+                    short(it.from),
+                    short(it.to),
+                    who.cloned().collect::<Vec<_>>().join("@"),
+                    remark_on(it),
+                ]
+            }),
+        );
+    })
+}
+
+fn remark_on(entry: &TagMove) -> String {
+    let remarks = [
+        entry.refused.then(|| "refused, as another move came first".into()),
+        entry.to.is_none().then(|| "removed".into()),
+        entry.undoes.map(|number| format!("undoes move {number}")),
+        entry.time.is_none().then(|| "by an earlier version".into()),
+        entry.copied.map(|copied| format!("copied here {}", time(copied))),
+    ];
+    remarks.into_iter().flatten().collect::<Vec<String>>().join("; ")
 }
 
 fn about(entry: &LogEntry) -> String {

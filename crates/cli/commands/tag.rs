@@ -1,12 +1,12 @@
-use shardstore::{Id, TagOptions};
+use shardstore::{Id, Store, TagOptions};
 
 use crate::context::Context;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 
 /// Pin a revision by name; a tagged revision is never forgotten
 #[derive(clap::Args)]
 pub struct TagArgs {
-    /// The revision
+    /// The revision or, with --undo, the model
     #[arg(value_name = "REV")]
     revision: String,
 
@@ -20,6 +20,10 @@ pub struct TagArgs {
     /// Move the tag only if it now pins this revision
     #[arg(long, value_name = "REV")]
     expect: Option<String>,
+
+    /// Roll the tag back to where it was; each further --undo goes one move further back
+    #[arg(long, conflicts_with = "force")]
+    undo: bool,
 }
 
 /// Remove a tag; its revision stays
@@ -35,32 +39,44 @@ pub struct UntagArgs {
 impl TagArgs {
     pub fn run(self, context: &Context) -> Outcome {
         let store = context.store()?;
-        let revision = store.resolve(&self.revision)?;
-        let mut options = TagOptions::default();
-        options.force = self.force;
-        if let Some(expected) = &self.expect {
-            // As `resolve` and this command print it, an id has no model before it.
-            let is_id =
-                expected.len() >= 8 && expected.bytes().all(|byte| byte.is_ascii_hexdigit());
-            let selector =
-                if is_id { format!("{}@{expected}", revision.model()) } else { expected.clone() };
-            options.expect = Some(
-                expected.parse::<Id>().or_else(|_| store.resolve(&selector).map(|it| it.id()))?,
-            );
-        }
-        let report = store.tag(&revision, &self.name, &options)?;
+        let report = match self.undo {
+            true if self.revision.contains(['@', '~']) => {
+                return Err(Failure::usage("--undo takes a model's name, and not a revision"));
+            }
+            true => store.undo_tag(
+                &self.revision,
+                &self.name,
+                self.expected(&store, &self.revision)?,
+            )?,
+            false => {
+                let (revision, mut options) =
+                    (store.resolve(&self.revision)?, TagOptions::default());
+                (options.force, options.expect) =
+                    (self.force, self.expected(&store, revision.model())?);
+                store.tag(&revision, &self.name, &options)?
+            }
+        };
         context.print(&report, |page| {
-            let (tag, id) = (format!("{}@{}", report.model, report.tag), revision.id().short());
+            let tag = format!("{}@{}", report.model, report.tag);
+            let id = report.revision.map(|id| id.short()).unwrap_or_default();
             match report.previous {
-                None => page.line(format!("{tag} pins {id}.")),
-                Some(previous) if previous == revision.id() => {
+                previous if previous == report.revision => {
                     page.line(format!("{tag} already pins {id}."))
                 }
+                None => page.line(format!("{tag} pins {id}.")),
                 Some(previous) => {
                     page.line(format!("{tag} now pins {id}; it was at {}.", previous.short()))
                 }
             }
         })
+    }
+
+    fn expected(&self, store: &Store, model: &str) -> shardstore::Result<Option<Id>> {
+        let Some(expected) = &self.expect else { return Ok(None) };
+        // As `resolve` and this command print it, an id has no model before it.
+        let is_id = expected.len() >= 8 && expected.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let selector = if is_id { format!("{model}@{expected}") } else { expected.clone() };
+        expected.parse().or_else(|_| store.resolve(&selector).map(|it| it.id())).map(Some)
     }
 }
 

@@ -7,6 +7,8 @@ use crate::failure::Outcome;
 use crate::units::{count, size};
 
 /// Copy a revision and its tags to another store, moving only what that lacks
+///
+/// A tag that is there already moves too, unless the two stores have moved it different ways.
 #[derive(clap::Args)]
 pub struct PushArgs {
     /// The revision
@@ -23,6 +25,8 @@ pub struct PushArgs {
 }
 
 /// Copy a revision and its tags from another store, moving only what this one lacks
+///
+/// A tag that is here already moves too, unless the two stores have moved it different ways.
 #[derive(clap::Args)]
 pub struct PullArgs {
     /// The other store: a folder or s3://bucket/prefix
@@ -76,9 +80,16 @@ fn copy(context: &Context, from: &Store, to: &Store, selector: &str, all: bool) 
         if !report.tags.is_empty() {
             page.line(format!("New tags: {}", report.tags.join(", ")));
         }
+        if !report.moved_tags.is_empty() {
+            page.line(format!("Moved tags: {}", report.moved_tags.join(", ")));
+        }
+        for tag in &report.tags_ahead {
+            page.line(format!("The tag {tag} has moved on there since, and stays where it is."));
+        }
         for conflict in &report.tag_conflicts {
             let (tag, kept, offered) = (&conflict.tag, conflict.destination.short(), conflict.source.short());
-            page.line(format!("The tag {tag} stays at {kept} there, not {offered}; `shardstore tag --force` moves it."));
+            page.line(format!("The tag {tag} stays at {kept} there, not {offered}, as the two stores have moved it different ways."));
+            page.line(format!("`shardstore log {} --tag {tag}` shows how, and `shardstore tag --force` moves it.", report.model));
         }
     })
 }

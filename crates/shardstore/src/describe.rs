@@ -11,7 +11,7 @@ use crate::catalog::{index_homes, packs};
 use crate::commit::own_records;
 use crate::error::unless_damaged;
 use crate::format::pack::{Entry, Place};
-use crate::history::History;
+use crate::history::{History, tags};
 use crate::read::Reader;
 use crate::read::layouts::FileLayout;
 use crate::snapshot::snapshot;
@@ -148,7 +148,7 @@ pub(crate) fn describe(
     });
     let files: Vec<FileDescription> = files.collect::<Result<_>>()?;
     let tensors = snapshot.tensors()?;
-    let tags = History::load(storage, revision.model())?.tags()?.into_iter();
+    let tags = tags::pins(storage, revision.model())?.into_iter();
     Ok(Description {
         model: revision.model().into(),
         revision: revision.id(),

@@ -85,7 +85,7 @@ pub use self::error::{Error, Result};
 pub use self::file_hashes::HubHashes;
 pub use self::format::revision::{FileEntry, Revision, RevisionRef, WeightSet};
 pub use self::globs::Globs;
-pub use self::history::{TagOptions, TagReport};
+pub use self::history::{TagMove, TagOptions, TagReport};
 pub use self::id::Id;
 pub use self::lock::{HeldLock, HolderState, LockHolder, UnlockOptions, UnlockReport};
 pub use self::log::{LogEntry, LogOptions, ModelSummary};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::history::History;
+use crate::history::{History, Recent, tags};
 use crate::read::{Reader, StoredFiles};
 use crate::storage::Storage;
 use crate::weights::Reading;
@@ -94,13 +94,14 @@ impl LogEntry {
 
 pub(crate) fn models(storage: &Storage) -> Result<Vec<ModelSummary>> {
     let summaries = storage.request_each(&History::of_all_models(storage)?, |history| {
+        let tags = history.tags()?.into_iter().map(|(name, _)| name).collect();
         Ok(history.newest(|_| true)?.map(|latest| ModelSummary {
             model: history.model.clone(),
             revisions: history.live().len(),
             latest: latest.id(),
             time: latest.time(),
             bytes: latest.bytes(),
-            tags: history.tag_names.clone(),
+            tags,
             meta: latest.meta().clone(),
         }))
     })?;
@@ -108,9 +109,10 @@ pub(crate) fn models(storage: &Storage) -> Result<Vec<ModelSummary>> {
 }
 
 pub(crate) fn log(storage: &Storage, model: &str, options: &LogOptions) -> Result<Vec<LogEntry>> {
-    let history = History::of_known(storage, model)?;
+    let (recent, limit) = (Recent::of_known(storage, model)?, options.limit.unwrap_or(usize::MAX));
+    let history =
+        if options.tensors.is_empty() { recent.with_live(limit)? } else { recent.whole()? };
     let mut slots = if options.forgotten { history.slots.clone() } else { history.live() };
-    let limit = options.limit.unwrap_or(usize::MAX);
     let mut watch = None;
     if options.tensors.is_empty() {
         slots.drain(..slots.len().saturating_sub(limit));
@@ -121,7 +123,7 @@ pub(crate) fn log(storage: &Storage, model: &str, options: &LogOptions) -> Resul
             seen: HashMap::new(),
         });
     }
-    let (tags, mut entries) = (history.tags()?, Vec::new());
+    let (tags, mut entries) = (tags::pins(storage, model)?, Vec::new());
     for slots in slots.chunks(256) {
         for revision in history.readable(slots)? {
             let changed_tensors = watch.as_mut().map(|it| it.changes_in(&revision)).transpose()?;

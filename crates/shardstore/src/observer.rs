@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Id;
+
 /// Receives progress and notices, from any thread. Every method has a default that does nothing.
 pub trait Observer: Send + Sync {
     /// A stage of `total` bytes begins; zero when the size is not known.
@@ -42,6 +44,14 @@ pub enum Notice {
     },
     /// The store at this location lacks a feature that would have saved room here.
     UpgradeWouldHelp(String),
+    /// Someone else moved a tag at the same moment, and this forced move came second.
+    #[non_exhaustive]
+    TagMovedMeanwhile {
+        /// The tag, as a selector.
+        tag: String,
+        /// Where they put it; nothing if they removed it.
+        pinned: Option<Id>,
+    },
 }
 
 impl fmt::Display for Notice {
@@ -60,6 +70,11 @@ impl fmt::Display for Notice {
             Self::Healed(object) => {
                 write!(f, "{object} is damaged, and was read through its parity")
             }
+            Self::TagMovedMeanwhile { tag, pinned } => write!(
+                f,
+                "someone else moved {tag} to {} at the same moment, and this move has replaced theirs",
+                pinned.map_or("nothing".into(), |id| id.short())
+            ),
             Self::FoundDamage(object) => write!(f, "found damage in {object}"),
         }
     }

@@ -14,7 +14,7 @@ use crate::{
     DescribeOptions, Description, Draft, DraftPart, ForgetOptions, ForgetReport, GcOptions,
     GcReport, Id, LockHolder, LogEntry, LogOptions, ModelSummary, Observer, ProtectOptions,
     ProtectReport, RepairReport, Result, Retention, Revision, RevisionRef, Settings, Snapshot,
-    Stats, TagOptions, TagReport, TensorData, UnlockOptions, UnlockReport, UpgradeReport,
+    Stats, TagMove, TagOptions, TagReport, TensorData, UnlockOptions, UnlockReport, UpgradeReport,
     VerifyReport, checkout, commit, describe, history, lock, log, retention, snapshot, transfer,
     upkeep,
 };
@@ -202,6 +202,23 @@ impl Store {
         history::untag(&self.storage, model, name)
     }
 
+    /// Rolls a tag back to where it was before its last move. Each further call goes one move further
+    /// back. With `expect`, it does so only if the tag now pins that revision.
+    pub fn undo_tag(&self, model: &str, name: &str, expect: Option<Id>) -> Result<TagReport> {
+        history::undo_tag(&self.storage, model, name, expect)
+    }
+
+    /// The newest `limit` moves of a tag, newest first, with the tries that lost to them.
+    pub fn tag_log(&self, model: &str, name: &str, limit: Option<usize>) -> Result<Vec<TagMove>> {
+        history::tag_log(&self.storage, model, name, limit)
+    }
+
+    /// The revision that a tag pins now, if there is such a tag. This is the cheapest way to poll:
+    /// two small requests, however long the history.
+    pub fn tagged(&self, model: &str, name: &str) -> Result<Option<Id>> {
+        history::tags::read(&self.storage, model, name)
+    }
+
     /// The tags of `model`, sorted by name, with the revisions that they pin.
     pub fn tags(&self, model: &str) -> Result<Vec<(String, Id)>> {
         history::tags(&self.storage, model)
@@ -237,6 +254,7 @@ impl Store {
     ///
     /// Only the records that are missing there move, still encoded, and each is decoded and hashed
     /// before it is stored. Revision ids stay the same. After an interruption, only the rest moves.
+    /// A tag that is there already moves if its history here continues the one there.
     pub fn copy_to(
         &self,
         destination: &Store,

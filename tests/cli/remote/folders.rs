@@ -65,7 +65,11 @@ fn a_late_revision_brings_its_bases_and_outlives_gc() {
 fn all_copies_the_history_as_it_is() {
     let sandbox = three_steps();
     assert_eq!(sandbox.json("push m other --all")["revisions"], 3);
-    assert_same_tree(&sandbox.path("store/models"), &sandbox.path("other/models"));
+    assert_same_tree(
+        &sandbox.path("store/models/m/revisions"),
+        &sandbox.path("other/models/m/revisions"),
+    );
+    assert_eq!(sandbox.json("--store other log m"), sandbox.json("log m"));
     assert_eq!(tree_size(&sandbox.path("other/packs")), tree_size(&sandbox.path("store/packs")));
     assert_holds(&sandbox, "other", "m@step=1", "v1");
     assert_eq!(sandbox.json("push m store --all")["transferred_bytes"], 0);

@@ -6,4 +6,5 @@ mod folders;
 mod locks;
 mod machine;
 mod proxy;
+mod tags;
 mod traffic;

@@ -11,7 +11,7 @@ use crate::catalog::plan::Needs;
 use crate::error::unless_damaged;
 use crate::format::segments::{Blob, element_of};
 use crate::gather::{Blocks, Pieces};
-use crate::history::History;
+use crate::history::Recent;
 use crate::read::{PlacedBlob, Reader, StoredFiles};
 use crate::spans::Span;
 use crate::tensor_names::{canonical, without_first_part};
@@ -170,8 +170,8 @@ impl Bases {
             let (reader, Some(base)) = (&self.files.reader, self.revision().base()) else {
                 return Ok(None);
             };
-            let history = History::load(reader.storage(), &base.model)?;
-            let revision = history.readable(history.find(base.revision).as_slice())?.pop();
+            let history = Recent::load(reader.storage(), &base.model)?;
+            let revision = history.readable(history.find(base.revision)?.as_slice())?.pop();
             revision.map(|revision| Self::load(reader, revision).map(Box::new)).transpose()
         };
         self.earlier.get_or_init(load).as_ref().map(Option::as_deref).map_err(Clone::clone)

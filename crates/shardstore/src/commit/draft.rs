@@ -17,7 +17,7 @@ use super::window::is_stored;
 use super::{CommitOptions, CommitReport, Tally, closest};
 use crate::error::{IoContext, unless_damaged};
 use crate::format::revision::is_safe_path;
-use crate::history::{History, resolve};
+use crate::history::{Recent, resolve};
 use crate::source::{Joined, MadeFile, Origin, Seekable};
 use crate::storage::Storage;
 use crate::weights::assess_stored;
@@ -96,7 +96,7 @@ impl Draft {
         check_request(model, options)?;
         let named_base = options.base.as_deref().map(|base| resolve(storage, base)).transpose()?;
         let writer = open(storage)?;
-        let kin = Kin::new(History::load(storage, model)?, named_base, options, expected_bytes);
+        let kin = Kin::new(Recent::load(storage, model)?, named_base, options, expected_bytes)?;
         Ok(Self {
             packs: PackWriter::new(storage),
             writer,
@@ -308,7 +308,7 @@ impl Draft {
             ingest(writer, packs, support, sources, tally)
         })?;
         for revision in search.map(|it| it.progress.into_inner().revisions).unwrap_or_default() {
-            if !kin.is_own(&revision) && !self.derived_from.contains(&revision) {
+            if !kin.is_own(&revision)? && !self.derived_from.contains(&revision) {
                 self.derived_from.push(revision);
             }
         }

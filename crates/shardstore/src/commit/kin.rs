@@ -7,12 +7,12 @@ use serde_json::json;
 
 use super::likely::{self, Form, Offer, REVISIONS_BEFORE_STEPS};
 use super::source::Source;
-use crate::history::History;
+use crate::history::Recent;
 use crate::read::Reader;
 use crate::{CommitOptions, Error, FileEntry, Result, Revision, RevisionRef, WeightSet};
 
 pub(super) struct Kin {
-    history: History,
+    history: Recent,
     named_base: Option<Revision>,
     /// The size of all the draft's files, as far as it is known.
     model_bytes: u64,
@@ -26,25 +26,26 @@ pub(super) struct Kin {
 
 impl Kin {
     pub fn new(
-        history: History,
+        history: Recent,
         named_base: Option<Revision>,
         options: &CommitOptions,
         model_bytes: u64,
-    ) -> Self {
+    ) -> Result<Self> {
         // On a bucket even a short search is many requests.
-        let is_search_slow = history.storage.costs().planning_horizon > 0;
+        let is_search_slow = history.storage().costs().planning_horizon > 0;
         let before_steps = if is_search_slow { 1 } else { REVISIONS_BEFORE_STEPS };
         let is_training_step = options.meta.contains_key("step")
-            || (named_base.is_none() && history.live().len() >= before_steps);
+            || (named_base.is_none()
+                && history.with_live(before_steps)?.live().len() >= before_steps);
         let (own, ends, of_model) = Default::default();
-        Self { history, named_base, model_bytes, is_training_step, own, ends, of_model }
+        Ok(Self { history, named_base, model_bytes, is_training_step, own, ends, of_model })
     }
 
     /// The base that was asked for, or else the parent.
     pub fn given_base(&self) -> Result<Option<Revision>> {
         match &self.named_base {
             Some(base) => Ok(Some(base.clone())),
-            None => Ok(self.history.newest(|_| true)?.filter(|it| !it.weight_sets().is_empty())),
+            None => Ok(self.history.latest()?.filter(|it| !it.weight_sets().is_empty())),
         }
     }
 
@@ -54,8 +55,7 @@ impl Kin {
 
     /// See [`likely::ends`]. They are read once.
     pub fn ends(&self) -> Result<&[Revision]> {
-        let storage = &self.history.storage;
-        let read = || likely::ends(storage, &History::of_all_models(storage)?);
+        let read = || likely::ends(self.history.storage());
         self.ends.get_or_init(read).as_deref().map_err(Clone::clone)
     }
 
@@ -126,14 +126,15 @@ impl Kin {
             "time": jiff::Timestamp::UNIX_EPOCH, "number": 0, "author": "", "message": "", "meta": {},
             "files": Vec::from_iter(files), "weight_sets": Vec::from_iter(sets), "findings": [],
         });
-        let model = &self.history.model;
+        let model = self.history.model();
         let revision = Revision::parse(model, manifest.to_string().into());
         revision.map(Some).map_err(|reason| Error::invalid("the new revision of", model, reason))
     }
 
     /// Whether `revision` is one that [`Self::offer`] made of the draft's own files.
-    pub fn is_own(&self, revision: &RevisionRef) -> bool {
-        revision.model == self.history.model && self.history.find(revision.revision).is_none()
+    pub fn is_own(&self, revision: &RevisionRef) -> Result<bool> {
+        Ok(revision.model == self.history.model()
+            && self.history.find(revision.revision)?.is_none())
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use shardstore_derive::{Tensors, block_size};
 
 use crate::error::unless_damaged;
-use crate::history::History;
+use crate::history::{Recent, model_names};
 use crate::read::{Reader, StoredFiles};
 use crate::storage::Storage;
 use crate::weights::Reading;
@@ -88,20 +88,22 @@ fn narrowness(dtype: &str) -> Option<usize> {
 }
 
 /// The first and the latest revision of each model, if they have weights.
-pub(crate) fn ends(storage: &Storage, histories: &[History]) -> Result<Vec<Revision>> {
-    let ends = storage.request_each(histories, |history| first_and_latest(history, 1))?;
+pub(crate) fn ends(storage: &Storage) -> Result<Vec<Revision>> {
+    let ends = storage.request_each(&model_names(storage)?, |model| {
+        first_and_latest(&Recent::load(storage, model)?, 1)
+    })?;
     Ok(ends.into_iter().flatten().collect())
 }
 
 /// The revisions of a model from which its next may have been made, oldest first.
-pub(crate) fn of_model(history: &History) -> Result<Vec<Revision>> {
+pub(crate) fn of_model(history: &Recent) -> Result<Vec<Revision>> {
     first_and_latest(history, LATEST_OF_THE_MODEL)
 }
 
-fn first_and_latest(history: &History, latest: usize) -> Result<Vec<Revision>> {
-    let mut slots = history.live();
-    if slots.len() > latest + 1 {
-        slots.drain(1..slots.len() - latest);
+fn first_and_latest(history: &Recent, latest: usize) -> Result<Vec<Revision>> {
+    let mut slots = history.with_live(latest + 1)?.live();
+    if slots.len() > latest {
+        slots.splice(..slots.len() - latest, history.first()?);
     }
     let mut revisions = history.readable(&slots)?;
     revisions.retain(|revision| !revision.weight_sets().is_empty());

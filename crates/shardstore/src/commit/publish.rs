@@ -7,7 +7,7 @@ use shardstore_folder::CheckReport;
 
 use super::{CommitOptions, CommitReport};
 use crate::format::revision::{Manifest, RecordedReading};
-use crate::history::{History, keys, order, tags};
+use crate::history::{Recent, keys, order, tags};
 use crate::weights::Reading;
 use crate::write::Writer;
 use crate::{Error, FileEntry, Result, Revision};
@@ -36,7 +36,7 @@ pub(super) struct Save {
 pub(super) struct Publication<'a> {
     writer: &'a Writer,
     options: &'a CommitOptions,
-    history: History,
+    history: Recent,
     files: Vec<FileEntry>,
     existing: Option<Revision>,
     report: CommitReport,
@@ -63,7 +63,7 @@ impl<'a> Publication<'a> {
                 ));
             }
         }
-        let history = History::load(writer.storage(), &report.model)?;
+        let history = Recent::load(writer.storage(), &report.model)?;
         let has_files = |it: &Revision| {
             it.files().len() == files.len()
                 && is_within(it, &files)
@@ -71,14 +71,14 @@ impl<'a> Publication<'a> {
         };
         let CommitOptions { message, meta, .. } = options;
         let existing = match sameness {
-            Sameness::AsLatest => history.newest(|_| true)?.filter(|latest| {
+            Sameness::AsLatest => history.latest()?.filter(|latest| {
                 has_files(latest)
                     && (message.is_empty() || message == latest.message())
                     && meta.iter().all(|(key, value)| latest.meta().get(key) == Some(value))
             }),
-            Sameness::AsAnyOfItsStep => {
-                history.newest(|it| it.meta().get("step") == meta.get("step") && has_files(it))?
-            }
+            Sameness::AsAnyOfItsStep => history
+                .whole()?
+                .newest(|it| it.meta().get("step") == meta.get("step") && has_files(it))?,
         };
         let mut reading = Reading::of_check(check);
         if existing.is_none() {
@@ -93,13 +93,14 @@ impl<'a> Publication<'a> {
     }
 
     pub fn publish(self, save: Option<Save>) -> Result<CommitReport> {
-        let (storage, model, created) = (self.writer.storage(), &self.history.model, self.is_new());
+        let (storage, model, created) =
+            (self.writer.storage(), self.history.model(), self.is_new());
         let revision =
             self.existing.clone().map_or_else(|| self.new_revision(save.as_ref()), Ok)?;
         for tag in &self.options.tags {
             if let Some(pinned) = tags::read(storage, model, tag)?.filter(|id| *id != revision.id())
             {
-                return Err(Error::TagExists { model: model.clone(), tag: tag.clone(), pinned });
+                return Err(Error::TagExists { model: model.into(), tag: tag.clone(), pinned });
             }
         }
         match created {
@@ -107,8 +108,9 @@ impl<'a> Publication<'a> {
             false => storage.backend().make_durable(&keys::revision(model, (&revision).into()))?,
         }
         for tag in &self.options.tags {
-            tags::create(storage, model, tag, revision.id())?;
+            tags::create(storage, self.writer.lock()?, &revision, tag)?;
         }
+        self.history.keep_listings_short();
         let report = self.report;
         Ok(CommitReport {
             revision: revision.id(),
@@ -125,7 +127,7 @@ impl<'a> Publication<'a> {
     }
 
     fn new_revision(&self, save: Option<&Save>) -> Result<Revision> {
-        let (storage, parent) = (self.writer.storage(), self.history.newest(|_| true)?);
+        let (storage, parent) = (self.writer.storage(), self.history.latest()?);
         let now = storage.now();
         let earlier_time = save.map(|save| self.time_among_newer(save, now)).transpose()?.flatten();
         let time = earlier_time.unwrap_or_else(|| order::last(&self.history, now));
@@ -147,12 +149,12 @@ impl<'a> Publication<'a> {
             standalone: self.options.standalone,
             reading: Some(put_map(self.writer, &self.reading)?),
         };
-        Revision::new(&self.history.model, &manifest)
+        Revision::new(self.history.model(), &manifest)
     }
 
     /// The time for a save that must not become the latest, since newer ones are stored already.
     fn time_among_newer(&self, save: &Save, now: Timestamp) -> Result<Option<Timestamp>> {
-        let (history, mut follows, mut first_newer) = (&self.history, save.follows, None);
+        let (history, mut follows, mut first_newer) = (self.history.whole()?, save.follows, None);
         let live = history.live();
         for slots in live.chunks(256) {
             for (revision, time) in

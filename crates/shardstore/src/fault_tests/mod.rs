@@ -8,6 +8,7 @@ mod cron;
 mod disk;
 mod gc;
 mod healing;
+mod history;
 mod parity;
 mod recipes;
 mod retention;

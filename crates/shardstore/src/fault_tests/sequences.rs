@@ -105,7 +105,12 @@ impl Run {
         let retention = Retention { keep_last: Some(count), ..Default::default() };
         self.world.store().retain(model, &retention, &Default::default()).unwrap();
         for saved in self.live().iter().rev().filter(|it| it.model == model).skip(count) {
-            self.set_forgotten(saved.id, !self.is_tagged(saved));
+            let store = self.world.store();
+            let mut tags = self.tags.keys().filter(|(of, _)| of == model);
+            let was_tagged = tags.any(|(_, name)| {
+                store.tag_log(model, name, Some(1)).unwrap()[0].from == Some(saved.id)
+            });
+            self.set_forgotten(saved.id, !self.is_tagged(saved) && !was_tagged);
         }
     }
 

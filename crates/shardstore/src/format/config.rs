@@ -17,15 +17,17 @@ const FORMAT: u64 = 1;
 pub(crate) enum Feature {
     Recipes,
     Parity,
+    TagMoves,
 }
 
 impl Feature {
-    pub const ALL: [Self; 2] = [Self::Recipes, Self::Parity];
+    pub const ALL: [Self; 3] = [Self::Recipes, Self::Parity, Self::TagMoves];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Recipes => "recipes",
             Self::Parity => "parity",
+            Self::TagMoves => "tag-moves",
         }
     }
 
@@ -35,6 +37,7 @@ impl Feature {
             Self::Parity => {
                 "`protect` can keep parity, and `verify` notices a revision that vanishes"
             }
+            Self::TagMoves => "tags move without a lock, and no paused process can set one back",
         }
     }
 }

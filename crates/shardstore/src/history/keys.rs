@@ -5,11 +5,24 @@ use crate::{Id, Revision, names};
 pub(crate) const MODELS: &str = "models";
 
 /// A revision's place in its model's order. Listing gives it without reading the revision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Slot {
     /// Nanoseconds since 1970.
     pub time: u64,
     pub id: Id,
+}
+
+impl Slot {
+    /// The last part of the revision's key. Names sort as slots do.
+    pub fn name(self) -> String {
+        format!("{:020}-{}", self.time, self.id)
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        let (time, id) = name.split_once('-')?;
+        let slot = Self { time: time.parse().ok()?, id: Id::from_hex(id)? };
+        (slot.name() == name).then_some(slot)
+    }
 }
 
 impl From<&Revision> for Slot {
@@ -29,16 +42,28 @@ pub(crate) fn model(model: &str) -> String {
     format!("{MODELS}/{}", names::escape(model))
 }
 
+pub(crate) fn revisions(name: &str) -> String {
+    format!("{}/revisions", model(name))
+}
+
 pub(crate) fn revision(name: &str, slot: Slot) -> String {
-    format!("{}/revisions/{:020}-{}", model(name), slot.time, slot.id)
+    format!("{}/{}", revisions(name), slot.name())
+}
+
+pub(crate) fn tags(name: &str) -> String {
+    format!("{}/tags", model(name))
 }
 
 pub(crate) fn tag(name: &str, tag: &str) -> String {
-    format!("{}/tags/{}", model(name), names::escape(tag))
+    format!("{}/{}", tags(name), names::escape(tag))
+}
+
+pub(crate) fn marks(name: &str) -> String {
+    format!("{}/forgotten", model(name))
 }
 
 pub(crate) fn forgotten(name: &str, id: Id) -> String {
-    format!("{}/forgotten/{id}", model(name))
+    format!("{}/{id}", marks(name))
 }
 
 pub(crate) fn hint(name: &str, id: Id) -> String {
@@ -51,8 +76,7 @@ pub(crate) fn parse(name: &str, key: &str) -> Option<Key> {
     let (last, folder) = (parts.next()?, parts.next()?);
     let (parsed, spelled) = match folder {
         "revisions" => {
-            let (time, id) = last.split_once('-')?;
-            let slot = Slot { time: time.parse().ok()?, id: id.parse().ok()? };
+            let slot = Slot::from_name(last)?;
             (Key::Revision(slot), revision(name, slot))
         }
         "tags" => names::unescape(last).map(|it| (Key::Tag(it.clone()), tag(name, &it)))?,

@@ -1,7 +1,9 @@
 //! A model's revisions and tags.
 
+pub(crate) mod bookmark;
 pub(crate) mod keys;
 pub(crate) mod order;
+mod recent;
 mod selector;
 pub(crate) mod tags;
 pub(crate) mod traces;
@@ -9,13 +11,16 @@ pub(crate) mod traces;
 use std::collections::HashSet;
 
 use self::keys::{Key, Slot};
-pub(crate) use self::selector::{model_of, resolve, select};
-pub use self::tags::{TagOptions, TagReport};
-pub(crate) use self::tags::{tag, tags, untag};
+pub(crate) use self::recent::Recent;
+#[cfg(test)]
+pub(crate) use self::selector::select;
+pub(crate) use self::selector::{model_of, resolve};
+pub use self::tags::{TagMove, TagOptions, TagReport};
+pub(crate) use self::tags::{tag, tag_log, tags, undo_tag, untag};
 use crate::storage::Storage;
 use crate::{Error, Id, Notice, Result, Revision, names};
 
-/// One listing of a model's objects.
+/// One listing of all of a model's objects. [`Recent`] is cheaper, where the newest will do.
 pub(crate) struct History {
     pub storage: Storage,
     pub model: String,
@@ -24,6 +29,7 @@ pub(crate) struct History {
     /// The revisions that have a mark, whether or not a tag overrules it.
     pub marked: HashSet<Id>,
     forgotten: HashSet<Id>,
+    /// The tags that the model has or had.
     pub tag_names: Vec<String>,
     pub hinted: Vec<Id>,
     /// Keys that this version would not have written.
@@ -36,27 +42,11 @@ impl History {
     /// Empty for a model that does not exist.
     pub fn load(storage: &Storage, model: &str) -> Result<Self> {
         names::check_model(model)?;
-        // Two requests that do not depend on each other, ahead of every read.
-        let (config, objects) = std::thread::scope(|scope| {
-            let config = scope.spawn(|| storage.config());
-            let objects = storage.backend().list(&keys::model(model));
-            (config.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), objects)
-        });
-        config?;
-        let (slots, marked, forgotten, tag_names, hinted, foreign) = Default::default();
-        let (storage, model) = (storage.clone(), model.to_owned());
-        let mut history = Self {
-            storage,
-            model,
-            slots,
-            marked,
-            forgotten,
-            tag_names,
-            hinted,
-            foreign,
-            stored_bytes: 0,
-        };
-        for object in objects? {
+        let list = || storage.backend().list(&keys::model(model));
+        let (_, (tag_names, objects)) =
+            both(|| storage.config(), || both(|| tags::names_with_moves(storage, model), list))?;
+        let mut history = Self { tag_names, ..Self::empty(storage, model) };
+        for object in objects {
             history.stored_bytes += object.size;
             match keys::parse(&history.model, &object.key) {
                 Some(Key::Revision(slot)) => history.slots.push(slot),
@@ -69,19 +59,28 @@ impl History {
         }
         history.slots.sort();
         history.tag_names.sort();
+        history.tag_names.dedup();
         if !history.marked.is_empty() {
-            // A tag that raced with `forget` wins.
-            let pinned: HashSet<Id> =
-                history.tags()?.into_iter().filter_map(|(_, id)| id).collect();
-            history.forgotten = &history.marked - &pinned;
+            history.overrule_marks(history.tags()?);
         }
         Ok(history)
+    }
+
+    fn empty(storage: &Storage, model: &str) -> Self {
+        let (slots, marked, forgotten, tag_names, hinted, foreign) = Default::default();
+        let (storage, model, stored_bytes) = (storage.clone(), model.to_owned(), 0);
+        Self { storage, model, slots, marked, forgotten, tag_names, hinted, foreign, stored_bytes }
+    }
+
+    /// A tag that raced with `forget` wins.
+    fn overrule_marks(&mut self, tags: Vec<(String, Option<Id>)>) {
+        self.forgotten = &self.marked - &tags.into_iter().filter_map(|(_, id)| id).collect();
     }
 
     /// Fails for a model that does not exist.
     pub fn of_known(storage: &Storage, model: &str) -> Result<Self> {
         let history = Self::load(storage, model)?;
-        if history.slots.is_empty() && history.tag_names.is_empty() {
+        if history.slots.is_empty() && history.tags()?.is_empty() {
             let models = model_names(storage)?;
             let others = models.iter().map(String::as_str).filter(|other| *other != model);
             return Err(Error::UnknownModel {
@@ -167,6 +166,17 @@ pub(crate) fn model_names(storage: &Storage) -> Result<Vec<String>> {
     models.sort();
     models.dedup();
     Ok(models)
+}
+
+/// Makes two requests that do not depend on each other at once. The first one's failure counts first.
+fn both<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        Ok((first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
+    })
 }
 
 /// Whether `key` is a hidden file, such as file managers and NFS leave about.

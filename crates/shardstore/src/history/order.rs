@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::History;
+use super::{History, Recent};
 
 /// The room that is left after the latest revision, in nanoseconds, for saves that come late.
 const GAP: u64 = 1_000_000;
@@ -10,8 +10,8 @@ const GAP: u64 = 1_000_000;
 const LATE_GAP: u64 = 1_000;
 
 /// The time of a revision that follows all that the model has, whatever this clock says.
-pub(crate) fn last(history: &History, now: Timestamp) -> Timestamp {
-    let latest = history.slots.last().map_or(0, |slot| slot.time);
+pub(crate) fn last(history: &Recent, now: Timestamp) -> Timestamp {
+    let latest = history.last().map_or(0, |slot| slot.time);
     if now > timestamp(latest) { now } else { timestamp(latest.saturating_add(GAP)) }
 }
 

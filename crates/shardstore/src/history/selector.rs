@@ -1,19 +1,40 @@
 //! Finds the revision that a selector such as `model@tag` names.
 
-use super::History;
 use super::keys::Slot;
+use super::tags::{self, Tag};
+use super::{History, Recent};
 use crate::storage::Storage;
 use crate::{Error, Result, Revision, names};
 
 pub(crate) fn resolve(storage: &Storage, selector: &str) -> Result<Revision> {
-    let (history, slot) = select(storage, selector)?;
+    if let Some(revision) = by_tag(storage, selector)? {
+        return Ok(revision);
+    }
+    let history = Recent::of_known(storage, model_of(selector))?;
+    let slot = history.select(selector)?;
     if history.is_forgotten(slot.id) {
-        return Err(Error::Forgotten { model: history.model, revision: slot.id });
+        return Err(Error::Forgotten { model: history.model().into(), revision: slot.id });
     }
     history.read(slot)
 }
 
-/// Like [`Self::resolve`], but an id may name a revision that is forgotten or damaged.
+/// The revision of `model@tag`, with no listing. `None` for any other selector, and if it is not found.
+fn by_tag(storage: &Storage, selector: &str) -> Result<Option<Revision>> {
+    let is_tag =
+        |(model, name): &_| names::check_model(*model).and(names::check_tag(*name)).is_ok();
+    let Some((model, name)) = selector.split_once('@').filter(is_tag) else { return Ok(None) };
+    let slot = match Tag::look_up(storage, model, name)? {
+        Some(pin) if pin.slot.is_none() => Recent::load(storage, model)?.find(pin.id)?,
+        pin => pin.and_then(|pin| pin.slot),
+    };
+    match slot.map(|slot| History::empty(storage, model).read(slot)) {
+        Some(Err(Error::UnknownRevision { .. })) => Ok(None),
+        outcome => outcome.transpose(),
+    }
+}
+
+/// Like [`resolve`], but an id may name a revision that is forgotten or damaged.
+#[cfg(test)]
 pub(crate) fn select(storage: &Storage, selector: &str) -> Result<(History, Slot)> {
     let history = History::of_known(storage, model_of(selector))?;
     history.select(selector).map(|slot| (history, slot))
@@ -24,6 +45,7 @@ pub(crate) fn model_of(selector: &str) -> &str {
 }
 
 impl History {
+    /// An id may name a revision that is forgotten or damaged.
     pub fn select(&self, selector: &str) -> Result<Slot> {
         let unknown = |near| Error::UnknownRevision { selector: selector.to_owned(), near };
         let rest = &selector[self.model.len()..];
@@ -69,13 +91,15 @@ impl History {
                 }),
             };
         }
-        if self.tag_names.iter().any(|tag| tag == name)
-            && let Some(slot) = self.tagged(name)?
+        if names::check_tag(name).is_ok()
+            && let Some(slot) =
+                self.find_pinned(name, || tags::read(&self.storage, &self.model, name))?
         {
             return Ok(slot);
         }
         let ids: Vec<String> = self.live().iter().map(|slot| slot.id.short()).collect();
-        let known = self.tag_names.iter().chain(&ids).map(String::as_str);
+        let tags = self.tags()?;
+        let known = tags.iter().map(|(tag, _)| tag).chain(&ids).map(String::as_str);
         let alike =
             names::nearest(name, known).into_iter().map(|it| format!("{}@{it}", self.model));
         let choices = [self.recent(&candidates), alike.collect(), self.recent(&self.live())];

@@ -14,6 +14,7 @@ use self::thinning::without_files;
 use self::weights_only::{keep_weights_only, training_state_of};
 use crate::backend::IfPresent;
 use crate::history::keys::{self, Slot};
+use crate::history::tags::Tag;
 use crate::history::{History, model_of};
 use crate::lock::{Lock, Mode};
 use crate::storage::Storage;
@@ -115,6 +116,8 @@ pub(crate) fn retain(
     let history = History::of_known(storage, model)?;
     let mut kept = retention.keeps(&history)?;
     kept.extend(pins(&history)?.into_iter().map(|(_, slot)| slot.id));
+    let previous = |name: &String| Tag::load(storage, model, name)?.previous_targets();
+    kept.extend(storage.request_each(&history.tag_names, previous)?.into_iter().flatten());
     let mut slots = history.live();
     slots.retain(|slot| !kept.contains(&slot.id));
     forget_slots(storage, &[(history, slots)], options)

@@ -10,7 +10,8 @@ use crate::{Error, Id, Result};
 
 /// Which revisions of a model to keep. One that any rule keeps stays.
 ///
-/// So do the latest, the highest step, the newest save of a run, and every tagged one.
+/// So do the latest, the highest step, the newest save of a run, every tagged one, and the one that
+/// each tag pinned before.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Retention {

@@ -10,7 +10,8 @@ use crate::backend::IfPresent;
 use crate::catalog::Catalog;
 use crate::error::unless_damaged;
 use crate::format::tensor_map::TensorMap;
-use crate::history::{History, keys, select, tags};
+use crate::history::tags::{self, Arrival};
+use crate::history::{Recent, keys, model_of};
 use crate::read::hints;
 use crate::signing::ModelSignatures;
 use crate::storage::Storage;
@@ -43,11 +44,15 @@ pub struct CopyReport {
     pub signatures: usize,
     /// The tags that it gained.
     pub tags: Vec<String>,
-    /// Tags that pin another revision there, and were left as they are.
+    /// The tags that moved there, because their history here continues the one there.
+    pub moved_tags: Vec<String>,
+    /// Tags that have moved on there since, and were left as they are.
+    pub tags_ahead: Vec<String>,
+    /// Tags that have gone another way there, and were left as they are.
     pub tag_conflicts: Vec<TagConflict>,
 }
 
-/// A tag on which two stores disagree.
+/// A tag whose histories in two stores have forked.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct TagConflict {
@@ -65,13 +70,14 @@ pub(crate) fn copy_to(
     selector: &str,
     options: &CopyOptions,
 ) -> Result<CopyReport> {
-    let (history, slot) = select(storage, selector)?;
-    let model = &history.model;
+    let model = model_of(selector);
+    let history = Recent::of_known(storage, model)?;
+    let slot = history.select(selector)?;
     if history.is_forgotten(slot.id) {
-        return Err(Error::Forgotten { model: model.clone(), revision: slot.id });
+        return Err(Error::Forgotten { model: model.into(), revision: slot.id });
     }
-    let slots = if options.all { history.live() } else { vec![slot] };
-    let pins = history.tags()?;
+    let slots = if options.all { history.whole()?.live() } else { vec![slot] };
+    let pins = tags::all(storage, model)?;
     let signatures = ModelSignatures::list(storage, model)?;
     let source = match options.all {
         true => Catalog::open(storage)?,
@@ -79,15 +85,16 @@ pub(crate) fn copy_to(
     };
     let writer = Writer::begin(destination, "a push or pull")?;
     let mut packs = PackWriter::new(destination);
-    let present = History::load(destination, model)?;
-    let mut report = CopyReport { model: model.clone(), ..CopyReport::default() };
+    let recent = Recent::load(destination, model)?;
+    let present = recent.since(slots.first().unwrap_or(&slot).time)?;
+    let mut report = CopyReport { model: model.into(), ..CopyReport::default() };
     for slot in slots {
         let revision = history.read(slot)?;
         let mut kin = present.live();
         kin.retain(|other| other.time == slot.time && *other != slot);
         let kin = present.readable(&kin)?;
         // An id or a tag must be found in the other store, so only those get a second copy there.
-        let is_pinned = pins.iter().any(|(_, pinned)| *pinned == Some(slot.id))
+        let is_pinned = pins.iter().any(|tag| tag.target() == Some(slot.id))
             || (!options.all && selector.to_lowercase().contains(&slot.id.short()[..8]));
         if !is_pinned && has_fuller(&writer, &kin, &revision)? {
             report.present += 1;
@@ -131,23 +138,32 @@ pub(crate) fn copy_to(
             true => report.present += 1,
             false => report.copied.push(slot.id),
         }
-        for (tag, _) in pins.iter().filter(|(_, pinned)| *pinned == Some(slot.id)) {
-            match tags::create(destination, model, tag, slot.id) {
-                Ok(is_new) => report.tags.extend(is_new.then(|| tag.clone())),
-                Err(Error::TagExists { tag, pinned, .. }) => {
-                    report.tag_conflicts.push(TagConflict {
-                        tag,
-                        source: slot.id,
-                        destination: pinned,
-                    });
-                }
-                Err(error) => return Err(error),
-            }
+        for tag in pins.iter().filter(|tag| tag.target() == Some(slot.id)) {
+            report.add_tag(&tag.name, slot.id, tags::copy(tag, slot, destination, writer.lock()?)?);
         }
+    }
+    match report.copied.len() {
+        0 | 1 => recent.keep_listings_short(),
+        _ => Recent::load(destination, model)?.keep_listings_short(),
     }
     report.revisions = report.copied.len();
     report.transferred_bytes += packs.written_bytes();
     Ok(report)
+}
+
+impl CopyReport {
+    fn add_tag(&mut self, name: &str, source: Id, arrival: Arrival) {
+        let tag = name.to_owned();
+        match arrival {
+            Arrival::Created => self.tags.push(tag),
+            Arrival::Moved => self.moved_tags.push(tag),
+            Arrival::Ahead => self.tags_ahead.push(tag),
+            Arrival::Forked(destination) => {
+                self.tag_conflicts.push(TagConflict { tag, source, destination });
+            }
+            Arrival::AlreadyThere => {}
+        }
+    }
 }
 
 /// Whether one of `kin` is what `revision` was thinned from, and is whole.

@@ -138,9 +138,14 @@ impl Writer {
         self.storage().backend().put(&TensorMap::key(id), object, IfPresent::Replace).map(|_| id)
     }
 
+    /// The store's lock, which a rank does not hold.
+    pub fn lock(&self) -> Result<&Lock> {
+        self.lock.as_ref().ok_or(Error::LockLost)
+    }
+
     /// Makes a revision visible. Its records must have been flushed.
     pub fn publish(&self, revision: &Revision) -> Result<()> {
-        let lock = self.lock.as_ref().ok_or(Error::LockLost)?;
+        let lock = self.lock()?;
         hints::write(&self.catalog, revision)?;
         self.storage().workers.go_on()?;
         lock.check()?;

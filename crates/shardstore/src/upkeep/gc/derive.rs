@@ -15,8 +15,8 @@ use crate::commit::likely::{self, Form, Offer};
 use crate::commit::{Derived, RecipeCoder, room_for};
 use crate::format::record::Record;
 use crate::format::segments::element_of;
-use crate::history::History;
 use crate::history::keys::Slot;
+use crate::history::{History, Recent};
 use crate::lock::Lock;
 use crate::parallel::flatten;
 use crate::read::StoredFiles;
@@ -60,7 +60,7 @@ struct Deriving {
 /// Gives the number of chunks that got a recipe, and the size of the packs that were written.
 pub(super) fn run(storage: &Storage, histories: &[History], lock: &Lock) -> Result<(u64, u64)> {
     storage.observer().begin("seeking sources", 0);
-    let (writer, ends) = (Writer::beside_lock_holder(storage)?, likely::ends(storage, histories)?);
+    let (writer, ends) = (Writer::beside_lock_holder(storage)?, likely::ends(storage)?);
     let (derived, standalone) = (Ledger::new(storage)?, Ledger::new(storage)?);
     let deriving = Deriving { writer, ends, derived, standalone };
     let (mut packs, mut chunks) = (PackWriter::new(storage), 0);
@@ -172,7 +172,7 @@ impl Deriving {
         let elements = tensors.iter().map(|it| likely::elements(&it.dtype, &it.shape, it.bytes));
         let mut revisions = vec![files.revision.clone()];
         revisions.extend(history.readable(&live[near])?);
-        revisions.extend(likely::of_model(history)?);
+        revisions.extend(likely::of_model(&Recent::load(&history.storage, &history.model)?)?);
         revisions.extend(likely::shortlist(&self.ends, &[elements.fold(0, u64::saturating_add)]));
         // A tensor's equal would be its best source, and hide the true one.
         let own: HashSet<_> = tensors.iter().map(|tensor| tensor.blake3).collect();

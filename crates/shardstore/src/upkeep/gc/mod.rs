@@ -19,7 +19,7 @@ use crate::backend::Local;
 use crate::catalog::Catalog;
 use crate::format::config::Feature;
 use crate::format::tensor_map::TensorMap;
-use crate::history::{History, is_litter, keys, traces};
+use crate::history::{History, bookmark, is_litter, keys, traces};
 use crate::lock::{Lock, Mode};
 use crate::storage::Storage;
 use crate::write::hints;
@@ -148,6 +148,7 @@ fn drop_forgotten(storage: &Storage, history: &History, lock: &Lock) -> Result<(
             }
         }
         backend.delete(&keys::revision(model, *slot))?;
+        bookmark::drop_id(storage, model, *slot)?;
     }
     let live: HashSet<_> = history.live().iter().map(|slot| slot.id).collect();
     let marks = history.marked.iter().map(|&id| keys::forgotten(model, id));
