@@ -126,7 +126,10 @@ fn hint(error: &Error) -> Option<String> {
             "free some space, or point SHARDSTORE_CACHE at a folder that can be written"
         }
         Error::LockLost => {
-            "run `shardstore verify`, then this again; do not force `unlock` while something is running"
+            "run this again; a lock lapses if its process is paused or cut off for a minute"
+        }
+        Error::BeingCollected { .. } => {
+            "it cannot be kept any more; once `shardstore gc` has finished, it can be pulled again"
         }
         Error::UnknownModel { .. } => "`shardstore list` shows the models",
         Error::UnknownRevision { .. } => "`shardstore log MODEL` shows its revisions and tags",

@@ -40,7 +40,7 @@ pub enum Error {
     Bucket { location: String, detail: String },
     #[error("the index at {} cannot be used: {detail}", path.display())]
     Index { path: PathBuf, detail: String },
-    #[error("this command's lock on the store was removed while it ran")]
+    #[error("this command's lock on the store lapsed or was removed while it ran")]
     LockLost,
 
     #[error("there is no model `{name}`")]
@@ -51,6 +51,8 @@ pub enum Error {
     AmbiguousRevision { selector: String, near: Vec<String> },
     #[error("{model}@{} has been forgotten", revision.short())]
     Forgotten { model: String, revision: Id },
+    #[error("gc has begun to delete {model}@{}", revision.short())]
+    BeingCollected { model: String, revision: Id },
     #[error("the revision has no file `{path}`")]
     UnknownFile { path: String, near: Vec<String> },
     #[error("the revision has no tensor `{name}`")]
@@ -118,6 +120,7 @@ impl Error {
             Self::UnknownRevision { .. } => "unknown_revision",
             Self::AmbiguousRevision { .. } => "ambiguous_revision",
             Self::Forgotten { .. } => "forgotten",
+            Self::BeingCollected { .. } => "being_collected",
             Self::UnknownFile { .. } => "unknown_file",
             Self::UnknownTensor { .. } => "unknown_tensor",
             Self::TagExists { .. } => "tag_exists",
@@ -159,6 +162,11 @@ impl Error {
     /// A failed file operation, as in "cannot `action` `path`".
     pub fn io(action: &'static str, path: impl Into<PathBuf>, cause: io::Error) -> Self {
         Self::Io { action, path: path.into(), cause: Arc::new(cause) }
+    }
+
+    pub(crate) fn is_lack_of_room(&self) -> bool {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. } if [StorageFull, QuotaExceeded, FileTooLarge].contains(&cause.kind()))
     }
 
     pub(crate) fn invalid(what: &'static str, value: impl ToString, reason: impl ToString) -> Self {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::author;
 
@@ -22,6 +23,8 @@ pub struct Settings {
     pub author: String,
     /// The store to use when the user names none.
     pub default_store: Option<OsString>,
+    /// For how long this process may be silent before others end its lease. A minute by default.
+    pub lease: Option<Duration>,
 }
 
 impl Settings {
@@ -58,6 +61,9 @@ impl Settings {
                 .or_else(|| user_folder("XDG_CACHE_HOME", ".cache")),
             bucket,
             author: author::from_variables(&variables),
+            lease: (given("SHARDSTORE_LEASE_SECONDS").and_then(|it| it.to_str()?.parse().ok()))
+                .filter(|seconds| *seconds > 0)
+                .map(Duration::from_secs),
             default_store: (variables.get("SHARDSTORE_STORE").cloned())
                 .or_else(|| user_folder("XDG_DATA_HOME", ".local/share").map(Into::into)),
         }

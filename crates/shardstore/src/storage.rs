@@ -27,6 +27,11 @@ pub(crate) struct Storage {
     pub workers: Workers,
     /// How far ahead this machine's clock is taken to be. Only tests set it.
     pub clock_skew: SignedDuration,
+    /// A store with more packs keeps a journal. Only tests change it.
+    pub packs_worth_listing: usize,
+    /// Lets a test show that it notices when `gc` does not wait for writers.
+    #[cfg(test)]
+    pub deletes_in_one_step: bool,
 }
 
 struct Shared {
@@ -69,7 +74,17 @@ impl Storage {
         let healer = Arc::new(Healer::over(backend.clone(), &config));
         let backend = Arc::new(Layer::over(backend, &config));
         let shared = Arc::new(Shared { location, root, settings, config });
-        Ok(Self { shared, backend, healer, workers, clock_skew: SignedDuration::ZERO })
+        Ok(Self {
+            shared,
+            backend,
+            healer,
+            workers,
+            clock_skew: SignedDuration::ZERO,
+            // One request lists so many.
+            packs_worth_listing: 1000,
+            #[cfg(test)]
+            deletes_in_one_step: false,
+        })
     }
 
     /// The same store, with its operations reporting to `observer`.

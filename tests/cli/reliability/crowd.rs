@@ -61,6 +61,8 @@ fn eight_first_commits_make_one_store() {
 fn waiting_says_for_whom() {
     let sandbox = Sandbox::new();
     let store = Store::open(sandbox.path("store"), &Settings::default()).unwrap();
+    let gone = sandbox.commit(&Model::new(1, 1, 16), "v1", "old");
+    sandbox.ok(&format!("forget old@{}", gone["revision"].as_str().unwrap()));
     let draft = store.draft("m", &Default::default(), 0).unwrap();
     let mut gc =
         sandbox.command("gc").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();

@@ -1,7 +1,9 @@
-//! Lock objects, in a folder that stands for a network filesystem and in a bucket.
+//! Leases in a folder and in a bucket, and the lock objects of stores that have none.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command};
+use std::time::{Duration, SystemTime};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -19,6 +21,7 @@ fn assert_waits_for(child: &mut Child, holder: &str) {
     assert!(child.try_wait().unwrap().is_none());
 }
 
+/// As an earlier version makes it on a network filesystem.
 fn network_store() -> Sandbox {
     let (sandbox, id) = (Sandbox::new(), "0".repeat(32));
     let checksum = blake3::hash(format!("{id} objects").as_bytes()).to_string();
@@ -70,32 +73,56 @@ fn unlock_leaves_the_files_of_flock() {
     assert!(sandbox.path("store/locks/store").exists());
 }
 
+/// A machine that mounts the store cannot be relied on to share `flock` with the one that exports it.
 #[test]
-#[ignore = "needs the server of scripts/test-bucket"]
-fn gc_waits_for_a_commit_on_another_machine() {
-    let (one, model) = (Machine::new(), Model::new(1, 1, 64));
-    model.save(&one.path("v1"), 2);
-    let commit = one.hold("commit v1 m", 0, |it| it.is("PUT", "/revisions/"));
-    let two = one.other();
-    let mut gc = start(two.command("gc --thorough"));
-    assert_waits_for(&mut gc, "commit (process");
-    commit.finish().ends_with(0);
-    end_of(gc).ends_with(0);
-    two.assert_checks_out("m", &model);
+fn gc_on_a_local_disk_waits_for_the_lease_of_another_machine_until_it_lapses() {
+    let sandbox = Sandbox::new();
+    let gone = sandbox.commit(&Model::new(1, 1, 16), "v1", "m");
+    sandbox.ok(&format!("forget m@{}", gone["revision"].as_str().unwrap()));
+    let lease = sandbox.path("store/locks/store.shared.1-3600000-far-7");
+    // Its clock is years behind, and that does not count.
+    let holder =
+        json!({ "operation": "commit", "host": "far", "pid": 7, "since": "2001-01-01T00:00:00Z" });
+    write_file(&lease, holder.to_string());
+    let mut gc = start(sandbox.command("gc"));
+    assert_waits_for(&mut gc, "commit (process 7 on far");
+    sandbox.commit(&Model::new(2, 1, 16), "v2", "n");
+    let long_ago = SystemTime::now() - Duration::from_secs(2 * 3600);
+    File::open(&lease).unwrap().set_modified(long_ago).unwrap();
+    end_of(gc).ends_with(0).says("Removed 1 revision");
+    assert!(!lease.exists());
+    sandbox.assert_checks_out("n", "v2");
 }
 
 #[test]
 #[ignore = "needs the server of scripts/test-bucket"]
-fn a_killed_gc_stops_writers_until_unlock_and_no_reader() {
+fn gc_waits_for_a_commit_on_another_machine_and_holds_up_no_other() {
     let (one, model) = (Machine::new(), Model::new(1, 1, 64));
-    one.commit(&model, "m");
-    one.hold("gc", 0, |it| it.is("LIST", "packs")).kill();
-    let mut commit = start(one.command("commit saved n"));
-    assert_waits_for(&mut commit, "gc (process");
+    let gone = one.commit(&model, "old");
+    one.ok(&format!("forget old@{}", gone["revision"].as_str().unwrap()));
+    let commit = one.hold("commit saved m", 0, |it| it.is("PUT", "/revisions/"));
     let two = one.other();
-    two.assert_checks_out("m", &model);
-    two.run("unlock").ends_with(0).says("gc (process").says("Cleared 1 lock.");
-    end_of(commit).ends_with(0);
+    let mut gc = start(two.command("gc --thorough"));
+    assert_waits_for(&mut gc, "commit (process");
+    two.commit(&model, "later");
+    commit.finish().ends_with(0);
+    end_of(gc).ends_with(0);
+    ["m", "later"].iter().for_each(|name| two.assert_checks_out(name, &model));
+}
+
+#[test]
+#[ignore = "needs the server of scripts/test-bucket"]
+fn a_killed_commit_and_a_killed_gc_need_no_unlock() {
+    let (one, model) = (Machine::new(), Model::new(1, 1, 64));
+    let gone = one.commit(&model, "m");
+    one.ok(&format!("forget m@{}", gone["revision"].as_str().unwrap()));
+    one.hold("commit saved dead", 0, |it| it.is("PUT", "/hints/")).kill();
+    one.hold("gc", 0, |it| it.is("DELETE", "/packs/")).kill();
+    one.ok("commit saved n");
+    let two = one.other();
+    two.ok("gc");
+    two.assert_checks_out("n", &model);
+    assert_eq!(two.json("unlock --force")["locks"], json!([]));
 }
 
 #[test]
@@ -108,30 +135,10 @@ fn a_commit_whose_lock_was_cleared_publishes_nothing() {
     two.run("unlock").ends_with(0).says("Cleared 0 locks.").says("which is running");
     two.ok("unlock --force");
     assert_eq!(two.json("gc")["stored_bytes"], 0);
-    commit.finish().ends_with(2).says("lock on the store was removed");
+    commit.finish().ends_with(2).says("lock on the store lapsed or was removed");
     two.run("resolve m").ends_with(2);
     one.ok("commit v1 m");
     two.assert_checks_out("m", &model);
-}
-
-#[test]
-#[ignore = "needs the server of scripts/test-bucket"]
-fn a_killed_commit_behind_a_waiting_gc_is_named_and_only_its_lock_is_cleared() {
-    let (one, model) = (Machine::new(), Model::new(1, 1, 64));
-    one.commit(&model, "m");
-    one.hold("commit saved dead", 0, |it| it.is("PUT", "/revisions/")).kill();
-    let two = one.other();
-    let mut gc = start(two.command("gc"));
-    assert_waits_for(&mut gc, "which has ended; `shardstore unlock`");
-    let mut commit = start(one.command("commit saved n"));
-    assert_waits_for(&mut commit, "which has ended, and for gc (process");
-    let cleared = two.json("unlock")["locks"].clone();
-    assert_eq!(
-        (cleared.as_array().unwrap().len(), &cleared[0]["operation"]),
-        (1, &json!("commit"))
-    );
-    [gc, commit].into_iter().for_each(|child| _ = end_of(child).ends_with(0));
-    two.assert_checks_out("n", &model);
 }
 
 #[test]

@@ -57,6 +57,11 @@ impl Damage {
         self.state.read().noted.contains(&place)
     }
 
+    /// The packs that have noted damage.
+    pub fn packs(&self) -> HashSet<PackId> {
+        self.state.read().noted.iter().map(|place| place.0).collect()
+    }
+
     pub fn was_found(&self, place: Place) -> bool {
         self.state.read().found.contains(&place)
     }

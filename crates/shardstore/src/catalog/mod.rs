@@ -1,30 +1,36 @@
 //! Answers which records a store has, and where they lie.
 //!
-//! The index may remember packs that have gone, so each answer is held against a listing of the
-//! store. Records that are noted as damaged do not count either (invariant 7).
+//! The index may remember packs that have gone, so each answer is held against a [`View`] of the
+//! store. Records that are noted as damaged, or lie in a retired pack, do not count (invariant 7).
 
 mod damage;
+mod directories;
 mod index;
+pub(crate) mod journal;
+pub(crate) mod ledger;
 pub(crate) mod packs;
 pub(crate) mod plan;
 pub(crate) mod rocks;
+mod update;
+mod view;
 
-use std::path::PathBuf;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
-use tempfile::TempDir;
 
 use self::damage::Damage;
-use self::index::{Coverage, Index};
+use self::index::Index;
+use self::journal::{Changes, GONE};
 use self::packs::Packs;
 pub(crate) use self::plan::Plan;
-use crate::format::config::LockKind;
+use self::view::{Reach, Viewer};
+pub(crate) use self::view::{View, index_homes};
 use crate::format::pack::Entry;
 use crate::id::PackId;
 use crate::storage::Storage;
-use crate::{Error, Id, Result, files};
+use crate::{Error, Id, Result};
 
 /// Once two listings agree that a record is missing, the store is not listed again for this long.
 /// The limit lets a reader that stays open notice when a later commit has healed the record.
@@ -33,32 +39,35 @@ const CONFIRMED_FOR: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 5
 pub(crate) struct Catalog {
     storage: Storage,
     pub damage: Damage,
+    viewer: Viewer,
     view: RwLock<Arc<View>>,
     /// Held while the view is replaced, so that threads which miss together list once.
     renewing: Mutex<()>,
-    last_resort: OnceLock<Option<TempDir>>,
-}
-
-/// The store's packs at one moment.
-#[derive(Default)]
-pub(crate) struct View {
-    pub packs: Packs,
-    /// Absent while there are no packs.
-    index: Option<Index>,
-    is_whole_store: bool,
-    /// When a second listing gave the same packs. A record that is missing then is really missing,
-    /// and not just on its way from one pack to another in a `gc`.
-    confirmed: Mutex<Option<Instant>>,
+    /// The packs that may still be read, but must not be relied on.
+    retired: RwLock<HashSet<PackId>>,
+    /// For a writer, the packs of the plans that it was given, and whether each was seen to be there.
+    reliance: OnceLock<Mutex<HashMap<PackId, bool>>>,
 }
 
 impl Catalog {
+    /// Opens on a listing of every pack.
     pub fn open(storage: &Storage) -> Result<Arc<Self>> {
-        Self::open_with(storage, || Ok(None), false)
+        Self::open_with(storage, |it| it.viewer.listed(packs::list(storage)?, false))
+    }
+
+    /// Opens on a listing that the caller has made.
+    pub fn of_listing(storage: &Storage, packs: Packs) -> Result<Arc<Self>> {
+        Self::open_with(storage, |it| it.viewer.listed(packs, false))
     }
 
     /// Opens with an index that is built anew from the packs' directories.
     pub fn rebuilt(storage: &Storage) -> Result<Arc<Self>> {
-        Self::open_with(storage, || Ok(None), true)
+        Self::open_with(storage, |it| it.viewer.listed(packs::list(storage)?, true))
+    }
+
+    /// Opens without listing a large store, if this machine's index has followed its journal.
+    pub fn current(storage: &Storage) -> Result<Arc<Self>> {
+        Self::open_with(storage, Self::current_view)
     }
 
     /// Opens on just the packs that `hints` gives, until something turns out to be missing.
@@ -66,29 +75,21 @@ impl Catalog {
         storage: &Storage,
         hints: impl FnOnce() -> Result<Option<Packs>>,
     ) -> Result<Arc<Self>> {
-        Self::open_with(storage, hints, false)
+        Self::open_with(storage, |it| match hints()? {
+            Some(packs) => it.changed_view(packs),
+            None => it.current_view(),
+        })
     }
 
-    fn open_with(
-        storage: &Storage,
-        hints: impl FnOnce() -> Result<Option<Packs>>,
-        rebuild: bool,
-    ) -> Result<Arc<Self>> {
+    fn open_with(storage: &Storage, look: impl FnOnce(&Self) -> Result<View>) -> Result<Arc<Self>> {
         storage.config()?;
-        let (view, renewing, last_resort) = Default::default();
-        let catalog = Self {
-            storage: storage.clone(),
-            damage: Damage::new(storage),
-            view,
-            renewing,
-            last_resort,
-        };
+        let (view, renewing, retired, reliance) = Default::default();
+        let (damage, viewer) = (Damage::new(storage), Viewer::new(storage));
+        let catalog =
+            Self { storage: storage.clone(), damage, viewer, view, renewing, retired, reliance };
         std::thread::scope(|scope| {
             let notes = scope.spawn(|| catalog.damage.load());
-            match hints()? {
-                Some(packs) => catalog.adopt(packs, Coverage::Some, rebuild)?,
-                None => catalog.adopt(packs::list(storage)?, Coverage::All, rebuild)?,
-            }
+            catalog.renew(|| look(&catalog))?;
             notes.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;
         Ok(Arc::new(catalog))
@@ -102,24 +103,41 @@ impl Catalog {
         self.view.read().clone()
     }
 
-    /// Takes in the packs that have come or gone since.
+    /// Whether the store has no packs.
+    pub fn is_empty(&self) -> bool {
+        self.view().index.is_none()
+    }
+
+    /// Lists the store again.
     pub fn refresh(&self) -> Result<()> {
-        let _renewing = self.renewing.lock();
-        self.adopt(packs::list(&self.storage)?, Coverage::All, false)
+        self.renew(|| self.viewer.listed(packs::list(&self.storage)?, false))
     }
 
     /// Like [`Self::refresh`], but takes nothing on the index's word.
     pub fn rebuild(&self) -> Result<()> {
-        let _renewing = self.renewing.lock();
-        self.adopt(packs::list(&self.storage)?, Coverage::All, true)
+        self.renew(|| self.viewer.listed(packs::list(&self.storage)?, true))
     }
 
-    /// Takes in packs that this operation wrote, without listing the store again.
-    pub fn include(&self, written: Packs) -> Result<()> {
-        let _renewing = self.renewing.lock();
-        let mut packs = self.view().packs.clone();
-        packs.extend(written);
-        self.adopt(packs, Coverage::Some, false)
+    /// Takes in these packs, without listing the store again.
+    pub fn include(&self, packs: Packs) -> Result<()> {
+        self.renew(|| self.changed_view(packs))
+    }
+
+    /// Takes out packs that this operation has deleted, and tells other machines.
+    pub fn exclude(&self, deleted: &[PackId]) -> Result<()> {
+        let changes: Changes = deleted.iter().map(|pack| (*pack, GONE)).collect();
+        self.announce(&changes)?;
+        self.renew(|| self.changed_view(changes))
+    }
+
+    /// Tells the other machines of a large store of these packs.
+    pub fn announce(&self, packs: &Packs) -> Result<()> {
+        let view = self.view();
+        let is_large = view.reach == Reach::Indexed || self.viewer.is_large(view.packs.len())?;
+        if is_large && !packs.is_empty() {
+            journal::append(&self.storage, view.position(), packs)?;
+        }
+        Ok(())
     }
 
     /// Looks again after `seen` let a reader down, and says whether another try is worth it.
@@ -131,32 +149,111 @@ impl Catalog {
         if seen.confirmed.lock().is_some_and(|at| at.elapsed() < CONFIRMED_FOR) && !pack_has_gone {
             return Ok(false);
         }
+        if seen.reach != Reach::Listed
+            && let Some(view) = self.viewer.through_journal(&seen.packs)?
+            && (seen.reach == Reach::Hinted || view.position() != seen.position())
+        {
+            *self.view.write() = Arc::new(view);
+            return Ok(true);
+        }
         let packs = packs::list(&self.storage)?;
-        let is_unchanged = seen.is_whole_store && packs == seen.packs;
+        let is_unchanged = seen.reach == Reach::Listed && packs == seen.packs;
         *seen.confirmed.lock() = is_unchanged.then(Instant::now);
         if !is_unchanged {
-            self.adopt(packs, Coverage::All, false)?;
+            *self.view.write() = Arc::new(self.viewer.listed(packs, false)?);
         }
         Ok(!is_unchanged)
     }
 
-    /// Every record of `id` in a listed pack, damaged or not.
+    /// From now on, notes which packs the plans that are given out rely on.
+    pub fn watch_reliance(&self) {
+        self.reliance.get_or_init(Mutex::default);
+    }
+
+    /// Whether those packs are really there, which the index alone cannot tell. If one is not, the
+    /// catalog has listed the store and knows.
+    pub fn confirm_reliance(&self) -> Result<bool> {
+        let (view, mut unlisted) = (self.view(), Vec::new());
+        for (pack, is_seen) in self.reliance.get_or_init(Mutex::default).lock().iter_mut() {
+            let is_new = !std::mem::replace(is_seen, true);
+            unlisted.extend((is_new && !view.packs.contains_key(pack)).then_some(*pack));
+        }
+        let has_its_size = |pack: &PackId| {
+            let Some(size @ 1..) = view.size_of(*pack)? else { return Ok(false) };
+            let end = self.storage.backend().read(&pack.key(), Some(size - 1..size + 1))?;
+            Ok(end.is_some_and(|end| end.len() == 1))
+        };
+        match self.storage.request_each(&unlisted, has_its_size) {
+            Ok(answers) if !answers.contains(&false) => Ok(true),
+            answers => {
+                self.reliance.get_or_init(Mutex::default).lock().clear();
+                answers.and_then(|_| self.refresh()).map(|()| false)
+            }
+        }
+    }
+
+    /// From now on, no plan that the caller would rely on uses these packs.
+    pub fn avoid(&self, retired: impl IntoIterator<Item = PackId>) {
+        self.retired.write().extend(retired);
+    }
+
+    pub fn is_retired(&self, pack: PackId) -> bool {
+        self.retired.read().contains(&pack)
+    }
+
+    /// Every record of `id` in a listed pack, even a damaged or retired one.
     pub fn entries(&self, id: Id) -> Result<Vec<Entry>> {
-        self.ask(|index, packs| {
-            let mut entries = index.entries(id)?;
-            entries.retain(|entry| packs.contains_key(&entry.pack));
-            Ok(entries)
-        })
+        let mut entries = self.ask(|index, view| {
+            let mut listed = Vec::new();
+            for entry in index.entries(id)? {
+                listed.extend(view.size_of(entry.pack)?.map(|_| entry));
+            }
+            Ok(listed)
+        })?;
+        for entry in self.pointed_to(id)?.into_iter().filter(|it| it.header.id == id) {
+            entries.extend((!entries.contains(&entry)).then_some(entry));
+        }
+        Ok(entries)
     }
 
     /// The chunk lists of a blob, or the segment tables of a file's content. They may be gone.
     pub fn layouts(&self, subject: Id) -> Result<Vec<Id>> {
-        self.ask(|index, _| index.layouts(subject))
+        let mut layouts = self.ask(|index, _| index.layouts(subject))?;
+        for header in self.pointed_to(subject)?.into_iter().map(|it| it.header) {
+            let is_new = header.kind.subject() == Some(subject) && !layouts.contains(&header.id);
+            layouts.extend(is_new.then_some(header.id));
+        }
+        Ok(layouts)
     }
 
-    /// The cheapest whole plan to `id` that has no known damage.
+    /// The records with this id or subject in packs to which the index only points.
+    fn pointed_to(&self, id: Id) -> Result<Vec<Entry>> {
+        let packs: Vec<_> = self.ask(|index, view| {
+            index.pointers(id)?.into_iter().map(|stem| view.packs_of(stem)).collect()
+        })?;
+        let mut entries = Vec::new();
+        for &pack in packs.iter().flat_map(|packs| packs.iter()) {
+            match self.viewer.directories.find(&self.storage, pack, id)? {
+                Some(found) => entries.extend(found),
+                None => *self.view().confirmed.lock() = None,
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Whether a revision may come to need this record.
+    pub fn is_reliable(&self, entry: &Entry) -> bool {
+        !self.damage.is_noted(entry.place()) && !self.is_retired(entry.pack)
+    }
+
+    /// The cheapest whole plan to `id` that can be relied on.
     pub fn plan(&self, id: Id) -> Result<Option<Plan>> {
-        self.plan_among(id, |entry| Ok(!self.damage.is_noted(entry.place())))
+        let plan = self.plan_among(id, |entry| Ok(self.is_reliable(entry)))?;
+        if let Some((reliance, plan)) = self.reliance.get().zip(plan.as_ref()) {
+            let mut reliance = reliance.lock();
+            plan.iter().for_each(|entry| _ = reliance.entry(entry.pack).or_insert(false));
+        }
+        Ok(plan)
     }
 
     /// The records to try first for `id`. Empty if there is no whole plan.
@@ -178,58 +275,41 @@ impl Catalog {
 
     /// The size of a listed pack.
     pub fn size_of(&self, pack: PackId) -> Option<u64> {
-        self.view().packs.get(&pack).copied()
+        self.view().size_of(pack).ok().flatten()
     }
 
-    fn ask<T: Default>(&self, question: impl Fn(&Index, &Packs) -> Result<T>) -> Result<T> {
+    fn ask<T: Default>(&self, question: impl Fn(&Index, &View) -> Result<T>) -> Result<T> {
         let answer = |view: &View| match &view.index {
-            Some(index) => question(index, &view.packs),
+            Some(index) => question(index, view),
             None => Ok(T::default()),
         };
         let seen = self.view();
-        answer(&seen).or_else(|_| {
+        answer(&seen).or_else(|_: Error| {
             let _renewing = self.renewing.lock();
             if Arc::ptr_eq(&seen, &self.view()) {
-                self.adopt(packs::list(&self.storage)?, Coverage::All, true)?;
+                *self.view.write() =
+                    Arc::new(self.viewer.listed(packs::list(&self.storage)?, true)?);
             }
             answer(&self.view())
         })
     }
 
-    fn adopt(&self, packs: Packs, coverage: Coverage, rebuild: bool) -> Result<()> {
-        let index = match packs.is_empty() && !rebuild {
-            true => None,
-            false => Some(self.index_of(&packs, coverage, rebuild)?),
-        };
-        let is_whole_store = coverage == Coverage::All;
-        *self.view.write() =
-            Arc::new(View { packs, index, is_whole_store, confirmed: Mutex::default() });
-        Ok(())
+    fn renew(&self, look: impl FnOnce() -> Result<View>) -> Result<()> {
+        let _renewing = self.renewing.lock();
+        look().map(|view| *self.view.write() = Arc::new(view))
     }
 
-    /// Uses the first home that can take the index, so a read-only or full disk stops no reader.
-    fn index_of(&self, packs: &Packs, coverage: Coverage, rebuild: bool) -> Result<Index> {
-        let temporary = std::iter::once_with(|| {
-            let home = self.last_resort.get_or_init(|| TempDir::with_prefix("shardstore-").ok());
-            home.as_ref().map(|home| home.path().to_owned())
-        });
-        for home in index_homes(&self.storage)?.into_iter().chain(temporary.flatten()) {
-            match Index::reconciled(&self.storage, &home, packs, coverage, rebuild) {
-                Err(Error::Index { .. }) => {}
-                outcome => return outcome,
-            }
+    fn current_view(&self) -> Result<View> {
+        match self.viewer.through_journal(&Packs::new())? {
+            Some(view) => Ok(view),
+            None => self.viewer.listed(packs::list(&self.storage)?, false),
         }
-        Index::in_memory(&self.storage, packs)
     }
-}
 
-/// The folders in which this machine may keep the store's `index`, best first.
-pub(crate) fn index_homes(storage: &Storage) -> Result<Vec<PathBuf>> {
-    let config = storage.config()?;
-    let is_own =
-        |root: &&std::path::Path| config.lock == LockKind::Flock && !files::is_on_network(root);
-    // A copy of a store has its id, so the location is part of the name.
-    let name = Id::of(format!("{} {}", config.id, storage.location()).as_bytes()).to_string();
-    let cached = storage.settings().cache_dir.as_ref().map(|cache| cache.join(&name[..32]));
-    Ok(storage.root().filter(is_own).map(PathBuf::from).into_iter().chain(cached).collect())
+    fn changed_view(&self, changes: Changes) -> Result<View> {
+        match self.viewer.changed(&self.view(), changes)? {
+            Some(view) => Ok(view),
+            None => self.viewer.listed(packs::list(&self.storage)?, false),
+        }
+    }
 }

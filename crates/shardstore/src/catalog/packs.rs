@@ -1,6 +1,7 @@
 //! The list of packs, and what each says that it holds.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use crate::Result;
 use crate::format::pack::{self, Directory, Entry};
@@ -15,8 +16,13 @@ const MAX_SCANNED_LEN: u64 = 5 << 28;
 pub(crate) type Packs = BTreeMap<PackId, u64>;
 
 pub(crate) fn list(storage: &Storage) -> Result<Packs> {
-    let objects = storage.backend().list(FOLDER)?;
-    Ok(objects.iter().filter_map(|it| Some((PackId::from_key(&it.key)?, it.size))).collect())
+    Ok(list_with_times(storage)?.into_iter().map(|(pack, size, _)| (pack, size)).collect())
+}
+
+/// Each pack with its size, and when it was written by the store's clock.
+pub(crate) fn list_with_times(storage: &Storage) -> Result<Vec<(PackId, u64, SystemTime)>> {
+    let objects = storage.backend().list(FOLDER)?.into_iter();
+    Ok(objects.filter_map(|it| Some((PackId::from_key(&it.key)?, it.size, it.modified))).collect())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -172,7 +172,7 @@ impl Ingest<'_, '_, '_> {
     /// For each blob of many windows: its id and, if the store has its list, its damaged chunks.
     fn look_up_large(&self, wave: &[Option<Item>]) -> Result<Vec<(Id, Option<Vec<PlacedChunk>>)>> {
         let storage = self.writer.storage();
-        if self.writer.catalog.view().packs.is_empty() {
+        if self.writer.catalog.is_empty() {
             return Ok(Vec::new());
         }
         let large: Vec<&Item> =

@@ -34,7 +34,7 @@ pub(crate) use self::memory::commit_tensors;
 pub(crate) use self::part::draft_part;
 pub use self::part::{DraftPart, FilePart};
 pub(crate) use self::publish::record_reading;
-pub(crate) use self::recipes::{RecipeCoder, own_records, room_for};
+pub(crate) use self::recipes::{RecipeCoder, own_records};
 pub(crate) use self::window::is_stored;
 use crate::{Globs, Id, RevisionRef};
 

@@ -10,6 +10,7 @@ use shardstore_formats::{Piece, RankLayout, element_len};
 use super::draft::{Draft, MadeSource};
 use super::source::NamedPiece;
 use super::{CommitOptions, Tally};
+use crate::id::PackId;
 use crate::source::Joined;
 use crate::storage::Storage;
 use crate::write::Writer;
@@ -79,6 +80,8 @@ struct Receipt {
     files: Vec<(FileEntry, Option<RankLayout>)>,
     tally: Tally,
     written_bytes: u64,
+    /// The key and the size of each pack that the rank wrote.
+    packs: Vec<(String, u64)>,
     base: Option<RevisionRef>,
 }
 
@@ -120,7 +123,9 @@ impl DraftPart {
         let (written_bytes, draft) = (self.0.written_bytes(), self.0);
         let layouts = draft.inspections.into_values().map(|it| RankLayout::of(it.layout));
         let files = draft.files.into_values().zip(layouts).collect();
-        let receipt = Receipt { files, tally: draft.tally, written_bytes, base: draft.base };
+        let packs =
+            draft.writer.take_unannounced().iter().map(|(id, size)| (id.key(), *size)).collect();
+        let receipt = Receipt { files, tally: draft.tally, written_bytes, packs, base: draft.base };
         Ok(serde_json::to_vec(&receipt).expect("a receipt is plain data"))
     }
 }
@@ -134,8 +139,7 @@ impl Draft {
 
     fn take_receipts(&mut self, receipts: &[impl AsRef<[u8]>]) -> Result<()> {
         self.flush()?;
-        self.writer.catalog.refresh()?;
-        let mut files = Vec::new();
+        let (mut files, mut packs) = (Vec::new(), Vec::new());
         for receipt in receipts {
             let receipt: Receipt = serde_json::from_slice(receipt.as_ref())
                 .map_err(|cause| Error::invalid("receipt", "of a rank", cause))?;
@@ -143,10 +147,20 @@ impl Draft {
             self.written_by_others += receipt.written_bytes;
             self.base = self.base.take().or(receipt.base);
             files.extend(receipt.files);
+            packs.extend(
+                receipt.packs.iter().filter_map(|it| Some((PackId::from_key(&it.0)?, it.1))),
+            );
         }
+        self.writer.adopt(packs.into_iter().collect())?;
         let reader = &self.writer.reader;
         let inspect = |(file, layout): &(FileEntry, Option<RankLayout>)| {
-            if !reader.knows_file(file)? {
+            // The rank may have relied on packs that came after the coordinator looked.
+            let (catalog, mut seen) = (&self.writer.catalog, self.writer.catalog.view());
+            while !reader.knows_file(file)? {
+                if catalog.look_again(&seen, false)? {
+                    seen = catalog.view();
+                    continue;
+                }
                 let reason = "its rank did not store it here; give every rank the same store";
                 return Err(Error::invalid("file", &file.path, reason));
             }

@@ -104,7 +104,7 @@ impl<'a> Publication<'a> {
             }
         }
         match created {
-            true => self.writer.publish(&revision)?,
+            true => self.writer.publish_new(&revision)?,
             false => storage.backend().make_durable(&keys::revision(model, (&revision).into()))?,
         }
         for tag in &self.options.tags {

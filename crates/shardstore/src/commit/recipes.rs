@@ -12,9 +12,9 @@ use shardstore_derive::cast_program;
 use super::base::GatheredBase;
 use crate::catalog::plan::{self, Needs};
 use crate::error::unless_damaged;
-use crate::format::pack::Entry;
+use crate::format::pack::{Entry, room_for};
 use crate::format::recipe::{Input, Recipe};
-use crate::format::record::{BaseChunk, BaseRef, Header, Record, SourceChunk};
+use crate::format::record::{BaseChunk, BaseRef, Record, SourceChunk};
 use crate::format::segments::{ChunkRef, float_dtype};
 use crate::gather::{Gather, Wanted};
 use crate::spans::Span;
@@ -87,11 +87,6 @@ impl Predictor for Rearranged<'_> {
             }
         })
     }
-}
-
-/// The room that a record takes. Its header stands in the pack twice.
-pub(crate) fn room_for(header: &Header) -> u64 {
-    2 * header.stored_len() - u64::from(header.payload_len)
 }
 
 /// The end of `plan` that is its chunk's own: one record, and before it perhaps its prediction.

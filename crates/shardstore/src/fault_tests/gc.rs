@@ -1,13 +1,16 @@
 //! What `gc` frees, and where it stops.
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use shardstore_codec::Element;
 use shardstore_fixtures::{Model, noise, read_tree, write_file};
 
+use super::Case;
 use super::disk::Fault;
 use super::world::{Saved, World, edit, files_of, steps, with_extra};
+use crate::catalog::Catalog;
 use crate::format::record::Record;
 use crate::format::wire::seal;
 use crate::history::keys;
@@ -30,7 +33,10 @@ fn what_is_left_is_as_small_as_a_fresh_store() {
         world.forget(&saved[..6]);
 
         let before = size(&world);
-        let dry = world.store().gc(&GcOptions { dry_run: true, thorough: false }).unwrap();
+        let dry = world
+            .store()
+            .gc(&GcOptions { dry_run: true, thorough: false, max_time: None })
+            .unwrap();
         assert_eq!(size(&world), before);
         let report = world.gc().unwrap();
         assert_eq!((report.removed_revisions, report.freed_bytes), (6, before - size(&world)));
@@ -57,7 +63,7 @@ fn a_little_waste_stays_unless_gc_is_thorough() {
         packs.values().any(|pack| pack.windows(40).any(|it| it == secret))
     };
     assert!(world.gc().unwrap().written_bytes < 10_000 && has_secret());
-    world.store().gc(&GcOptions { dry_run: false, thorough: true }).unwrap();
+    world.store().gc(&GcOptions { dry_run: false, thorough: true, max_time: None }).unwrap();
     assert!(!has_secret());
     world.assert_sound(&saved);
 }
@@ -76,13 +82,11 @@ fn what_needs_no_rewriting_is_freed_on_a_full_disk() {
 }
 
 #[test]
-fn it_stops_at_what_it_cannot_read_or_does_not_know() {
+fn it_stops_at_what_it_does_not_know() {
     let (template, series) = (World::new(), steps(Model::new(1, 1, 32), 2));
     let saved = template.commit_all("m", &series);
     template.tag(&saved[1], "v1");
     template.forget(&saved[..1]);
-    let revision = keys::revision("m", (&template.store().resolve("m").unwrap()).into());
-    let chunks = template.record_of(&series[0].tensors[0].bytes).pack.key();
     let later = PackId::random().key();
     let table = seal(&later, [[0; 32].as_slice(), &[99]].concat());
     let later_pack = [&table[..], &(table.len() as u32).to_le_bytes(), b"SSp1"].concat();
@@ -95,16 +99,53 @@ fn it_stops_at_what_it_cannot_read_or_does_not_know() {
         assert_eq!(world.packs(), before);
         assert_eq!(read_tree(&world.object("models/m/revisions")).len(), 2);
     };
-    stops("damaged", &|it| edit(&it.object(&revision), |bytes| bytes[20] ^= 1));
-    stops("damaged", &|it| edit(&it.object("models/m/tags/v1"), |bytes| bytes[0] = b'x'));
-    stops("damaged", &|it| edit(&it.object(&chunks), |bytes| _ = bytes.pop()));
-    stops("damaged", &|it| fs::remove_file(it.object(&chunks)).unwrap());
     stops("unknown_object", &|it| write_file(&it.object("models/m/branches/main"), "?"));
     stops("unknown_object", &|it| write_file(&it.object("models/Not Ours/revisions/1"), "?"));
     stops("unknown_object", &|it| write_file(&it.object(&later), &later_pack));
     stops("io", &|it| {
         std::os::unix::fs::symlink(it.path("unmounted"), it.object("models/x")).unwrap()
     });
+}
+
+#[test]
+fn it_frees_all_but_what_a_damaged_revision_might_need() {
+    let (template, series) = (World::new(), steps(Model::new(1, 1, 32), 2));
+    let saved = template.commit_all("m", &series);
+    template.tag(&saved[1], "v1");
+    let own_packs = template.packs();
+    template
+        .forget(&[saved[0].clone(), template.commit("other", &with_extra(Default::default(), 1))]);
+    let store = template.store();
+    let revision = store.resolve("m").unwrap();
+    let table = Catalog::open(&store.storage).unwrap().route(revision.files()[1].table).unwrap();
+    let chunks = template.record_of(&series[0].tensors[0].bytes).pack;
+    let (table, revision) = (&table[0], keys::revision("m", (&revision).into()));
+
+    let spoil = |key: &str, spoil: &dyn Fn(&World, &Path)| {
+        let _case = Case(key.into());
+        let (world, whole) = (template.copy(), fs::read(template.object(key)).unwrap());
+        spoil(&world, &world.object(key));
+        // Without the index, nothing remembers what a lost directory held.
+        fs::remove_dir_all(world.object("index")).unwrap();
+        let report = world.store().gc(&GcOptions { thorough: true, ..Default::default() }).unwrap();
+        assert!(world.packs().keys().all(|pack| own_packs.contains_key(pack)), "{report:?}");
+        assert_eq!(report.damaged.len(), 1, "{report:?}");
+        write_file(&world.object(key), whole);
+        world.assert_holds(&saved[1..]);
+    };
+    let remove = |_: &World, path: &Path| fs::remove_file(path).unwrap();
+    spoil(&revision, &|_, path| edit(path, |bytes| bytes[20] ^= 1));
+    spoil(&revision, &remove);
+    spoil(&table.pack.key(), &|world, _| world.damage(table.clone()));
+    spoil(&table.pack.key(), &remove);
+    spoil(&chunks.key(), &remove);
+
+    // Without a hint, a revision that cannot be read might need anything.
+    let world = template.copy();
+    edit(&world.object(&revision), |bytes| bytes[20] ^= 1);
+    fs::remove_dir_all(world.object("models/m/hints")).unwrap();
+    assert_eq!(world.gc().unwrap_err().code(), "damaged");
+    assert_eq!(world.packs(), template.packs());
 }
 
 /// Stores a second record of `bytes`, without a base, as a commit beside another would.

@@ -77,7 +77,7 @@ fn a_forgotten_source_stays_only_where_that_is_smaller() {
         let (world, saved) = split(ranks);
         let before = size(&world);
         world.forget(&saved[..1]);
-        world.store().gc(&GcOptions { dry_run: false, thorough }).unwrap();
+        world.store().gc(&GcOptions { dry_run: false, thorough, max_time: None }).unwrap();
         world.assert_sound(&saved[1..]);
         assert_eq!(recipes(&world) > 0, stays, "{ranks:?}");
         assert!(thorough || size(&world) < before * 101 / 100, "{} after {before}", size(&world));

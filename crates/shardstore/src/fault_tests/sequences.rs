@@ -127,7 +127,7 @@ impl Run {
     }
 
     fn gc(&mut self) {
-        let options = GcOptions { dry_run: false, thorough: self.rng.u8(..4) == 0 };
+        let options = GcOptions { dry_run: false, thorough: self.rng.u8(..4) == 0, max_time: None };
         let report = self.world.store().gc(&options).unwrap_or_else(|error| {
             assert!(error.to_string().contains("its directory cannot be read"), "{error}");
             assert!(self.world.store().repair(false).unwrap().ok);

@@ -18,16 +18,18 @@ pub(crate) enum Feature {
     Recipes,
     Parity,
     TagMoves,
+    Leases,
 }
 
 impl Feature {
-    pub const ALL: [Self; 3] = [Self::Recipes, Self::Parity, Self::TagMoves];
+    pub const ALL: [Self; 4] = [Self::Recipes, Self::Parity, Self::TagMoves, Self::Leases];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Recipes => "recipes",
             Self::Parity => "parity",
             Self::TagMoves => "tag-moves",
+            Self::Leases => "leases",
         }
     }
 
@@ -38,6 +40,7 @@ impl Feature {
                 "`protect` can keep parity, and `verify` notices a revision that vanishes"
             }
             Self::TagMoves => "tags move without a lock, and no paused process can set one back",
+            Self::Leases => "gc runs beside writers, and the lock of a killed process lapses",
         }
     }
 }

@@ -15,6 +15,16 @@ const MAX_DIRECTORY_LEN: usize = 64 << 20;
 /// Shorter payloads are copied beside their headers, which keeps the parts few.
 const COPIED_PAYLOAD_LEN: usize = 16 << 10;
 
+/// The size of a pack beyond the [room](room_for) of its records: a seal and the footer.
+pub(crate) const EMPTY_LEN: u64 = 16 + FOOTER_LEN as u64;
+
+/// What a record adds to the size of a pack, where its header stands twice.
+pub(crate) fn room_for(header: &Header) -> u64 {
+    let mut listed = Vec::new();
+    header.write(&mut listed);
+    header.stored_len() + listed.len() as u64
+}
+
 /// A record and where it lies.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {

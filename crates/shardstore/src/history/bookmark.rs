@@ -3,7 +3,7 @@
 //! Both only save requests. The revisions are still listed, so a bookmark that is stale, late or
 //! lost hides none.
 
-use super::keys::{self, Slot};
+use super::keys::Slot;
 use crate::backend::IfPresent;
 use crate::format::wire::{Cursor, Put, seal, unseal};
 use crate::storage::Storage;
@@ -47,7 +47,7 @@ pub(super) fn passed_with(storage: &Storage, model: &str, digits: &str) -> Resul
     for name in backend.children(&id_folder(model, digits))? {
         if let Some(slot) =
             Slot::from_name(&name).filter(|it| it.id.to_string().starts_with(digits))
-            && backend.read(&keys::revision(model, slot), Some(0..0))?.is_some()
+            && super::read_object(storage, model, slot, Some(0..0))?.is_some()
         {
             found.push(slot);
         }

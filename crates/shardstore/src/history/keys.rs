@@ -1,8 +1,10 @@
 //! The names of a model's objects.
 
+use crate::id::unique_name;
 use crate::{Id, Revision, names};
 
 pub(crate) const MODELS: &str = "models";
+const SPARE: &str = ".spare.";
 
 /// A revision's place in its model's order. Listing gives it without reading the revision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +21,7 @@ impl Slot {
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
+        let name = name.split_once(SPARE).map_or(name, |(name, _)| name);
         let (time, id) = name.split_once('-')?;
         let slot = Self { time: time.parse().ok()?, id: Id::from_hex(id)? };
         (slot.name() == name).then_some(slot)
@@ -50,6 +53,15 @@ pub(crate) fn revision(name: &str, slot: Slot) -> String {
     format!("{}/{}", revisions(name), slot.name())
 }
 
+/// A new key for a second copy of a revision, which no request that is under way can delete.
+pub(crate) fn spare(name: &str, slot: Slot) -> String {
+    format!("{}{SPARE}{}", revision(name, slot), unique_name())
+}
+
+pub(crate) fn is_spare(key: &str) -> bool {
+    key.rsplit('/').next().is_some_and(|name| name.contains(SPARE))
+}
+
 pub(crate) fn tags(name: &str) -> String {
     format!("{}/tags", model(name))
 }
@@ -77,7 +89,7 @@ pub(crate) fn parse(name: &str, key: &str) -> Option<Key> {
     let (parsed, spelled) = match folder {
         "revisions" => {
             let slot = Slot::from_name(last)?;
-            (Key::Revision(slot), revision(name, slot))
+            (Key::Revision(slot), format!("{}/{last}", revisions(name)))
         }
         "tags" => names::unescape(last).map(|it| (Key::Tag(it.clone()), tag(name, &it)))?,
         "forgotten" => last.parse().ok().map(|id| (Key::Forgotten(id), forgotten(name, id)))?,

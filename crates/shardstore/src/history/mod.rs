@@ -9,6 +9,9 @@ pub(crate) mod tags;
 pub(crate) mod traces;
 
 use std::collections::HashSet;
+use std::ops::Range;
+
+use bytes::Bytes;
 
 use self::keys::{Key, Slot};
 pub(crate) use self::recent::Recent;
@@ -26,6 +29,8 @@ pub(crate) struct History {
     pub model: String,
     /// Every revision, forgotten or not, oldest first.
     pub slots: Vec<Slot>,
+    /// The keys of second copies, which a revision gets if a late request may delete the first.
+    pub spares: Vec<(Slot, String)>,
     /// The revisions that have a mark, whether or not a tag overrules it.
     pub marked: HashSet<Id>,
     forgotten: HashSet<Id>,
@@ -49,7 +54,12 @@ impl History {
         for object in objects {
             history.stored_bytes += object.size;
             match keys::parse(&history.model, &object.key) {
-                Some(Key::Revision(slot)) => history.slots.push(slot),
+                Some(Key::Revision(slot)) => {
+                    history.slots.push(slot);
+                    history
+                        .spares
+                        .extend(keys::is_spare(&object.key).then_some((slot, object.key)));
+                }
                 Some(Key::Tag(name)) => history.tag_names.push(name),
                 Some(Key::Forgotten(id)) => _ = history.marked.insert(id),
                 Some(Key::Hint(id)) => history.hinted.push(id),
@@ -58,6 +68,7 @@ impl History {
             }
         }
         history.slots.sort();
+        history.slots.dedup();
         history.tag_names.sort();
         history.tag_names.dedup();
         if !history.marked.is_empty() {
@@ -67,9 +78,20 @@ impl History {
     }
 
     fn empty(storage: &Storage, model: &str) -> Self {
-        let (slots, marked, forgotten, tag_names, hinted, foreign) = Default::default();
+        let (slots, spares, marked, forgotten, tag_names, hinted, foreign) = Default::default();
         let (storage, model, stored_bytes) = (storage.clone(), model.to_owned(), 0);
-        Self { storage, model, slots, marked, forgotten, tag_names, hinted, foreign, stored_bytes }
+        Self {
+            storage,
+            model,
+            slots,
+            spares,
+            marked,
+            forgotten,
+            tag_names,
+            hinted,
+            foreign,
+            stored_bytes,
+        }
     }
 
     /// A tag that raced with `forget` wins.
@@ -110,7 +132,7 @@ impl History {
 
     pub fn read(&self, slot: Slot) -> Result<Revision> {
         let key = keys::revision(&self.model, slot);
-        let read = self.storage.backend().read(&key, None);
+        let read = read_object(&self.storage, &self.model, slot, None);
         let Some(object) =
             self.storage.or_mended(&key, read, |it| Id::of(it) == slot.id, |it| it)?
         else {
@@ -156,6 +178,23 @@ impl History {
     pub fn name_of(&self, id: Id) -> String {
         format!("{}@{}", self.model, id.short())
     }
+}
+
+/// The bytes of a revision's object, or else of a spare one.
+pub(crate) fn read_object(
+    storage: &Storage,
+    model: &str,
+    slot: Slot,
+    range: Option<Range<u64>>,
+) -> Result<Option<Bytes>> {
+    let (backend, folder) = (storage.backend(), keys::revisions(model));
+    if let Some(object) = backend.read(&keys::revision(model, slot), range.clone())? {
+        return Ok(Some(object));
+    }
+    let next = backend.names_after(&folder, &slot.name(), 16)?;
+    let spares = next.iter().filter(|name| Slot::from_name(name) == Some(slot));
+    let mut objects = spares.map(|name| backend.read(&format!("{folder}/{name}"), range.clone()));
+    objects.find_map(Result::transpose).transpose()
 }
 
 pub(crate) fn model_names(storage: &Storage) -> Result<Vec<String>> {

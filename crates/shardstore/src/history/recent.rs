@@ -43,6 +43,7 @@ impl Recent {
         let mut newest = History { marked, ..History::empty(storage, model) };
         newest.slots.extend(older.drain(first_new..).filter_map(|name| Slot::from_name(&name)));
         newest.slots.sort();
+        newest.slots.dedup();
         if !newest.marked.is_empty() {
             newest.overrule_marks(tags::pins(storage, model)?);
         }

@@ -1,11 +1,14 @@
 //! Who holds a lock, and whether that process is still running.
 
+use std::time::Duration;
 use std::{fmt, fs};
 
 use jiff::Timestamp;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
+
+use crate::Id;
 
 /// Who took a lock. It prints as a phrase.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,18 +56,30 @@ pub enum HolderState {
 }
 
 /// The content of a lock object.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Signature {
     #[serde(flatten)]
     pub holder: LockHolder,
     /// Within it a process id means one process. Host names repeat, as containers share theirs.
     #[serde(default)]
     process_table: Option<String>,
+    /// For how long a lease had been held when it was last renewed.
+    #[serde(default)]
+    age_seconds: u64,
 }
 
 impl Signature {
     pub fn of_this_process(operation: &str) -> Self {
-        Self { holder: LockHolder::this_process(operation), process_table: process_table() }
+        let holder = LockHolder::this_process(operation);
+        Self { holder, process_table: process_table(), age_seconds: 0 }
+    }
+
+    pub fn aged(&self, age: Duration) -> Self {
+        Self { age_seconds: age.as_secs_f64().round() as u64, ..self.clone() }
+    }
+
+    pub fn age(&self) -> Duration {
+        Duration::from_secs(self.age_seconds)
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -75,21 +90,36 @@ impl Signature {
         serde_json::from_slice(bytes).unwrap_or_else(|_| {
             let (operation, host) = ("an unknown operation".into(), "an unknown host".into());
             let holder = LockHolder { operation, host, pid: 0, since: Default::default() };
-            Self { holder, process_table: None }
+            Self { holder, process_table: None, age_seconds: 0 }
         })
     }
 
     pub fn state(&self) -> HolderState {
         let is_here = self.holder.host == host_name()
             && (self.process_table.is_none() || self.process_table == process_table());
-        let pid = i32::try_from(self.holder.pid).ok().and_then(Pid::from_raw);
-        match pid.filter(|_| is_here) {
-            None => HolderState::Unknown,
-            Some(pid) if test_kill_process(pid) == Err(Errno::SRCH) => HolderState::Ended,
-            Some(_) if is_zombie(self.holder.pid) => HolderState::Ended,
-            Some(_) => HolderState::Running,
+        match is_here && self.holder.pid != 0 {
+            false => HolderState::Unknown,
+            true if has_ended(self.holder.pid) => HolderState::Ended,
+            true => HolderState::Running,
         }
     }
+}
+
+/// Whether this machine has no running process with this id.
+pub(super) fn has_ended(pid: u32) -> bool {
+    let known = i32::try_from(pid).ok().and_then(Pid::from_raw);
+    known.is_some_and(|known| test_kill_process(known) == Err(Errno::SRCH) || is_zombie(pid))
+}
+
+/// A short name that is the same for processes that can see each other.
+pub(super) fn table_name() -> String {
+    Id::of(format!("{} {:?}", host_name(), process_table()).as_bytes()).short()
+}
+
+/// A name that outlasts a restart, and that no other machine has.
+pub(crate) fn machine_name() -> String {
+    let id = fs::read_to_string("/etc/machine-id").unwrap_or_default();
+    format!("{} {}", host_name(), id.trim())
 }
 
 fn host_name() -> String {

@@ -1,4 +1,4 @@
-//! Locks as objects, for buckets and network filesystems. Each contender writes its own and then
+//! Locks as objects, for buckets and network filesystems that have no leases. Each contender writes its own and then
 //! lists, so of any two at least one sees the other.
 
 use std::fmt;
@@ -11,6 +11,7 @@ use super::wait::Wait;
 use super::{FOLDER, Mode};
 use crate::Result;
 use crate::backend::IfPresent;
+use crate::format::config::Feature;
 use crate::id::unique_name;
 use crate::storage::Storage;
 
@@ -25,7 +26,7 @@ impl ObjectLock {
             (format!("{FOLDER}/{subject}."), format!("{FOLDER}/{subject}.exclusive."));
         let (own, rival) = match mode {
             Mode::Shared => (format!("{any}shared."), &exclusive),
-            Mode::Exclusive => (exclusive.clone(), &any),
+            Mode::Collecting | Mode::Exclusive => (exclusive.clone(), &any),
         };
         let lock = Self { storage: storage.clone(), key: own + &unique_name() };
         let (backend, holder) = (storage.backend(), Signature::of_this_process(operation));
@@ -95,7 +96,7 @@ impl fmt::Display for HeldLock {
 }
 
 /// The holders of these locks, and what the user can do about them.
-fn describe<'a>(storage: &Storage, keys: impl Iterator<Item = &'a String>) -> String {
+pub(super) fn describe<'a>(storage: &Storage, keys: impl Iterator<Item = &'a String>) -> String {
     let mut locks: Vec<HeldLock> =
         keys.take(32).filter_map(|key| HeldLock::read(storage, key).ok()?).collect();
     locks.sort_by_key(|it| {
@@ -104,6 +105,9 @@ fn describe<'a>(storage: &Storage, keys: impl Iterator<Item = &'a String>) -> St
     let advice = match locks.first().map(|lock| (lock.state, &lock.holder.host)) {
         None => return "a lock".into(),
         Some((HolderState::Running, _)) => String::new(),
+        Some(_) if storage.config().is_ok_and(|it| it.has(Feature::Leases)) => {
+            "; if that has ended, its lease will lapse".into()
+        }
         Some((HolderState::Ended, _)) => "; `shardstore unlock` clears what has ended".into(),
         Some((HolderState::Unknown, host)) => {
             format!("; if that has ended, run `shardstore unlock` on {host}")

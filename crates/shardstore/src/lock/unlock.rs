@@ -2,10 +2,12 @@
 
 use serde::Serialize;
 
-use super::FOLDER;
 use super::holder::HolderState;
+use super::lease::LeaseName;
 use super::objects::HeldLock;
+use super::{FOLDER, intent};
 use crate::Result;
+use crate::format::config::Feature;
 use crate::storage::Storage;
 
 /// Which locks to clear, beyond those whose holders are seen to have ended.
@@ -14,7 +16,7 @@ use crate::storage::Storage;
 pub struct UnlockOptions {
     /// The caller vouches that nothing from these hosts is using the store any more.
     pub hosts: Vec<String>,
-    /// Clear every lock, even one whose holder is running. That can lose data.
+    /// Clear every lock, even one whose holder is running. Without leases, that can lose data.
     pub force: bool,
     /// Change nothing, and say what would be done.
     pub dry_run: bool,
@@ -34,10 +36,11 @@ pub struct UnlockReport {
 }
 
 pub(crate) fn unlock(storage: &Storage, options: &UnlockOptions) -> Result<UnlockReport> {
-    storage.config()?;
+    let has_leases = storage.config()?.has(Feature::Leases);
     let mut report = UnlockReport { dry_run: options.dry_run, ..UnlockReport::default() };
     // The files of `flock` must stay.
-    let is_lock = |key: &str| key.contains(".shared.") || key.contains(".exclusive.");
+    let is_lock =
+        |key: &str| [".shared.", ".collecting.", ".exclusive."].iter().any(|it| key.contains(it));
     for object in storage.backend().list(FOLDER)?.iter().filter(|it| is_lock(&it.key)) {
         let Some(lock) = HeldLock::read(storage, &object.key)? else { continue };
         let has_ended = match lock.state {
@@ -48,8 +51,10 @@ pub(crate) fn unlock(storage: &Storage, options: &UnlockOptions) -> Result<Unloc
             report.kept.push(lock);
             continue;
         }
-        if !options.dry_run {
-            storage.backend().delete(&object.key)?;
+        match LeaseName::parse(&object.key).filter(|_| has_leases) {
+            _ if options.dry_run => {}
+            Some(lease) => intent::end_lease(storage, &lease)?,
+            None => storage.backend().delete(&object.key)?,
         }
         report.cleared.push(lock);
     }

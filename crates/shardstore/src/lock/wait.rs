@@ -23,6 +23,7 @@ impl<'a> Wait<'a> {
             self.is_announced = true;
             self.workers.observer().notice(&Notice::Waiting(holder()));
         }
+        let longest = if cfg!(test) { longest / 100 } else { longest };
         let pause = (waited / 4).clamp(longest / 32, longest);
         std::thread::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
         self.workers.go_on()

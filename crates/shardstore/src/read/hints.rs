@@ -13,7 +13,7 @@ use crate::{Result, Revision};
 
 pub(crate) fn catalog(storage: &Storage, revision: &Revision) -> Result<Arc<Catalog>> {
     if !storage.costs().gains_from_hints {
-        return Catalog::open(storage);
+        return Catalog::current(storage);
     }
     let small_packs = Arc::new(SmallPacks::over(storage.backend().clone()));
     Catalog::hinted(&storage.through(small_packs.clone()), || {

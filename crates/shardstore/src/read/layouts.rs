@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use shardstore_codec::Element;
+
 use super::{Reader, name_of};
 use crate::error::unless_damaged;
 use crate::format::segments::{self, Blob, ChunkRef, Segment};
@@ -55,6 +57,21 @@ pub(crate) struct FileLayout {
 }
 
 impl FileLayout {
+    /// The file's table, lists and chunks, with an error in place of each list that is lost.
+    pub fn into_ids(self) -> Vec<Result<(Id, Element)>> {
+        let mut ids = vec![Ok((self.table, Element::Byte))];
+        for (segment, list) in self.parts {
+            match list {
+                Ok(list) => {
+                    ids.extend(list.id.map(|id| Ok((id, Element::Byte))));
+                    ids.extend(list.chunks.iter().map(|chunk| Ok((chunk.id, segment.element()))));
+                }
+                Err(error) => ids.push(Err(error)),
+            }
+        }
+        ids
+    }
+
     pub fn into_chunks(self) -> Result<Vec<PlacedChunk>> {
         let mut places = Vec::new();
         for (segment, list) in self.parts {

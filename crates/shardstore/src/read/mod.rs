@@ -30,7 +30,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub fn open(storage: &Storage) -> Result<Self> {
-        Ok(Self::over(&Catalog::open(storage)?))
+        Ok(Self::over(&Catalog::current(storage)?))
     }
 
     pub fn over(catalog: &Arc<Catalog>) -> Self {

@@ -13,12 +13,14 @@ pub use self::policy::{Retention, Spacing};
 use self::thinning::without_files;
 use self::weights_only::{keep_weights_only, training_state_of};
 use crate::backend::IfPresent;
+use crate::catalog::Catalog;
+use crate::error::unless_damaged;
 use crate::history::keys::{self, Slot};
 use crate::history::tags::Tag;
 use crate::history::{History, model_of};
-use crate::lock::{Lock, Mode};
+use crate::lock::{Lock, Mode, is_doubted};
 use crate::storage::Storage;
-use crate::write::Writer;
+use crate::write::{Writer, hints};
 use crate::{Error, Globs, Id, Result, Revision, RevisionRef};
 
 /// How to forget.
@@ -141,10 +143,16 @@ pub(crate) fn unforget(
     history.tags()?.iter().flat_map(|(_, id)| id).for_each(|id| _ = needless.remove(id));
     if let Some(lock) = lock {
         make_marks_durable(storage, &history)?;
+        slots.iter().try_for_each(|slot| lock.refuse_retired(&history.model, slot.id))?;
         for slot in &slots {
             lock.check()?;
+            // A late request may have brought its object back after `gc` had taken its records.
+            if is_doubted(storage, slot.id)? && !is_known(&history.read(*slot)?, storage, &lock)? {
+                return Err(Error::BeingCollected { model: history.model, revision: slot.id });
+            }
             storage.backend().delete(&keys::forgotten(&history.model, slot.id))?;
         }
+        lock.check()?;
         for id in needless {
             storage.backend().put(&keys::forgotten(&history.model, id), "", IfPresent::Replace)?;
         }
@@ -153,6 +161,12 @@ pub(crate) fn unforget(
         .iter()
         .map(|slot| RevisionRef { model: history.model.clone(), revision: slot.id })
         .collect())
+}
+
+fn is_known(revision: &Revision, storage: &Storage, lock: &Lock) -> Result<bool> {
+    let catalog = Catalog::open(storage)?;
+    catalog.avoid(lock.retired().packs.iter().copied());
+    Ok(unless_damaged(hints::needs_of(&catalog, revision))?.is_some_and(|it| it.unmet.is_empty()))
 }
 
 fn forget_slots(

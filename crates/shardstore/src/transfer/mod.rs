@@ -100,6 +100,7 @@ pub(crate) fn copy_to(
             report.present += 1;
             continue;
         }
+        writer.lock()?.refuse_retired(model, slot.id)?;
         // Even a revision that is there may have damage that this heals.
         writer.until_no_new_damage(&mut packs, |packs| {
             records::copy(&source, &writer, packs, &revision)
@@ -128,6 +129,7 @@ pub(crate) fn copy_to(
         report.signatures += signatures.copy(slot.id, destination)?;
         if present.marked.contains(&slot.id) {
             destination.backend().delete(&keys::forgotten(model, slot.id))?;
+            writer.lock()?.check()?;
         }
         // Nothing is lost with these, and a tag overrules the mark.
         for lighter in kin.iter().filter(|other| revision.was_thinned_to(other)) {

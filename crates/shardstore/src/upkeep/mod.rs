@@ -2,7 +2,6 @@
 
 mod coverage;
 mod gc;
-mod ledger;
 mod protect;
 mod reach;
 mod repair;

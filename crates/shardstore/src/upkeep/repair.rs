@@ -91,9 +91,12 @@ pub(crate) fn repair(storage: &Storage, dry_run: bool) -> Result<RepairReport> {
         if let Some(lock) = &lock {
             catalog.refresh()?;
             saved.into_iter().try_for_each(|id| prove_without(&catalog, id, pack))?;
-            lock.check()?;
-            storage.backend().delete(&pack.key())?;
-            catalog.refresh()?;
+            catalog.announce(&packs.take_closed())?;
+            // No writer is at work, but one that comes after this lease has lapsed must keep away.
+            let retirement = lock.retire(vec![pack], Vec::new())?;
+            lock.delete_packs(&[pack])?;
+            catalog.exclude(&[pack])?;
+            lock.conclude(retirement, &Default::default())?;
         }
         report.replaced_packs.push(pack.key());
         storage.observer().advance(listed[&pack]);

@@ -9,8 +9,8 @@ use std::collections::HashSet;
 
 use parking_lot::Mutex;
 
-use super::ledger::{Ledger, place_key};
 use crate::catalog::Catalog;
+use crate::catalog::ledger::{Ledger, place_key};
 use crate::catalog::packs::{self, Condition, Contents, Packs};
 use crate::format::pack::{Entry, Place};
 use crate::format::wire::Cursor;

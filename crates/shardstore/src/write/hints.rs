@@ -1,37 +1,82 @@
-//! Names the packs that a revision needs, where the backend gains from that.
+//! A revision's hint: packs that hold a whole plan for each of its ids.
+//!
+//! Packs never change, so the revision is whole for as long as these are. A new machine reads only
+//! their directories, and `gc` need not look into a revision whose packs it leaves alone.
 
 use std::sync::Arc;
+
+use shardstore_codec::Element;
 
 use crate::backend::IfPresent;
 use crate::catalog::Catalog;
 use crate::catalog::packs::Packs;
+use crate::format::config::Feature;
 use crate::format::notes;
 use crate::history::keys;
+use crate::parallel::batches;
 use crate::read::Reader;
-use crate::{Error, Result, Revision};
+use crate::storage::Storage;
+use crate::{Id, Result, Revision};
 
-pub(crate) fn write(catalog: &Arc<Catalog>, revision: &Revision) -> Result<()> {
-    let (storage, reader) = (catalog.storage(), Reader::over(catalog));
-    if !storage.costs().gains_from_hints {
-        return Ok(());
-    }
-    let mut packs = Packs::new();
-    let mut include = |id| {
-        let sized = |pack| Some((pack, catalog.size_of(pack)?));
-        // Its other records are for readers who have the revision before at hand.
-        let records = [reader.route(id)?, catalog.entries(id)?];
-        packs.extend(records.iter().flatten().filter_map(|record| sized(record.pack)));
-        Ok::<_, Error>(())
-    };
-    for (_, map) in reader.layouts_of(revision.files()) {
-        let map = map?;
-        include(map.table)?;
-        for (_, list) in map.parts {
-            let list = list?;
-            let chunks = list.chunks.iter().map(|chunk| chunk.id);
-            list.id.into_iter().chain(chunks).try_for_each(&mut include)?;
-        }
-    }
+/// Whether the store's revisions get hints.
+pub(crate) fn are_kept(storage: &Storage) -> Result<bool> {
+    Ok(storage.costs().gains_from_hints || storage.config()?.has(Feature::Leases))
+}
+
+/// `None` if the revision has no hint that can be read.
+pub(crate) fn read(storage: &Storage, model: &str, revision: Id) -> Result<Option<Packs>> {
+    let key = keys::hint(model, revision);
+    let hint = storage.backend().read(&key, None)?;
+    Ok(hint.and_then(|bytes| notes::parse(&key, &bytes)).map(Packs::from_iter))
+}
+
+pub(crate) fn write(storage: &Storage, revision: &Revision, packs: &Packs) -> Result<()> {
     let key = keys::hint(revision.model(), revision.id());
-    storage.backend().put(&key, notes::encode(&key, packs), IfPresent::Replace).map(drop)
+    let note = notes::encode(&key, packs.iter().map(|(pack, size)| (*pack, *size)));
+    storage.backend().put(&key, note, IfPresent::Replace).map(drop)
+}
+
+/// The revision's tables, lists and chunks, with an error in place of what a lost one would name.
+pub(crate) fn ids_of<'a>(
+    reader: &'a Reader,
+    revision: &'a Revision,
+) -> impl Iterator<Item = Result<(Id, Element)>> + 'a {
+    reader.layouts_of(revision.files()).flat_map(|(_, layout)| match layout {
+        Ok(layout) => layout.into_ids(),
+        Err(error) => vec![Err(error)],
+    })
+}
+
+/// What a revision needs, as far as the catalog can be relied on for it.
+#[derive(Default)]
+pub(crate) struct Needs {
+    pub packs: Packs,
+    /// The ids that have no reliable plan.
+    pub unmet: Vec<Id>,
+}
+
+pub(crate) fn needs_of(catalog: &Arc<Catalog>, revision: &Revision) -> Result<Needs> {
+    let (reader, mut needs) = (Reader::over(catalog), Needs::default());
+    let of_some = |ids: Vec<(Id, Element)>| {
+        let mut needs = Needs::default();
+        for (id, _) in ids {
+            let Some(plan) = catalog.plan(id)? else {
+                needs.unmet.push(id);
+                continue;
+            };
+            // Its other records are for readers who have the revision before at hand.
+            let others = catalog.entries(id)?.into_iter().filter(|it| catalog.is_reliable(it));
+            for pack in plan.into_iter().chain(others).map(|record| record.pack) {
+                needs.packs.entry(pack).or_insert_with(|| catalog.size_of(pack).unwrap_or(0));
+            }
+        }
+        Ok(needs)
+    };
+    let jobs = batches(ids_of(&reader, revision), 1024, |_| 1);
+    catalog.storage().workers.pipeline(jobs, of_some, |some| {
+        needs.packs.extend(some.packs);
+        needs.unmet.extend(some.unmet);
+        Ok(())
+    })?;
+    Ok(needs)
 }

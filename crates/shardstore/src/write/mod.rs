@@ -1,6 +1,7 @@
 //! Adds records to a store, and then the revision that needs them (invariant 2).
 
 pub(crate) mod chain_policy;
+pub(crate) mod copying;
 pub(crate) mod hints;
 mod pack_writer;
 
@@ -14,11 +15,12 @@ use parking_lot::Mutex;
 pub(crate) use self::pack_writer::PackWriter;
 use crate::backend::IfPresent;
 use crate::catalog::Catalog;
+use crate::catalog::packs::Packs;
 use crate::format::config::Feature;
 use crate::format::record::{Kind, Record};
 use crate::format::tensor_map::TensorMap;
 use crate::history::keys;
-use crate::lock::{Lock, Mode};
+use crate::lock::{self, Lock, Mode};
 use crate::read::Reader;
 use crate::storage::Storage;
 use crate::{Error, Id, Notice, Result, Revision};
@@ -35,6 +37,8 @@ pub(crate) struct Writer {
     claimed: Mutex<HashSet<Id>>,
     /// `None` for a rank, for which the coordinator holds the lock.
     lock: Option<Lock>,
+    /// The packs that were written, and of which other machines have not been told.
+    unannounced: Mutex<Packs>,
     has_suggested_upgrade: AtomicBool,
 }
 
@@ -44,22 +48,43 @@ impl Writer {
         Self::under(storage, Some(Lock::on_store(storage, Mode::Shared, operation)?))
     }
 
-    /// For adding records while another process holds the lock. Taking it too could wait for a `gc`
-    /// that waits for that process.
+    /// For adding records while another process holds the lock. Taking it too could wait for a
+    /// `repair` that waits for that process.
     pub fn beside_lock_holder(storage: &Storage) -> Result<Self> {
         storage.reload_config().and_then(|_| Self::under(storage, None))
     }
 
     fn under(storage: &Storage, lock: Option<Lock>) -> Result<Self> {
-        let has_suggested_upgrade = false.into();
-        let catalog = Catalog::open(storage)?;
-        Ok(Self {
-            reader: Reader::over(&catalog),
-            catalog,
-            claimed: Mutex::default(),
-            lock,
-            has_suggested_upgrade,
-        })
+        let retired = match &lock {
+            Some(lock) => lock.retired().clone(),
+            None => lock::retired_now(storage)?,
+        };
+        // A commit that is run again after a kill finds what the first one stored.
+        let catalog = match lock.as_ref().is_some_and(Lock::found_abandoned) {
+            true => Catalog::open(storage)?,
+            false => Catalog::current(storage)?,
+        };
+        catalog.avoid(retired.packs.iter().copied());
+        catalog.watch_reliance();
+        let (claimed, unannounced, has_suggested_upgrade) = Default::default();
+        let reader = Reader::over(&catalog);
+        Ok(Self { reader, catalog, claimed, lock, unannounced, has_suggested_upgrade })
+    }
+
+    /// Fails for a rank, which has none of its own.
+    pub fn lock(&self) -> Result<&Lock> {
+        self.lock.as_ref().ok_or(Error::LockLost)
+    }
+
+    /// Takes in durable packs that this writer, or one of its ranks, has written.
+    pub fn adopt(&self, packs: Packs) -> Result<()> {
+        self.unannounced.lock().extend(&packs);
+        self.catalog.include(packs)
+    }
+
+    /// The packs that were written, for whoever holds the lock to announce.
+    pub fn take_unannounced(&self) -> Packs {
+        std::mem::take(&mut self.unannounced.lock())
     }
 
     pub fn storage(&self) -> &Storage {
@@ -102,7 +127,7 @@ impl Writer {
     pub fn flush(&self, packs: &mut PackWriter) -> Result<()> {
         if !self.claimed.lock().is_empty() {
             packs.flush()?;
-            self.catalog.include(packs.take_closed())?;
+            self.adopt(packs.take_closed())?;
             *self.claimed.lock() = HashSet::new();
         }
         Ok(())
@@ -115,7 +140,7 @@ impl Writer {
     }
 
     /// Runs `add` again for as long as it meets damage, since what passed as known earlier in a run
-    /// may lean on what proved damaged later in it.
+    /// may lean on what proved damaged or missing later in it.
     pub fn until_no_new_damage<T>(
         &self,
         packs: &mut PackWriter,
@@ -125,7 +150,7 @@ impl Writer {
         loop {
             let found_before = damage.found_count();
             let outcome = add(packs)?;
-            if damage.found_count() == found_before {
+            if self.catalog.confirm_reliance()? && damage.found_count() == found_before {
                 return Ok(outcome);
             }
             self.flush(packs)?;
@@ -138,21 +163,64 @@ impl Writer {
         self.storage().backend().put(&TensorMap::key(id), object, IfPresent::Replace).map(|_| id)
     }
 
-    /// The store's lock, which a rank does not hold.
-    pub fn lock(&self) -> Result<&Lock> {
-        self.lock.as_ref().ok_or(Error::LockLost)
+    /// Makes a revision visible that the store may have had before. Its records must have been flushed.
+    pub fn publish(&self, revision: &Revision) -> Result<()> {
+        self.lock()?.refuse_retired(revision.model(), revision.id())?;
+        let spare = lock::is_doubted(self.storage(), revision.id())?
+            .then(|| keys::spare(revision.model(), revision.into()));
+        self.publish_with(revision, spare)
     }
 
-    /// Makes a revision visible. Its records must have been flushed.
-    pub fn publish(&self, revision: &Revision) -> Result<()> {
-        let lock = self.lock()?;
-        hints::write(&self.catalog, revision)?;
-        self.storage().workers.go_on()?;
-        lock.check()?;
-        let (backend, key) =
-            (self.storage().backend(), keys::revision(revision.model(), revision.into()));
-        backend.put(&key, revision.object.clone(), IfPresent::Replace)?;
-        // A `gc` that came in through a removed lock could have taken the records by now.
-        lock.check()
+    /// Makes a revision visible that no store has had before.
+    pub fn publish_new(&self, revision: &Revision) -> Result<()> {
+        self.publish_with(revision, None)
+    }
+
+    fn publish_with(&self, revision: &Revision, spare: Option<String>) -> Result<()> {
+        let (storage, lock) = (self.storage(), self.lock()?);
+        let mut news = Packs::new();
+        if hints::are_kept(storage)? {
+            // A failure here most often means that `gc` went ahead after the lease had lapsed.
+            let packs = self.secure(revision).or_else(|error| lock.check().and(Err(error)))?;
+            hints::write(storage, revision, &packs)?;
+            news.extend(packs.iter().filter(|_| lock.found_abandoned()));
+        }
+        news.extend(self.take_unannounced());
+        self.catalog.announce(&news)?;
+        storage.workers.go_on()?;
+        for key in spare.into_iter().chain([keys::revision(revision.model(), revision.into())]) {
+            lock.put_fenced(&key, revision.object.clone(), IfPresent::Replace)?;
+        }
+        Ok(())
+    }
+
+    /// Sees to it that the revision is whole in packs that are there and not retired, and gives those.
+    fn secure(&self, revision: &Revision) -> Result<Packs> {
+        let catalog = &self.catalog;
+        loop {
+            let seen = catalog.view();
+            let needs = hints::needs_of(catalog, revision)?;
+            if needs.unmet.is_empty() && catalog.confirm_reliance()? {
+                return Ok(needs.packs);
+            }
+            if !needs.unmet.is_empty() {
+                let mut packs = PackWriter::new(self.storage());
+                match copying::rescue(catalog, &mut packs, &needs.unmet) {
+                    Err(Error::Damaged { .. }) if catalog.look_again(&seen, false)? => continue,
+                    outcome => outcome.map_err(|error| error.reaching(revision.reference()))?,
+                }
+                packs.flush()?;
+                self.adopt(packs.take_closed())?;
+            }
+        }
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        // These belong to no revision yet. Announcing them only helps a later try to find them.
+        if self.lock.is_some() {
+            let _ = self.catalog.announce(self.unannounced.get_mut());
+        }
     }
 }

@@ -20,6 +20,8 @@ pub(crate) struct PackWriter {
     uploads: VecDeque<JoinHandle<Result<bool>>>,
     written_bytes: u64,
     closed: Packs,
+    /// The length of the first packs of chunks.
+    least_len: u64,
 }
 
 impl PackWriter {
@@ -32,7 +34,15 @@ impl PackWriter {
             uploads: VecDeque::new(),
             written_bytes: 0,
             closed: Packs::new(),
+            least_len: storage.costs().least_pack_len,
         }
+    }
+
+    /// For work that nobody waits for, which had better leave few packs.
+    pub fn of_full_packs(storage: &Storage) -> Self {
+        let mut writer = Self::new(storage);
+        writer.least_len = MAX_PACK_LEN;
+        writer
     }
 
     /// The size of the packs that have been closed.
@@ -51,7 +61,7 @@ impl PackWriter {
         let target_len = (self.written_bytes / 16).clamp(least, MAX_PACK_LEN);
         if record.header.kind == Kind::Chunk {
             self.chunks.push(record);
-            if !self.chunks.has_room(target_len) {
+            if !self.chunks.has_room(target_len.max(self.least_len)) {
                 self.close(|writer| &mut writer.chunks)?;
             }
         } else {

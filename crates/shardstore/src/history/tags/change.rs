@@ -11,6 +11,7 @@ use super::state::{Head, Tag, plain};
 use crate::backend::IfPresent;
 use crate::format::config::Feature;
 use crate::history::keys::{self, Slot};
+use crate::history::read_object;
 use crate::lock::Lock;
 use crate::storage::Storage;
 use crate::{Error, Id, Notice, Result};
@@ -73,8 +74,15 @@ impl Change {
             let is_done = if is_there {
                 leave_as_it_is(&tag).map(|()| true)?
             } else {
-                tags_lock.iter().chain([lock]).try_for_each(Lock::check)?;
-                if moves_decide { decide(&tag, &next)? } else { overwrite(&tag, &next)? }
+                tags_lock
+                    .iter()
+                    .chain((!moves_decide).then_some(lock))
+                    .try_for_each(Lock::check)?;
+                if moves_decide {
+                    decide(&tag, lock, &next)?
+                } else {
+                    overwrite(&tag, lock, &next)?
+                }
             };
             if is_done {
                 if has_lost_a_race && !is_there {
@@ -134,9 +142,10 @@ impl Change {
 }
 
 /// Comes before any tag is made to point at the revision (invariant 2).
-fn secure_revision(storage: &Storage, _lock: &Lock, model: &str, slot: Slot) -> Result<()> {
+fn secure_revision(storage: &Storage, lock: &Lock, model: &str, slot: Slot) -> Result<()> {
+    lock.refuse_retired(model, slot.id)?;
     let key = keys::revision(model, slot);
-    if storage.backend().read(&key, Some(0..0))?.is_none() {
+    if read_object(storage, model, slot, Some(0..0))?.is_none() {
         let selector = format!("{model}@{}", slot.id.short());
         return Err(Error::UnknownRevision { selector, near: Vec::new() });
     }
@@ -155,8 +164,8 @@ fn leave_as_it_is(tag: &Tag) -> Result<()> {
 }
 
 /// Says whether the move won.
-fn decide(tag: &Tag, next: &Move) -> Result<bool> {
-    let has_won = append(tag, next)?;
+fn decide(tag: &Tag, lock: &Lock, next: &Move) -> Result<bool> {
+    let has_won = append(tag, lock, next)?;
     if has_won {
         // The move stands without this copy, so a failure here must not pass for the move's.
         let _ = next.write(&tag.storage, &keys::tag(&tag.model, &tag.name), IfPresent::Replace);
@@ -165,7 +174,7 @@ fn decide(tag: &Tag, next: &Move) -> Result<bool> {
 }
 
 /// Changes the tag as earlier versions do, and then notes that. Says whether it could.
-fn overwrite(tag: &Tag, next: &Move) -> Result<bool> {
+fn overwrite(tag: &Tag, lock: &Lock, next: &Move) -> Result<bool> {
     let (backend, key) = (tag.storage.backend(), keys::tag(&tag.model, &tag.name));
     let if_present = match tag.head {
         Head::Absent => IfPresent::Keep,
@@ -175,18 +184,18 @@ fn overwrite(tag: &Tag, next: &Move) -> Result<bool> {
         Some(id) => backend.put(&key, plain(id), if_present)?,
         None => backend.delete(&key).map(|()| true)?,
     };
-    if is_changed && append(tag, next)? {
+    if is_changed && append(tag, lock, next)? {
         next.write(&tag.storage, &tag.keys.last(), IfPresent::Replace)?;
     }
     Ok(is_changed)
 }
 
 /// Stores `next`, unless a rival has taken its number.
-fn append(tag: &Tag, next: &Move) -> Result<bool> {
+fn append(tag: &Tag, lock: &Lock, next: &Move) -> Result<bool> {
     let create = |new: &Move| -> Result<bool> {
         let key = tag.keys.of_move(new.number);
         // A request that was repeated, because its answer was lost, finds its own object.
-        Ok(new.write(&tag.storage, &key, IfPresent::Keep)?
+        Ok(lock.put_fenced(&key, new.to_bytes(&key).into(), IfPresent::Keep)?
             || Move::read(&tag.storage, &key)?.flatten().as_ref() == Some(new))
     };
     let unrecorded = tag.last.as_ref().filter(|last| last.number > tag.recorded);

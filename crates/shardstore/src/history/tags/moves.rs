@@ -97,8 +97,11 @@ impl Move {
     }
 
     pub fn write(&self, storage: &Storage, key: &str, if_present: IfPresent) -> Result<bool> {
-        let json = serde_json::to_vec(self).expect("a move is plain data");
-        storage.backend().put(key, seal(key, json), if_present)
+        storage.backend().put(key, self.to_bytes(key), if_present)
+    }
+
+    pub fn to_bytes(&self, key: &str) -> Vec<u8> {
+        seal(key, serde_json::to_vec(self).expect("a move is plain data"))
     }
 }
 

@@ -7,12 +7,15 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use shardstore_derive::{Finder, Purpose, block_size};
 
 use super::routes::{own_room, recipe_of};
+use crate::catalog::ledger::Ledger;
 use crate::commit::likely::{self, Form, Offer};
-use crate::commit::{Derived, RecipeCoder, room_for};
+use crate::commit::{Derived, RecipeCoder};
+use crate::format::pack::room_for;
 use crate::format::record::Record;
 use crate::format::segments::element_of;
 use crate::history::keys::Slot;
@@ -22,7 +25,6 @@ use crate::parallel::flatten;
 use crate::read::StoredFiles;
 use crate::read::layouts::PlacedChunk;
 use crate::storage::Storage;
-use crate::upkeep::ledger::Ledger;
 use crate::weights::candidates::Candidates;
 use crate::write::{PackWriter, Writer};
 use crate::{Id, Result, Revision, Tensor};
@@ -57,8 +59,19 @@ struct Deriving {
     standalone: Ledger,
 }
 
-/// Gives the number of chunks that got a recipe, and the size of the packs that were written.
-pub(super) fn run(storage: &Storage, histories: &[History], lock: &Lock) -> Result<(u64, u64)> {
+pub(super) struct Outcome {
+    /// How many chunks got a recipe.
+    pub chunks: u64,
+    pub written_bytes: u64,
+    pub stopped_early: bool,
+}
+
+pub(super) fn run(
+    storage: &Storage,
+    histories: &[History],
+    lock: &Lock,
+    deadline: Option<Instant>,
+) -> Result<Outcome> {
     storage.observer().begin("seeking sources", 0);
     let (writer, ends) = (Writer::beside_lock_holder(storage)?, likely::ends(storage)?);
     let (derived, standalone) = (Ledger::new(storage)?, Ledger::new(storage)?);
@@ -70,13 +83,19 @@ pub(super) fn run(storage: &Storage, histories: &[History], lock: &Lock) -> Resu
     }
     // What is furthest from an original goes first, while its sources still have their own records.
     suspects.sort_by_key(|it| Reverse((it.form, it.slot)));
+    let mut stopped_early = false;
     for suspect in suspects {
+        stopped_early = chunks > 0 && deadline.is_some_and(|it| Instant::now() >= it);
+        if stopped_early {
+            break;
+        }
         lock.check()?;
         chunks += deriving.derive(&suspect, &mut packs)?;
         deriving.writer.flush_if_due(&mut packs)?;
     }
     deriving.writer.flush(&mut packs)?;
-    Ok((chunks, packs.written_bytes()))
+    deriving.writer.catalog.announce(&deriving.writer.take_unannounced())?;
+    Ok(Outcome { chunks, written_bytes: packs.written_bytes(), stopped_early })
 }
 
 impl Deriving {

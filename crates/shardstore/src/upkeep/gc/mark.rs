@@ -1,16 +1,20 @@
-//! Finds every id that a live revision needs, and groups the chunks by the root of their chain.
+//! Finds every id that a revision in scope needs, and groups the chunks by the root of their chain.
+
+use std::collections::HashSet;
 
 use shardstore_codec::Element;
 
+use super::revisions::{self, Revisions};
 use super::routes::{Routes, Wanted};
+use super::scope::Scope;
+use crate::catalog::ledger::{Ledger, place_key};
 use crate::catalog::plan;
 use crate::format::pack::Place;
-use crate::format::record::{element_byte, element_from};
+use crate::format::record::{SourceChunk, element_byte, element_from};
 use crate::format::wire::{Cursor, Put};
-use crate::history::History;
+use crate::history::keys::Slot;
 use crate::read::layouts::FileLayout;
 use crate::read::{Reader, name_of};
-use crate::upkeep::ledger::{Ledger, place_key};
 use crate::{Error, Id, Result, Revision};
 
 const WANTED: &[u8] = b"w";
@@ -20,48 +24,57 @@ const WITH_SEVERAL_RECORDS: &[u8] = b"r";
 const DELTAS: &[u8] = b"d";
 const WALKED_TABLES: &[u8] = b"t";
 
-pub(super) fn mark(routes: &Routes, histories: &[History]) -> Result<Ledger> {
-    let ledger = Ledger::new(routes.catalog.storage())?;
-    for (history, model) in histories.iter().zip(0..) {
-        for slot in history.live() {
-            let revision = history.read(slot)?;
-            mark_revision(routes, &ledger, model, &revision)
-                .map_err(|error| error.reaching(revision.reference()))?;
+/// Also gives the revisions that proved damaged, in which case the notes are of no use.
+pub(super) fn mark(
+    routes: &Routes,
+    revisions: &Revisions,
+    scope: &Scope,
+) -> Result<(Ledger, Vec<Damaged>)> {
+    let (storage, mut damaged) = (routes.catalog.storage(), Vec::new());
+    let ledger = Ledger::new(storage)?;
+    for some in scope.revisions.chunks(64) {
+        let read =
+            |&(model, slot): &(usize, Slot)| Ok(revisions::read(&revisions.histories[model], slot));
+        for (&(model, slot), revision) in some.iter().zip(storage.request_each(some, read)?) {
+            let marked = revision.and_then(|revision| {
+                mark_revision(routes, &ledger, model as u64, &revision)
+                    .map_err(|error| error.reaching(revision.reference()))
+            });
+            match marked {
+                Err(damage @ Error::Damaged { .. }) => damaged.push(((model, slot), damage)),
+                outcome => outcome?,
+            }
         }
     }
-    Ok(ledger)
+    Ok((ledger, damaged))
 }
+
+/// A revision of the scope, and what is wrong with it.
+pub(super) type Damaged = ((usize, Slot), Error);
 
 fn mark_revision(routes: &Routes, ledger: &Ledger, model: u64, revision: &Revision) -> Result<()> {
     let (reader, is_standalone) = (Reader::over(routes.catalog), revision.manifest.standalone);
-    let mut unwalked = Vec::new();
+    let key_of = |table: Id| [WALKED_TABLES, &[is_standalone.into()], &table.0].concat();
+    let (mut unwalked, mut tables) = (Vec::new(), HashSet::new());
     for file in revision.files() {
-        let key = [WALKED_TABLES, &[is_standalone.into()], &file.table.0];
-        if ledger.get(&key)?.is_none() {
-            ledger.put(&key, &[])?;
+        if tables.insert(file.table) && ledger.get(&[&key_of(file.table)])?.is_none() {
             unwalked.push(file);
         }
     }
-    let wanted = Wanted { element: Element::Byte, model, is_standalone };
+    let mark_file = |layout: FileLayout| {
+        layout.into_ids().into_iter().try_for_each(|named| {
+            let (id, element) = named?;
+            want(routes, ledger, id, Wanted { element, model, is_standalone })
+        })
+    };
     reader.storage().workers.pipeline(
         reader.layouts_of(unwalked).map(Ok),
-        |(file, map)| {
-            map.and_then(|map| mark_file(routes, ledger, wanted, map))
-                .map_err(|it| it.reaching(&file.path))
+        |(file, layout)| {
+            layout.and_then(mark_file).map_err(|it| it.reaching(&file.path))?;
+            ledger.put(&[&key_of(file.table)], &[])
         },
         Ok,
     )
-}
-
-fn mark_file(routes: &Routes, ledger: &Ledger, wanted: Wanted, map: FileLayout) -> Result<()> {
-    let want = |id, element| want(routes, ledger, id, Wanted { element, ..wanted });
-    want(map.table, Element::Byte)?;
-    for (segment, list) in map.parts {
-        let list = list?;
-        list.id.into_iter().try_for_each(|id| want(id, Element::Byte))?;
-        list.chunks.iter().try_for_each(|chunk| want(chunk.id, segment.element()))?;
-    }
-    Ok(())
 }
 
 /// Notes that `id` must still decode after the `gc`.
@@ -86,6 +99,16 @@ pub(super) fn want(routes: &Routes, ledger: &Ledger, id: Id, wanted: Wanted) -> 
     }
     if root.header.sources.is_some() {
         ledger.put(&[ON_RECIPES, &root.header.id.0], &id.0)?;
+    }
+    // What lies in a held pack stays anyway, so nothing is coded again to be rid of it.
+    let chain = plan::chain(&plan);
+    if let Some(base) = chain.iter().rev().skip(1).find(|it| routes.held.contains(&it.pack)) {
+        want(routes, ledger, base.header.id, Wanted { is_standalone: false, ..wanted })?;
+    }
+    for &SourceChunk { id, element } in root.header.sources.iter().flat_map(|it| it.iter()) {
+        if routes.route(id)?.last().is_some_and(|it| routes.held.contains(&it.pack)) {
+            want(routes, ledger, id, Wanted { element, is_standalone: false, ..wanted })?;
+        }
     }
     let root = place_key(root.place());
     ledger.put(&[BY_ROOT, &root, &id.0], &[&id.0[..], &root].concat())

@@ -1,29 +1,35 @@
-//! Frees what no revision needs (invariant 10): mark, plan as a value, then sweep.
+//! Frees what no revision needs (invariant 10): choose a scope, mark, plan as a value, then sweep.
 
+mod deletion;
 mod derive;
 mod family;
 mod mark;
 mod plan;
+mod revisions;
 mod routes;
+mod scope;
 mod sources;
+mod suspects;
 mod sweep;
 
 use std::collections::HashSet;
-use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use self::deletion::Deleter;
 use self::plan::Plan;
+use self::revisions::Revisions;
+use self::scope::Scope;
+use crate::Result;
 use crate::backend::Local;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, journal, packs};
+use crate::error::unless_damaged;
 use crate::format::config::Feature;
-use crate::format::tensor_map::TensorMap;
-use crate::history::{History, bookmark, is_litter, keys, traces};
-use crate::lock::{Lock, Mode};
+use crate::lock::{self, Lock, Mode};
 use crate::storage::Storage;
 use crate::write::hints;
-use crate::{Error, Result, names};
 
 /// How hard `gc` tries.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +40,8 @@ pub struct GcOptions {
     /// Leave nothing of a forgotten revision, however much must be rewritten for it. Then look for
     /// the sources of files that were stored without them, which a dry run does not.
     pub thorough: bool,
+    /// Stop at the first chance after so long. The next `gc` goes on from there.
+    pub max_time: Option<Duration>,
 }
 
 /// What `gc` did, or would do.
@@ -42,6 +50,8 @@ pub struct GcOptions {
 pub struct GcReport {
     /// Whether nothing was changed. The sizes are then estimates.
     pub dry_run: bool,
+    /// Whether it ran out of time, and has left work for the next `gc`.
+    pub stopped_early: bool,
     /// Forgotten revisions that are now gone for good.
     pub removed_revisions: usize,
     /// Packs that were deleted, some after their useful records had been copied.
@@ -56,137 +66,166 @@ pub struct GcReport {
     pub freed_bytes: u64,
     /// The size of the packs that are left.
     pub stored_bytes: u64,
+    /// The damaged revisions and tags that it met. What they might need was left alone.
+    pub damaged: Vec<String>,
+}
+
+/// One run of `gc`.
+struct Run<'a> {
+    storage: &'a Storage,
+    options: &'a GcOptions,
+    /// Without the lock it only plans.
+    lock: Option<&'a Lock>,
+    deadline: Option<Instant>,
+    removed_bytes: u64,
+    report: GcReport,
 }
 
 pub(crate) fn gc(storage: &Storage, options: &GcOptions) -> Result<GcReport> {
-    let lock =
-        (!options.dry_run).then(|| Lock::on_store(storage, Mode::Exclusive, "gc")).transpose()?;
-    let mut report = collect(storage, options, lock.as_ref())?;
-    // Sources are sought only now, when there is room, and nothing forgotten is left to lean on.
-    if let Some(lock) = lock.filter(|_| options.thorough)
-        && storage.config()?.has(Feature::Recipes)
-    {
-        let (chunks, written_bytes) = derive::run(storage, &known_histories(storage)?, &lock)?;
-        if chunks > 0 {
-            let (before, again) = (report.stored_bytes, collect(storage, options, Some(&lock))?);
-            report.derived_chunks = chunks;
-            report.removed_packs += again.removed_packs;
-            report.recoded_chunks += again.recoded_chunks;
-            report.written_bytes += written_bytes + again.written_bytes;
-            report.freed_bytes = (report.freed_bytes + before).saturating_sub(again.stored_bytes);
-            report.stored_bytes = again.stored_bytes;
-        }
-    }
-    Ok(report)
-}
-
-/// Without the lock it only plans.
-fn collect(storage: &Storage, options: &GcOptions, lock: Option<&Lock>) -> Result<GcReport> {
-    let histories = known_histories(storage)?;
-    let catalog = Catalog::open(storage)?;
-    let plan = Plan::new(&catalog, &histories, options.thorough)?;
-    let mut report = GcReport {
-        dry_run: options.dry_run,
-        removed_revisions: histories.iter().map(|it| it.slots.len() - it.live().len()).sum(),
-        removed_packs: plan.retirements.len(),
-        recoded_chunks: plan.recodings,
-        written_bytes: plan.estimated_writes(),
-        ..GcReport::default()
+    let deadline = options.max_time.and_then(|time| Instant::now().checked_add(time));
+    let run = |lock: Option<&Lock>| {
+        let report = GcReport { dry_run: options.dry_run, ..GcReport::default() };
+        Run { storage, options, lock, deadline, removed_bytes: 0, report }.finish()
     };
-    if let Some(lock) = lock {
-        histories.iter().try_for_each(|history| drop_forgotten(storage, history, lock))?;
-        // These are of processes that died, or are notes and locks, whose writers try again.
-        for object in storage.backend().list(Local::INCOMING)? {
-            storage.backend().delete(&object.key)?;
+    if options.dry_run {
+        return run(None);
+    }
+    let lock = Lock::on_store(storage, Mode::Collecting, "gc")?;
+    match run(Some(&lock)) {
+        Err(error) if error.is_lack_of_room() && lock.admits_writers() => {
+            drop(lock);
+            run(Some(&Lock::without_room(storage, "gc", error)?))
         }
-        drop_unused_maps(storage, &histories, lock)?;
-        crate::signing::drop_orphans(storage)?;
-        report.written_bytes = sweep::run(&catalog, &plan, lock)?;
-        tidy_up(storage, &catalog, &histories, &plan)?;
+        // After its lease has lapsed, another `gc` may have deleted what this one was reading.
+        Err(error) if error.is_data_problem() => lock.check().and(Err(error)),
+        Ok(report) if !report.damaged.is_empty() => lock.check().and(Ok(report)),
+        outcome => outcome,
     }
-    let removed: u64 = plan.retirements.iter().map(|it| plan.packs[&it.pack]).sum();
-    report.freed_bytes = removed.saturating_sub(report.written_bytes);
-    report.stored_bytes = plan.packs.values().sum::<u64>() - removed + report.written_bytes;
-    Ok(report)
 }
 
-/// Every model, provided that there is nothing among them that this version cannot account for.
-fn known_histories(storage: &Storage) -> Result<Vec<History>> {
-    let histories = History::of_all_models(storage)?;
-    let is_model =
-        |part: &str| histories.iter().any(|history| names::escape(&history.model) == part);
-    let parts = storage.backend().children(keys::MODELS)?.into_iter();
-    let strangers = parts
-        .filter(|part| !is_litter(part) && !is_model(part))
-        .map(|part| format!("{}/{part}", keys::MODELS));
-    if let Some(object) = strangers.chain(histories.iter().flat_map(|it| it.foreign.clone())).next()
-    {
-        return Err(Error::UnknownObject { object });
+impl Run<'_> {
+    fn finish(mut self) -> Result<GcReport> {
+        self.collect(true)?;
+        // Sources are sought only now, when there is room, and nothing forgotten is left to lean on.
+        if let Some(lock) =
+            self.lock.filter(|_| self.options.thorough && !self.report.stopped_early)
+            && self.report.damaged.is_empty()
+            && self.storage.config()?.has(Feature::Recipes)
+        {
+            let histories = Revisions::load(self.storage)?.histories;
+            let derived = derive::run(self.storage, &histories, lock, self.deadline)?;
+            self.report.derived_chunks = derived.chunks;
+            self.report.written_bytes += derived.written_bytes;
+            if derived.chunks > 0 {
+                self.collect(false)?;
+            }
+            self.report.stopped_early |= derived.stopped_early;
+        }
+        self.report.freed_bytes = self.removed_bytes.saturating_sub(self.report.written_bytes);
+        self.report.damaged.sort();
+        self.report.damaged.dedup();
+        Ok(self.report)
     }
-    for history in &histories {
-        history.tag_names.iter().try_for_each(|name| history.tagged(name).map(drop))?;
-    }
-    Ok(histories)
-}
 
-fn drop_forgotten(storage: &Storage, history: &History, lock: &Lock) -> Result<()> {
-    let (backend, model) = (storage.backend(), &history.model);
-    // A removal that another process left unsynced must not come undone after the sweep.
-    let any = keys::Slot { time: 0, id: crate::Id::of(&[]) };
-    for key in [keys::revision(model, any), keys::tag(model, "any")] {
-        backend.make_durable(&key)?;
-    }
-    // A revision goes before its mark, or a crash would bring it back.
-    for slot in history.slots.iter().filter(|slot| history.is_forgotten(slot.id)) {
-        lock.check()?;
-        for revision in history.readable(&[*slot])? {
-            match traces::leave(storage, &revision) {
-                // A full disk is just when `gc` is needed, and a trace only saves a little work.
-                Err(Error::Io { cause, .. })
-                    if [StorageFull, QuotaExceeded, FileTooLarge].contains(&cause.kind()) => {}
-                outcome => outcome?,
+    fn collect(&mut self, inherits: bool) -> Result<()> {
+        let storage = self.storage;
+        let writers_began = self.lock.map(Lock::start_of_writers).transpose()?.flatten();
+        let mut revisions = Revisions::load(storage)?;
+        let mut listing = packs::list_with_times(storage)?;
+        let catalog =
+            Catalog::of_listing(storage, listing.iter().map(|it| (it.0, it.1)).collect())?;
+        catalog.avoid(lock::retired_now(storage)?.packs.iter().copied());
+        let mut deleter = self.lock.map(|lock| Deleter::new(&catalog, lock, self.deadline));
+        if let Some(deleter) = deleter.as_mut().filter(|_| inherits)
+            && deleter.inherit()?
+        {
+            if !deleter.finish()? {
+                return self.add_up(&catalog, deleter, true);
+            }
+            revisions = Revisions::load(storage)?;
+            listing = packs::list_with_times(storage)?;
+            catalog.refresh()?;
+        }
+
+        storage.observer().begin("planning", 0);
+        let mut scope = Scope::choose(&catalog, &revisions, &listing, writers_began, self.options)?;
+        let plan = Plan::new(&catalog, &revisions, &mut scope, self.options.thorough)?;
+        self.report.damaged.extend(revisions.damaged_tags.iter().chain(&scope.damaged).cloned());
+        let Some(mut deleter) = deleter else {
+            self.estimate(&revisions, &plan);
+            return Ok(());
+        };
+
+        let is_idle = revisions.forgotten().next().is_none() && plan.retirements.is_empty();
+        if !is_idle {
+            suspects::leave_word(storage, &scope.suspects)?;
+        }
+        deleter.begin(&revisions)?;
+        // These are of processes that died, or are notes and leases, whose writers try again.
+        for object in storage.backend().list(Local::INCOMING)? {
+            if writers_began.is_none_or(|began| object.modified <= began) {
+                storage.backend().delete(&object.key)?;
             }
         }
-        backend.delete(&keys::revision(model, *slot))?;
-        bookmark::drop_id(storage, model, *slot)?;
-    }
-    let live: HashSet<_> = history.live().iter().map(|slot| slot.id).collect();
-    let marks = history.marked.iter().map(|&id| keys::forgotten(model, id));
-    let hints =
-        history.hinted.iter().filter(|id| !live.contains(id)).map(|&id| keys::hint(model, id));
-    storage
-        .request_each(&marks.chain(hints).collect::<Vec<_>>(), |key| backend.delete(key))
-        .map(drop)
-}
-
-fn drop_unused_maps(storage: &Storage, histories: &[History], lock: &Lock) -> Result<()> {
-    let listed = storage.backend().list(TensorMap::FOLDER)?.into_iter().map(|object| object.key);
-    let mut unused: HashSet<String> = listed.filter(|key| !is_litter(key)).collect();
-    for history in histories {
-        for slots in history.live().chunks(256).filter(|_| !unused.is_empty()).collect::<Vec<_>>() {
-            let revisions = history.readable(slots)?;
-            let maps = revisions.iter().filter_map(|it| it.manifest.reading.as_ref()?.map);
-            maps.for_each(|id| _ = unused.remove(&TensorMap::key(id)));
+        let is_swept = sweep::run(&catalog, &plan, &mut deleter, &mut self.report)?;
+        let is_done = deleter.finish()? && is_swept;
+        if is_done {
+            revisions::drop_unused_maps(storage, writers_began)?;
+            self.tidy_up(&catalog, &revisions, &scope)?;
         }
+        self.add_up(&catalog, &deleter, !is_done)
     }
-    lock.check()?;
-    storage.request_each(&Vec::from_iter(unused), |key| storage.backend().delete(key)).map(drop)
-}
 
-fn tidy_up(
-    storage: &Storage,
-    catalog: &Arc<Catalog>,
-    histories: &[History],
-    plan: &Plan,
-) -> Result<()> {
-    if plan.retirements.is_empty() && plan.recodings == 0 {
-        return Ok(());
+    fn estimate(&mut self, revisions: &Revisions, plan: &Plan) {
+        let report = &mut self.report;
+        self.removed_bytes = plan.retirements.iter().map(|it| plan.packs[&it.pack]).sum();
+        report.removed_revisions = revisions.forgotten().count();
+        report.removed_packs = plan.retirements.len();
+        report.recoded_chunks = plan.recodings;
+        report.written_bytes = plan.estimated_writes();
+        report.stored_bytes =
+            plan.packs.values().sum::<u64>() - self.removed_bytes + report.written_bytes;
     }
-    catalog.rebuild()?;
-    catalog.damage.rewrite(|(pack, _)| catalog.size_of(pack).is_some())?;
-    for history in histories.iter().filter(|_| storage.costs().gains_from_hints) {
-        storage
-            .request_each(&history.live(), |&slot| hints::write(catalog, &history.read(slot)?))?;
+
+    fn add_up(&mut self, catalog: &Catalog, deleter: &Deleter, stopped_early: bool) -> Result<()> {
+        let (report, tally) = (&mut self.report, &deleter.tally);
+        self.removed_bytes += tally.removed_bytes;
+        report.removed_revisions += tally.removed_revisions;
+        report.removed_packs += tally.removed_packs;
+        report.written_bytes += tally.written_bytes;
+        report.damaged.extend(tally.damaged.iter().cloned());
+        report.stored_bytes = catalog.view().packs.values().sum();
+        report.stopped_early = stopped_early;
+        Ok(())
     }
-    Ok(())
+
+    fn tidy_up(&self, catalog: &Arc<Catalog>, revisions: &Revisions, scope: &Scope) -> Result<()> {
+        let storage = self.storage;
+        let refresh_hint = |&(model, slot): &(usize, _)| {
+            let history = &revisions.histories[model];
+            for revision in history.readable(&[slot])? {
+                let needs = unless_damaged(hints::needs_of(catalog, &revision))?;
+                if let Some(needs) = needs.filter(|needs| needs.unmet.is_empty())
+                    && hints::read(storage, &history.model, slot.id)?.as_ref() != Some(&needs.packs)
+                {
+                    hints::write(storage, &revision, &needs.packs)?;
+                }
+            }
+            Ok(())
+        };
+        let tidy = || {
+            let is_deleted = |pack| catalog.is_retired(pack) && catalog.size_of(pack).is_none();
+            let gone: HashSet<_> =
+                catalog.damage.packs().into_iter().filter(|it| is_deleted(*it)).collect();
+            if !gone.is_empty() {
+                catalog.damage.rewrite(|(pack, _)| !gone.contains(&pack))?;
+            }
+            if hints::are_kept(storage)? {
+                storage.request_each(&scope.revisions, refresh_hint)?;
+            }
+            suspects::clear(storage)?;
+            journal::trim(storage)
+        };
+        revisions::unless_full(tidy())
+    }
 }

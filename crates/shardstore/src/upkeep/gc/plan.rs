@@ -1,22 +1,21 @@
 //! What `gc` will do, worked out in full before anything is changed.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use std::collections::HashMap;
-
 use super::family::{self, Member, Recoding, Verdict};
+use super::revisions::Revisions;
 use super::routes::Routes;
+use super::scope::Scope;
 use super::{mark, sources};
 use crate::catalog::Catalog;
+use crate::catalog::ledger::{Ledger, place_key};
 use crate::catalog::packs::{self, Condition, Contents, Packs};
-use crate::error::unless_damaged;
-use crate::format::pack::Entry;
+use crate::format::pack::{self, Entry};
 use crate::format::record::{BaseRef, Kind};
 use crate::format::wire::{Cursor, Put};
-use crate::history::History;
 use crate::id::PackId;
 use crate::parallel::batches;
-use crate::upkeep::ledger::{Ledger, place_key};
 use crate::{Error, Id, Result};
 
 const KEPT_PLACES: &[u8] = b"k";
@@ -39,6 +38,7 @@ pub(super) struct Plan {
     pub ledger: Ledger,
     /// The packs that there were.
     pub packs: Packs,
+    held: HashSet<PackId>,
     pub recodings: u64,
     recoded_bytes: u64,
     /// In the order of their turns.
@@ -46,24 +46,46 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(catalog: &Arc<Catalog>, histories: &[History], thorough: bool) -> Result<Self> {
-        let storage = catalog.storage();
-        storage.observer().begin("planning", 0);
-        let packs = catalog.view().packs.clone();
-        let listed = Vec::from_iter(packs.clone());
-        let mut routes = Routes::fastest(catalog);
-        let mut ledger = mark::mark(&routes, histories)?;
-        let rivals = mark::with_several_records(&ledger);
-        let best = Routes::best(catalog, rivals, &|id| mark::wanted(&ledger, id))?;
+    /// Sets aside the revisions of `scope` that prove damaged.
+    pub fn new(
+        catalog: &Arc<Catalog>,
+        revisions: &Revisions,
+        scope: &mut Scope,
+        thorough: bool,
+    ) -> Result<Self> {
+        let (storage, packs) = (catalog.storage(), catalog.view().packs.clone());
+        let mut ledger = loop {
+            let routes = Routes::fastest(catalog, &scope.held);
+            let (ledger, damaged) = mark::mark(&routes, revisions, scope)?;
+            if damaged.is_empty() {
+                break ledger;
+            }
+            for (revision, damage) in damaged {
+                scope.set_aside(catalog, &revisions.histories[revision.0], revision, damage)?;
+            }
+        };
+        let mut routes = Routes::fastest(catalog, &scope.held);
+        let best =
+            routes.best(mark::with_several_records(&ledger), &|id| mark::wanted(&ledger, id))?;
         // Should the better records put some chunk beyond a reader's bounds, the others stay.
         if let Some(best) = best
-            && let Some(marked) = unless_damaged(mark::mark(&best, histories))?
+            && let (marked, damaged) = mark::mark(&best, revisions, scope)?
+            && damaged.is_empty()
         {
             (routes, ledger) = (best, marked);
         }
         sources::choose_recipes(&routes, &ledger, thorough)?;
 
         let (mut recodings, mut recoded_bytes, mut needed_until) = (0u64, 0, HashMap::new());
+        let mut kept_lens: HashMap<PackId, u64> = HashMap::new();
+        let mut keep = |entry: &Entry| {
+            let key = [KEPT_PLACES, &place_key(entry.place())];
+            if ledger.get(&key)?.is_none() {
+                *kept_lens.entry(entry.pack).or_insert(pack::EMPTY_LEN) +=
+                    pack::room_for(&entry.header);
+            }
+            ledger.put(&key, &[])
+        };
         let judge = |family: Vec<Id>| {
             let member = |id| {
                 let (wanted, plan) = (mark::wanted(&ledger, id)?, routes.route(id)?);
@@ -74,6 +96,19 @@ impl Plan {
             };
             Ok(family::judge(family.into_iter().map(member).collect::<Result<_>>()?, thorough))
         };
+        // A follower has the step before at hand, and needs only this small delta on it.
+        let shortcut = |id: Id, kept_len: u64| -> Result<Option<Entry>> {
+            for entry in catalog.entries(id)?.into_iter().filter(|_| !thorough) {
+                if let Some(base) = entry.header.base.filter(|base| base.distance == 1)
+                    && u64::from(entry.header.payload_len) * 3 < kept_len
+                    && catalog.is_reliable(&entry)
+                    && mark::wanted(&ledger, base.id)?.and(mark::wanted(&ledger, id)?).is_some()
+                {
+                    return Ok(Some(entry));
+                }
+            }
+            Ok(None)
+        };
         storage.workers.pipeline(
             batches(mark::families(&ledger), 256, |family| family.len() as u64),
             |families| families.into_iter().map(judge).collect::<Result<Vec<Verdict>>>(),
@@ -83,13 +118,19 @@ impl Plan {
                         ledger.put(&[RECODINGS, &recodings.to_be_bytes()], &encode(&recoding))?;
                         recodings += 1;
                         recoded_bytes += recoding.estimated_len;
+                        shortcut(recoding.id, recoding.estimated_len)?
+                            .iter()
+                            .try_for_each(&mut keep)?;
                     }
                     for kept in verdict.kept {
-                        ledger.put(&[KEPT_PLACES, &place_key(kept.place())], &[])?;
                         let id = kept.header.id;
+                        keep(&kept)?;
                         ledger.put(&[KEPT_IDS, &id.0], &[])?;
                         if catalog.entries(id)?.len() > 1 {
                             ledger.put(&[SURVIVORS, &id.0], &id.0)?;
+                            shortcut(id, kept.header.payload_len.into())?
+                                .iter()
+                                .try_for_each(&mut keep)?;
                         }
                     }
                     needed_until
@@ -99,10 +140,18 @@ impl Plan {
             },
         )?;
 
-        let mut plan = Self { ledger, packs, recodings, recoded_bytes, retirements: Vec::new() };
+        // A pack that its kept records fill need not be read.
+        let may_go = |(pack, size): &(PackId, u64)| {
+            !scope.held.contains(pack)
+                && (scope.to_merge.contains(pack) || kept_lens.get(pack) != Some(size))
+        };
+        let listed = Vec::from_iter(packs.iter().map(|(pack, size)| (*pack, *size)).filter(may_go));
+        let (held, retirements) = (scope.held.clone(), Vec::new());
+        let mut plan = Self { ledger, packs, held, recodings, recoded_bytes, retirements };
         for contents in packs::read_directories(storage, &listed) {
             let contents = contents?;
-            if let Some(kept_bytes) = plan.worth_retiring(catalog, &contents, thorough)? {
+            let is_small = scope.to_merge.contains(&contents.pack);
+            if let Some(kept_bytes) = plan.worth_retiring(catalog, &contents, is_small, thorough)? {
                 let after = needed_until.get(&contents.pack).copied().unwrap_or(0);
                 plan.retirements.push(Retirement { pack: contents.pack, after, kept_bytes });
             }
@@ -117,16 +166,17 @@ impl Plan {
         &self,
         catalog: &Arc<Catalog>,
         contents: &Contents,
+        is_small: bool,
         thorough: bool,
     ) -> Result<Option<u64>> {
         let key = contents.pack.key();
         match contents.condition {
             Condition::Whole => {}
-            Condition::Gone => return Ok(None),
-            Condition::Scanned => return Err(Error::damaged(key, "its directory cannot be read")),
+            // What a damaged directory hides is for `repair` to sort out.
+            Condition::Gone | Condition::Scanned => return Ok(None),
             Condition::Unknown => return Err(Error::UnknownObject { object: key }),
         }
-        let (mut kept_bytes, mut waste, mut must_go) = (0, 0, false);
+        let (mut kept_bytes, mut waste, mut must_go) = (0, 0, is_small);
         for entry in &contents.entries {
             if self.keeps(entry)? {
                 kept_bytes += entry.header.stored_len();
@@ -147,7 +197,12 @@ impl Plan {
 
     /// Whether this very record is to survive, in its pack or as a copy.
     pub fn keeps(&self, entry: &Entry) -> Result<bool> {
-        Ok(self.ledger.get(&[KEPT_PLACES, &place_key(entry.place())])?.is_some())
+        Ok(self.is_held(entry.pack)
+            || self.ledger.get(&[KEPT_PLACES, &place_key(entry.place())])?.is_some())
+    }
+
+    pub fn is_held(&self, pack: PackId) -> bool {
+        self.held.contains(&pack)
     }
 
     /// Whether `id` must still decode afterwards.

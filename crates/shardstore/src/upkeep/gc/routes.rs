@@ -3,14 +3,16 @@
 //! A chunk of a standalone revision keeps the record that leans on nothing. Any other keeps its
 //! recipe, if that is far smaller.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use shardstore_codec::Element;
 
+use crate::catalog::ledger::{Ledger, place_key};
 use crate::catalog::{Catalog, Plan};
-use crate::commit::{own_records, room_for};
-use crate::format::pack::Entry;
-use crate::upkeep::ledger::{Ledger, place_key};
+use crate::commit::own_records;
+use crate::format::pack::{Entry, room_for};
+use crate::id::PackId;
 use crate::{Id, Result};
 
 /// What is known of a wanted id from the revision that first needed it, or the first standalone one.
@@ -26,23 +28,25 @@ pub(super) struct Wanted {
 /// The plans by which `gc` judges what is needed.
 pub(super) struct Routes<'a> {
     pub catalog: &'a Arc<Catalog>,
+    /// The packs that are left as they are.
+    pub held: &'a HashSet<PackId>,
     /// The places of records that count as absent.
     passed_over: Option<Ledger>,
 }
 
 impl<'a> Routes<'a> {
     /// The plans that readers take.
-    pub fn fastest(catalog: &'a Arc<Catalog>) -> Self {
-        Self { catalog, passed_over: None }
+    pub fn fastest(catalog: &'a Arc<Catalog>, held: &'a HashSet<PackId>) -> Self {
+        Self { catalog, held, passed_over: None }
     }
 
     /// The plans to keep for `ids`, which have several records, unless they are those that readers take.
     pub fn best(
-        catalog: &'a Arc<Catalog>,
+        &self,
         ids: impl Iterator<Item = Result<Id>>,
         wanted: &dyn Fn(Id) -> Result<Option<Wanted>>,
     ) -> Result<Option<Self>> {
-        let mut routes = Self::fastest(catalog);
+        let (catalog, mut routes) = (self.catalog, Self::fastest(self.catalog, self.held));
         // A record is passed over only for one that is whole without it and without all that were
         // passed over before, so no two chunks can come to need each other.
         for id in ids {
@@ -67,7 +71,7 @@ impl<'a> Routes<'a> {
     fn allows(&self, entry: &Entry) -> Result<bool> {
         let key = || place_key(entry.place());
         let note = self.passed_over.as_ref().map(|ledger| ledger.get(&[&key()])).transpose()?;
-        Ok(note.flatten().is_none() && !self.catalog.damage.is_noted(entry.place()))
+        Ok(note.flatten().is_none() && self.catalog.is_reliable(entry))
     }
 
     /// The record of `id` to keep, unless it is the one in its present route.

@@ -5,11 +5,11 @@
 
 use super::mark::{self, size_alone};
 use super::routes::{Routes, Wanted};
+use crate::catalog::ledger::Ledger;
 use crate::catalog::plan;
 use crate::format::pack::Entry;
 use crate::format::record::SourceChunk;
 use crate::format::wire::{Cursor, Put};
-use crate::upkeep::ledger::Ledger;
 use crate::{Id, Result};
 
 /// By round and source, the bytes that recipes save through it.

@@ -1,39 +1,45 @@
-//! Carries a plan out in rounds: write, read back, and only then delete.
+//! Carries a plan out in rounds: write, read back, and only then retire.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use std::collections::HashSet;
-
+use super::deletion::Deleter;
 use super::family::Recoding;
-use super::mark;
 use super::plan::{Plan, Retirement};
-use crate::catalog::Catalog;
-use crate::catalog::packs;
+use super::{GcReport, mark};
+use crate::catalog::{Catalog, packs};
 use crate::format::pack::Entry;
 use crate::format::record::{BaseChunk, BaseRef, Record};
 use crate::id::PackId;
-use crate::lock::Lock;
 use crate::parallel::{ITEM_WEIGHT, batches};
 use crate::read::fetch::{Stored, fetch_each};
 use crate::read::{Reader, decode_plan, decode_steps, name_of};
-use crate::write::PackWriter;
+use crate::write::{PackWriter, copying};
 use crate::{Error, Id, Result};
 
 /// About how much is written before something is deleted: the spare room that `gc` needs.
 const ROUND_LEN: u64 = if cfg!(test) { 64 << 10 } else { 512 << 20 };
 
-struct Sweep<'a> {
+struct Sweep<'a, 'b> {
     catalog: &'a Arc<Catalog>,
     plan: &'a Plan,
-    lock: &'a Lock,
+    deleter: &'a mut Deleter<'b>,
     packs: PackWriter,
+    /// The packs in which damage had been found before the sweep.
+    known_damage: usize,
 }
 
-/// Returns the size of the packs that it wrote.
-pub(super) fn run(catalog: &Arc<Catalog>, plan: &Plan, lock: &Lock) -> Result<u64> {
+/// `false` if the time ran out. It always retires one round, so that every run gets somewhere.
+pub(super) fn run(
+    catalog: &Arc<Catalog>,
+    plan: &Plan,
+    deleter: &mut Deleter,
+    report: &mut GcReport,
+) -> Result<bool> {
     let storage = catalog.storage();
     storage.observer().begin("rewriting", plan.estimated_writes());
-    let mut sweep = Sweep { catalog, plan, lock, packs: PackWriter::new(storage) };
+    let (packs, known_damage) = (PackWriter::of_full_packs(storage), catalog.damage.news().len());
+    let mut sweep = Sweep { catalog, plan, deleter, packs, known_damage };
     // Where an id has several records, the plan keeps one. The others become useless once their
     // bases are deleted, even if their own packs stay, so the chosen one must be shown to decode.
     if !plan.retirements.is_empty() {
@@ -41,25 +47,30 @@ pub(super) fn run(catalog: &Arc<Catalog>, plan: &Plan, lock: &Lock) -> Result<u6
             .try_for_each(|ids| sweep.prove(ids?, &HashSet::new()))?;
     }
     let mut rounds = batches(plan.recodings(), ROUND_LEN, |it| it.estimated_len + ITEM_WEIGHT);
-    let (mut waiting, mut recoded) = (&plan.retirements[..], 0);
+    let (mut waiting, mut recoded, mut left) = (&plan.retirements[..], 0, plan.retirements.len());
     loop {
         let due;
         (due, waiting) = waiting.split_at(waiting.partition_point(|it| it.after <= recoded));
         let (empty, useful) = due.split_at(due.iter().take_while(|it| it.kept_bytes == 0).count());
         let weigh = |it: &&Retirement| it.kept_bytes + ITEM_WEIGHT;
         for part in [empty, useful] {
-            batches(part.iter().map(Ok), ROUND_LEN, weigh)
-                .try_for_each(|round| sweep.retire(&round?))?;
+            for round in batches(part.iter().map(Ok), ROUND_LEN, weigh) {
+                let round = round?;
+                sweep.retire(&round)?;
+                left -= round.len();
+                if left > 0 && sweep.deleter.is_out_of_time() {
+                    return Ok(false);
+                }
+            }
         }
-        let Some(round) = rounds.next().transpose()? else {
-            return Ok(sweep.packs.written_bytes());
-        };
+        let Some(round) = rounds.next().transpose()? else { return Ok(true) };
         recoded += round.len() as u64;
+        report.recoded_chunks += round.len() as u64;
         sweep.recode(round)?;
     }
 }
 
-impl Sweep<'_> {
+impl Sweep<'_, '_> {
     fn recode(&mut self, round: Vec<Recoding>) -> Result<()> {
         let (catalog, ledger) = (self.catalog, &self.plan.ledger);
         let element =
@@ -93,7 +104,7 @@ impl Sweep<'_> {
         let (catalog, plan, storage) = (self.catalog, self.plan, self.catalog.storage());
         let listed: Vec<(PackId, u64)> =
             round.iter().map(|it| (it.pack, plan.packs[&it.pack])).collect();
-        let (mut kept, mut needed) = (Vec::new(), Vec::new());
+        let (mut kept, mut needed, mut perhaps_needed) = (Vec::new(), Vec::new(), Vec::new());
         for contents in packs::read_directories(storage, &listed) {
             let contents = contents?;
             if contents.condition != packs::Condition::Whole {
@@ -101,24 +112,24 @@ impl Sweep<'_> {
             }
             for entry in contents.entries {
                 kept.extend(plan.keeps(&entry)?.then(|| entry.clone()));
-                needed.extend(plan.needs(entry.header.id)?.then_some(entry.header.id));
+                let id = entry.header.id;
+                if plan.needs(id)? {
+                    needed.push(id);
+                } else if catalog.entries(id)?.iter().any(|other| plan.is_held(other.pack)) {
+                    perhaps_needed.push(id);
+                }
             }
         }
-        fetch_each(
-            storage,
-            kept.into_iter().map(Ok),
-            |entry| entry.header.stored_len(),
-            |entry| Ok(vec![entry.clone()]),
-            |_, stored| copy(catalog, &stored[0]),
-            |record| self.packs.push(record),
-        )?;
+        copying::copy_records(catalog, &mut self.packs, kept)?;
         let doomed: HashSet<PackId> = round.iter().map(|it| it.pack).collect();
         self.prove(needed, &doomed)?;
-        self.lock.check()?;
-        storage.request_each(&listed, |(pack, _)| storage.backend().delete(&pack.key()))?;
-        // A commit that came in through a removed lock may have counted on these packs.
-        self.lock.check()?;
-        catalog.refresh()
+        // A revision that is not in scope may need these, and its own record of one may have rotted.
+        let is_held = |it: &Entry| Ok(plan.is_held(it.pack) && catalog.is_reliable(it));
+        let routes = perhaps_needed.iter().map(|&id| Ok((id, catalog.plan_among(id, is_held)?)));
+        let routes: HashMap<Id, Option<Vec<Entry>>> = routes.collect::<Result<_>>()?;
+        perhaps_needed.retain(|id| routes[id].is_some());
+        decode_each(catalog, perhaps_needed, |id| Ok(routes[id].clone().unwrap_or_default()))?;
+        self.deleter.retire(Vec::from_iter(doomed))
     }
 
     /// Makes what was written durable, and decodes `ids` from records that will stay (invariant 9).
@@ -126,11 +137,9 @@ impl Sweep<'_> {
     /// Some chunks will only be coded again in a later round, so their final records do not exist
     /// yet. Those are decoded from any records that this round does not delete.
     fn prove(&mut self, ids: Vec<Id>, doomed: &HashSet<PackId>) -> Result<()> {
-        self.packs.flush()?;
+        self.deleter.flush(&mut self.packs)?;
         let (plan, catalog) = (self.plan, self.catalog);
-        catalog.refresh()?;
-        let outlasts =
-            |it: &Entry| !doomed.contains(&it.pack) && !catalog.damage.is_noted(it.place());
+        let outlasts = |it: &Entry| !doomed.contains(&it.pack) && catalog.is_reliable(it);
         let stays = |it: &Entry| {
             Ok(outlasts(it) && (!plan.packs.contains_key(&it.pack) || plan.keeps(it)?))
         };
@@ -138,37 +147,32 @@ impl Sweep<'_> {
             Some(chain) => Ok(chain),
             None => Ok(catalog.plan_among(id, |it| Ok(outlasts(it)))?.unwrap_or_default()),
         };
-        let decode = |id, stored: Vec<Stored>| {
-            if decode_plan(id, &stored, Vec::new())?.is_some() {
-                return Ok(());
-            }
-            // This notes the damage, so that the next plan chooses another survivor.
-            if let Err(bad) = decode_steps(&stored, Vec::new())? {
-                catalog.damage.note(bad.entry.place());
-            }
-            Err(Error::damaged(name_of(id), "the copy to keep does not decode; run gc again"))
-        };
-        fetch_each(catalog.storage(), ids.into_iter().map(Ok), |_| 256 << 10, route, decode, Ok)?;
-        match catalog.damage.news().is_empty() {
-            false => Err(Error::damaged(
+        decode_each(catalog, ids, route)?;
+        match catalog.damage.news().len() > self.known_damage {
+            true => Err(Error::damaged(
                 catalog.storage().location(),
                 "gc met a bad record; run it again",
             )),
-            true => Ok(()),
+            false => Ok(()),
         }
     }
 }
 
-fn copy(catalog: &Arc<Catalog>, stored: &Stored) -> Result<Record> {
-    let entry = &stored.entry;
-    let is_intact = stored.bytes()?.is_some_and(|bytes| entry.header.is_intact(entry.pack, &bytes));
-    let Some(payload) = stored.payload()?.filter(|_| is_intact) else {
-        catalog.damage.note(entry.place());
-        return Err(Error::damaged(
-            entry.pack.key(),
-            format!("{} fails its checksum", name_of(entry.header.id)),
-        ));
+/// Fails unless each of `ids` decodes from the records that `route` gives for it.
+pub(super) fn decode_each(
+    catalog: &Catalog,
+    ids: Vec<Id>,
+    route: impl Fn(&Id) -> Result<Vec<Entry>> + Sync,
+) -> Result<()> {
+    let decode = |id, stored: Vec<Stored>| {
+        if decode_plan(id, &stored, Vec::new())?.is_some() {
+            return Ok(());
+        }
+        // This notes the damage, so that the next plan chooses another survivor.
+        if let Err(bad) = decode_steps(&stored, Vec::new())? {
+            catalog.damage.note(bad.entry.place());
+        }
+        Err(Error::damaged(name_of(id), "the copy to keep does not decode; run gc again"))
     };
-    catalog.storage().observer().advance(entry.header.stored_len());
-    Ok(Record::new(entry.header.clone(), payload))
+    fetch_each(catalog.storage(), ids.into_iter().map(Ok), |_| 256 << 10, route, decode, Ok)
 }

@@ -1,4 +1,4 @@
-//! Working notes of `verify` and `gc`. They grow with the store, so they are kept on disk.
+//! Working notes, as of `verify` and `gc`. They grow with the store, so they are kept on disk.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -7,14 +7,14 @@ use std::time::Duration;
 use rocksdb::{DB, WriteOptions};
 use tempfile::TempDir;
 
+use super::rocks;
 use crate::Result;
-use crate::catalog::rocks;
 use crate::format::pack::Place;
 use crate::storage::Storage;
 
 const PREFIX: &str = "shardstore-notes-";
 
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     /// Before `folder`, so that it closes before that is removed.
     db: DB,
     unlogged: WriteOptions,
@@ -88,6 +88,6 @@ fn remove_abandoned(home: &Path) {
 }
 
 /// A record's place as a key that sorts by pack and offset.
-pub(super) fn place_key((pack, offset): Place) -> Vec<u8> {
+pub(crate) fn place_key((pack, offset): Place) -> Vec<u8> {
     [&pack.0[..], &offset.to_be_bytes()].concat()
 }

@@ -1,0 +1,257 @@
+//! Brings the index up to date.
+//!
+//! RocksDB admits one writer, so a process is its primary only briefly, under an exclusive lock,
+//! and reads as a secondary, which takes a shared lock only to open.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use rocksdb::WaitForCompactOptions;
+
+use super::directories::{Directories, names_of};
+use super::index::{self, Index, Indexed, State, Stem, key, pointer_key, stem};
+use super::journal::{Changes, GONE};
+use super::packs::{self, Condition, Contents, Packs};
+use super::rocks::{self, failure};
+use crate::files::if_found;
+use crate::format::config::Feature;
+use crate::format::pack::Entry;
+use crate::format::wire::Cursor;
+use crate::id::PackId;
+use crate::lock::{FileLock, Mode};
+use crate::storage::Storage;
+use crate::{Error, Notice, Result};
+
+/// A pack gets pointers in place of full entries if it has many records, and they are small.
+const LEAST_RECORDS_FOR_POINTERS: usize = 16;
+const SMALL_RECORD_LEN: u64 = 32 << 10;
+
+/// What the index is to hold.
+#[derive(Clone, Copy)]
+pub(super) struct Update<'a> {
+    pub storage: &'a Storage,
+    pub directories: &'a Directories,
+    pub packs: &'a Changes,
+    pub coverage: Coverage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Coverage {
+    /// The packs are a listing of the store, after which the journal goes on from this entry.
+    All(Option<u64>),
+    /// They are what the journal says up to this entry.
+    UpTo(u64),
+    Some,
+}
+
+#[derive(Default)]
+struct Work {
+    lacking: Vec<(PackId, u64)>,
+    gone: Vec<PackId>,
+    state: State,
+}
+
+/// The index in `home` as it is.
+pub(super) fn open(storage: &Storage, home: &Path) -> Result<Index> {
+    let path = home.join("index");
+    if !path.exists() {
+        return Err(failure(&path, "it is not there"));
+    }
+    let _opening = lock(storage, home, Mode::Shared)?;
+    Index::secondary(&path)
+}
+
+fn lock(storage: &Storage, home: &Path, mode: Mode) -> Result<FileLock> {
+    match FileLock::acquire(&storage.workers, &home.join("index.lock"), mode, "an index update") {
+        Err(error @ Error::Io { .. }) => Err(failure(home, error)),
+        outcome => outcome,
+    }
+}
+
+impl Update<'_> {
+    /// Opens the index in `home`, up to date. Fails with [`Error::Index`] if `home` cannot hold one.
+    pub fn apply_in(self, home: &Path, rebuild: bool) -> Result<Index> {
+        let (path, mut read_ahead) = (home.join("index"), Vec::new());
+        if !rebuild
+            && let Ok(index) = open(self.storage, home)
+            && let Ok(work) = self.work_for(&index)
+        {
+            if work.lacking.is_empty() && work.gone.is_empty() && work.state == index.state()? {
+                return Ok(index);
+            }
+            // Other processes of this machine wait for the lock, so few requests are made under it.
+            let first = &work.lacking[..work.lacking.len().min(32)];
+            read_ahead = packs::read_directories(self.storage, first).collect::<Result<_>>()?;
+        }
+        let _updating = lock(self.storage, home, Mode::Exclusive)?;
+        let update = |from_nothing: bool, read_ahead| {
+            if from_nothing {
+                let removed =
+                    if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+                if_found(removed).map_err(|cause| failure(&path, cause))?;
+            }
+            self.apply_to(&Index::primary(&path)?, read_ahead)?;
+            Index::secondary(&path)
+        };
+        match update(rebuild, read_ahead) {
+            Err(Error::Index { .. }) => update(true, Vec::new()),
+            outcome => outcome,
+        }
+    }
+
+    pub fn apply_in_memory(self) -> Result<Index> {
+        let index = Index { db: rocks::in_memory()?, path: rocks::IN_MEMORY.into() };
+        self.apply_to(&index, Vec::new()).map(|()| index)
+    }
+
+    /// Fails if the index is better built anew.
+    fn work_for(self, index: &Index) -> Result<Work> {
+        let mut work = Work { state: index.state()?, ..Work::default() };
+        let mut compare = |pack, indexed: Option<Indexed>, size| {
+            match (indexed, size) {
+                (None, GONE) => {}
+                (None, _) => work.lacking.push((pack, size)),
+                (Some(_), GONE) => work.gone.push(pack),
+                (Some(it), _) if it.size == size && it.has_directory => {}
+                (Some(it), _)
+                    if it.size == size
+                        && !packs::has_whole_directory(self.storage, pack, size)? => {}
+                _ => return Err(failure(&index.path, "a pack has changed")),
+            }
+            Ok(())
+        };
+        if let Coverage::All(_) = self.coverage {
+            let mut unseen: Packs = self.packs.clone();
+            for item in index.packs(&[]) {
+                let (pack, indexed) = item?;
+                compare(pack, Some(indexed), unseen.remove(&pack).unwrap_or(GONE))?;
+            }
+            unseen.into_iter().try_for_each(|(pack, size)| compare(pack, None, size))?;
+        } else {
+            self.packs
+                .iter()
+                .try_for_each(|(&pack, &size)| compare(pack, index.pack(pack)?, size))?;
+        }
+        let State { position, packs, stale_packs } = work.state;
+        let (added, gone) = (work.lacking.len() as u64, work.gone.len() as u64);
+        let (position, packs) = match self.coverage {
+            // An index that had every listed pack need not go back in the journal.
+            Coverage::All(Some(after)) if added + gone == 0 => {
+                (position.max(Some(after)), self.packs.len() as u64)
+            }
+            Coverage::All(position) => (position, self.packs.len() as u64),
+            Coverage::UpTo(last) => {
+                (position.map(|it| it.max(last)), (packs + added).saturating_sub(gone))
+            }
+            Coverage::Some => (position, (packs + added).saturating_sub(gone)),
+        };
+        Ok(Work { state: State { position, packs, stale_packs: stale_packs + gone }, ..work })
+    }
+
+    fn apply_to(self, index: &Index, mut read_ahead: Vec<Contents>) -> Result<()> {
+        let (Work { mut lacking, gone, mut state }, storage) =
+            (self.work_for(index)?, self.storage);
+        // A process may have died between naming a pack and syncing its folder.
+        let mut folders = HashSet::new();
+        for (pack, _) in lacking.iter().filter(|(pack, _)| folders.insert(pack.0[0])) {
+            storage.backend().make_durable(&pack.key())?;
+        }
+        read_ahead.retain(|it| lacking.contains(&(it.pack, it.size)));
+        lacking.retain(|(pack, _)| !read_ahead.iter().any(|it| it.pack == *pack));
+        for contents in
+            read_ahead.into_iter().map(Ok).chain(packs::read_directories(storage, &lacking))
+        {
+            let contents = contents?;
+            if contents.condition == Condition::Scanned {
+                storage.observer().notice(&Notice::FoundDamage(contents.pack.key()));
+            }
+            if contents.condition != Condition::Gone {
+                self.insert(index, contents)?;
+            }
+        }
+        gone.iter().try_for_each(|pack| put(index, &key(index::PACKS, &pack.0), &[]))?;
+        if state.stale_packs * 4 > state.packs {
+            purge(index)?;
+            state.stale_packs = 0;
+        }
+        put(index, index::STATE, &state.to_bytes())?;
+        index.checked(index.db.flush())?;
+        // A primary that left at once would never compact.
+        index.checked(index.db.wait_for_compact(&WaitForCompactOptions::default()))
+    }
+
+    fn insert(self, index: &Index, contents: Contents) -> Result<()> {
+        let Contents { pack, size, condition, entries } = contents;
+        // An earlier version, which may share the index of any other store, knows no pointers.
+        let gets_pointers = self.storage.config()?.has(Feature::Leases)
+            && condition == Condition::Whole
+            && entries.len() >= LEAST_RECORDS_FOR_POINTERS
+            && size / (entries.len() as u64) < SMALL_RECORD_LEN;
+        if gets_pointers {
+            for id in entries.iter().flat_map(names_of) {
+                let others = index.pointers(id)?.into_iter().filter(|it| *it != stem(pack));
+                put(
+                    index,
+                    &pointer_key(id),
+                    others.chain([stem(pack)]).collect::<Vec<_>>().as_flattened(),
+                )?;
+            }
+            self.directories.offer(self.storage, pack, entries)?;
+        } else {
+            entries.iter().try_for_each(|entry| insert_in_full(index, entry))?;
+        }
+        let mut value = size.to_le_bytes().to_vec();
+        value.extend((condition != Condition::Whole).then_some(index::WITHOUT_DIRECTORY));
+        put(index, &key(index::PACKS, &pack.0), &value)
+    }
+}
+
+fn insert_in_full(index: &Index, entry: &Entry) -> Result<()> {
+    let (id, mut value) = (entry.header.id, Vec::new());
+    let others = index.entries(id)?.into_iter().filter(|other| other.place() != entry.place());
+    others.chain([entry.clone()]).for_each(|entry| entry.write_after_id(&mut value));
+    put(index, &key(index::RECORDS, &id.0), &value)?;
+    let Some(subject) = entry.header.kind.subject() else { return Ok(()) };
+    let others = index.layouts(subject)?.into_iter().filter(|other| *other != id);
+    let layouts: Vec<u8> = others.chain([id]).flat_map(|id| id.0).collect();
+    put(index, &key(index::LAYOUTS, &subject.0), &layouts)
+}
+
+/// Drops the records of packs that have gone. It reads nothing from the store.
+fn purge(index: &Index) -> Result<()> {
+    let packs: HashSet<PackId> = index.packs(&[]).map(|it| Ok(it?.0)).collect::<Result<_>>()?;
+    let stems: HashSet<Stem> = packs.iter().copied().map(stem).collect();
+    // Layouts come last, since they go by the records that are left.
+    for prefix in [index::RECORDS, index::POINTERS, index::LAYOUTS] {
+        for item in index.items(vec![prefix]) {
+            let ((key, value), mut kept) = (item?, Vec::new());
+            let mut rest = Cursor(&value);
+            while !rest.0.is_empty() {
+                let before = rest.0;
+                let stays = match prefix {
+                    index::RECORDS => Entry::read_after_id(crate::Id([0; 32]), &mut rest)
+                        .map(|entry| Ok(packs.contains(&entry.pack))),
+                    index::POINTERS => rest.array().map(|stem| Ok(stems.contains(&stem))),
+                    _ => rest.id().map(|id| index.entries(id).map(|left| !left.is_empty())),
+                };
+                if stays.ok_or_else(|| index.garbled())?? {
+                    kept.extend(&before[..before.len() - rest.0.len()]);
+                }
+            }
+            if kept.len() < value.len() {
+                put(index, &key, &kept)?;
+            }
+        }
+    }
+    index.db.compact_range::<&[u8], &[u8]>(None, None);
+    Ok(())
+}
+
+/// An empty value deletes the key.
+fn put(index: &Index, key: &[u8], value: &[u8]) -> Result<()> {
+    index.checked(match value {
+        [] => index.db.delete_opt(key, &rocks::unlogged()),
+        _ => index.db.put_opt(key, value, &rocks::unlogged()),
+    })
+}

@@ -1,0 +1,163 @@
+//! The store's packs at one moment, and how they are found: by a listing, or through the journal.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use parking_lot::{Mutex, RwLock};
+use tempfile::TempDir;
+
+use super::directories::Directories;
+use super::index::{Index, Stem};
+use super::journal::{self, Changes, GONE};
+use super::packs::Packs;
+use super::update::{self, Coverage, Update};
+use crate::format::config::Feature;
+use crate::id::PackId;
+use crate::lock::{is_on_own_disk, machine_name};
+use crate::storage::Storage;
+use crate::{Error, Id, Result};
+
+#[derive(Default)]
+pub(crate) struct View {
+    /// The packs that a listing or a hint gave, and those that were written since.
+    pub packs: Packs,
+    pub(super) reach: Reach,
+    /// Absent while there are no packs.
+    pub(super) index: Option<Index>,
+    /// When a second listing gave the same packs. A record that is missing then is really missing,
+    /// and not just on its way from one pack to another in a `gc`.
+    pub(super) confirmed: Mutex<Option<Instant>>,
+    by_stem: RwLock<HashMap<Stem, Arc<[(PackId, u64)]>>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// Only some of the store's packs.
+    #[default]
+    Hinted,
+    Listed,
+    /// Also every pack of the index, which has followed the journal.
+    Indexed,
+}
+
+impl View {
+    /// The packs in view whose ids begin with `stem`, and their sizes.
+    pub(super) fn packs_of(&self, stem: Stem) -> Result<Arc<[(PackId, u64)]>> {
+        if let Some(packs) = self.by_stem.read().get(&stem) {
+            return Ok(packs.clone());
+        }
+        let bound = |rest| PackId(std::array::from_fn(|at| stem.get(at).copied().unwrap_or(rest)));
+        let named = self.packs.range(bound(0)..=bound(u8::MAX));
+        let mut packs: Packs = named.map(|(pack, size)| (*pack, *size)).collect();
+        if let Some(index) = self.index.as_ref().filter(|_| self.reach == Reach::Indexed) {
+            for item in index.packs(&stem) {
+                packs.extend([item.map(|(pack, indexed)| (pack, indexed.size))?]);
+            }
+        }
+        Ok(self.by_stem.write().entry(stem).or_insert(packs.into_iter().collect()).clone())
+    }
+
+    pub(super) fn size_of(&self, pack: PackId) -> Result<Option<u64>> {
+        if self.reach != Reach::Indexed {
+            return Ok(self.packs.get(&pack).copied());
+        }
+        Ok(self.packs_of(super::index::stem(pack))?.iter().find(|it| it.0 == pack).map(|it| it.1))
+    }
+
+    /// The journal's entry up to which the index is complete.
+    pub(super) fn position(&self) -> Option<u64> {
+        self.index.as_ref()?.state().ok()?.position
+    }
+}
+
+/// Makes the views of one catalog.
+pub(super) struct Viewer {
+    storage: Storage,
+    pub directories: Directories,
+    last_resort: OnceLock<Option<TempDir>>,
+}
+
+impl Viewer {
+    pub fn new(storage: &Storage) -> Self {
+        let (directories, last_resort) = Default::default();
+        Self { storage: storage.clone(), directories, last_resort }
+    }
+
+    /// Whether a store with so many packs keeps a journal.
+    pub fn is_large(&self, packs: usize) -> Result<bool> {
+        Ok(packs > self.storage.packs_worth_listing && self.storage.config()?.has(Feature::Leases))
+    }
+
+    pub fn listed(&self, packs: Packs, rebuild: bool) -> Result<View> {
+        if rebuild {
+            self.directories.clear();
+        }
+        let position = match self.is_large(packs.len())? {
+            true => journal::position_after_listing(&self.storage)?,
+            false => None,
+        };
+        let index = (rebuild || !packs.is_empty())
+            .then(|| self.index_with(&packs, Coverage::All(position), rebuild));
+        Ok(View { packs, reach: Reach::Listed, index: index.transpose()?, ..View::default() })
+    }
+
+    /// `None` if the index does not follow the journal, or has lost its place there. The `own` packs
+    /// need not be in the journal yet.
+    pub fn through_journal(&self, own: &Packs) -> Result<Option<View>> {
+        let mut homes = index_homes(&self.storage)?.into_iter();
+        let index = homes.find_map(|home| update::open(&self.storage, &home).ok());
+        let view = View { reach: Reach::Indexed, index, ..View::default() };
+        let Some(position) = view.position() else { return Ok(None) };
+        let Some((last, mut changes)) = journal::since(&self.storage, position)? else {
+            return Ok(None);
+        };
+        if last == position && own.is_empty() {
+            return Ok(Some(view));
+        }
+        own.iter().for_each(|(pack, size)| _ = changes.entry(*pack).or_insert(*size));
+        let index = Some(self.index_with(&changes, Coverage::UpTo(last), false)?);
+        changes.retain(|pack, size| own.contains_key(pack) && *size != GONE);
+        let view = View { packs: changes, reach: Reach::Indexed, index, ..View::default() };
+        Ok(view.position().is_some().then_some(view))
+    }
+
+    /// `earlier` with some packs more or less. `None` if the index that it leaned on has been lost.
+    pub fn changed(&self, earlier: &View, changes: Changes) -> Result<Option<View>> {
+        let mut packs = earlier.packs.clone();
+        packs.extend(changes);
+        let index = (!packs.is_empty()).then(|| self.index_with(&packs, Coverage::Some, false));
+        packs.retain(|_, size| *size != GONE);
+        let view =
+            View { packs, reach: earlier.reach, index: index.transpose()?, ..View::default() };
+        Ok((view.reach != Reach::Indexed || view.position().is_some()).then_some(view))
+    }
+
+    /// Uses the first home that can take the index, so a read-only or full disk stops no reader.
+    fn index_with(&self, packs: &Changes, coverage: Coverage, rebuild: bool) -> Result<Index> {
+        let (storage, directories) = (&self.storage, &self.directories);
+        let update = Update { storage, directories, packs, coverage };
+        let temporary = std::iter::once_with(|| {
+            let home = self.last_resort.get_or_init(|| TempDir::with_prefix("shardstore-").ok());
+            home.as_ref().map(|home| home.path().to_owned())
+        });
+        for home in index_homes(storage)?.into_iter().chain(temporary.flatten()) {
+            match update.apply_in(&home, rebuild) {
+                Err(Error::Index { .. }) => {}
+                outcome => return outcome,
+            }
+        }
+        update.apply_in_memory()
+    }
+}
+
+/// The folders in which this machine may keep the store's `index`, best first.
+pub(crate) fn index_homes(storage: &Storage) -> Result<Vec<PathBuf>> {
+    // A copy of a store has its id, and machines may share the home folder that holds the cache.
+    let owner = format!("{} {} {}", storage.config()?.id, storage.location(), machine_name());
+    let name = Id::of(owner.as_bytes()).to_string();
+    let cached = storage.settings().cache_dir.as_ref().map(|cache| cache.join(&name[..32]));
+    let is_own = is_on_own_disk(storage)?;
+    Ok(storage.root().filter(|_| is_own).map(PathBuf::from).into_iter().chain(cached).collect())
+}

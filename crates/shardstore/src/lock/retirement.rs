@@ -1,0 +1,210 @@
+//! The two steps of deletion: first retire a thing, then wait for the writers that may have seen it.
+//!
+//! A writer writes its lease and then lists what is retired. `gc` writes what it retires and then
+//! lists the leases. So either the writer keeps away, or `gc` waits for it.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::survey::Survey;
+use super::wait::Wait;
+use super::{FOLDER, Intent, Lock, objects};
+use crate::backend::IfPresent;
+use crate::format::wire::{Cursor, Put, seal, unseal};
+use crate::id::{PackId, unique_name};
+use crate::storage::Storage;
+use crate::{Error, Id, Result};
+
+/// Packs and revisions that are waiting to be deleted. A pack never comes back from here, so a
+/// request to delete it may arrive at any time.
+#[derive(Clone, Default)]
+pub(crate) struct Retired {
+    pub packs: HashSet<PackId>,
+    pub revisions: HashSet<Id>,
+    /// The objects that say so.
+    notices: Vec<Notice>,
+}
+
+/// It is written once, so that a late request cannot change what it says.
+#[derive(Clone, Default)]
+struct Notice {
+    key: String,
+    packs: Vec<PackId>,
+    revisions: Vec<Id>,
+}
+
+impl Notice {
+    fn new(packs: Vec<PackId>, revisions: Vec<Id>) -> Self {
+        Self { key: format!("{FOLDER}/retired.{}", unique_name()), packs, revisions }
+    }
+
+    fn parse(key: &str, sealed: &[u8]) -> Option<Self> {
+        let mut body = Cursor(unseal(key, sealed)?);
+        let packs = body.counted(u32::MAX, |it| it.array().map(PackId))?;
+        Some(Self { key: key.into(), packs, revisions: body.rest(Cursor::id)? })
+    }
+
+    fn write(&self, storage: &Storage) -> Result<()> {
+        let mut body = Vec::new();
+        body.put_number(self.packs.len() as u64);
+        body.extend(self.packs.iter().flat_map(|pack| pack.0));
+        body.extend(self.revisions.iter().flat_map(|id| id.0));
+        storage.backend().put(&self.key, seal(&self.key, body), IfPresent::Replace).map(drop)
+    }
+
+    /// Where a `gc` that stops early lists the leases for which the next one must still wait.
+    fn awaited_key(&self) -> String {
+        self.key.replace("/retired.", "/awaited.")
+    }
+
+    fn awaited(&self, storage: &Storage) -> Result<Option<Vec<String>>> {
+        let key = self.awaited_key();
+        let body = storage.backend().read(&key, None)?;
+        Ok(body.and_then(|body| Cursor(unseal(&key, &body)?).rest(Cursor::text)))
+    }
+}
+
+pub(super) fn is_key(key: &str) -> bool {
+    key.strip_prefix(FOLDER).is_some_and(|name| name.starts_with("/retired."))
+}
+
+impl Retired {
+    pub(super) fn read(storage: &Storage, keys: &[String], is_gc_at_work: bool) -> Result<Self> {
+        let bodies = storage.request_each(keys, |key| storage.backend().read(key, None))?;
+        let mut retired = Self::default();
+        // A notice goes only after all that it names.
+        for (key, body) in keys.iter().zip(bodies).filter_map(|(key, body)| Some((key, body?))) {
+            let notice = Notice::parse(key, &body);
+            if notice.is_none() && is_gc_at_work {
+                return Err(Error::damaged(key, "run this again when gc has finished"));
+            }
+            retired.add(notice.unwrap_or(Notice { key: key.clone(), ..Notice::default() }));
+        }
+        Ok(retired)
+    }
+
+    fn add(&mut self, notice: Notice) {
+        self.packs.extend(&notice.packs);
+        self.revisions.extend(&notice.revisions);
+        self.notices.push(notice);
+    }
+}
+
+/// What this process means to delete, and the writers for which it must wait first.
+pub(crate) struct Retirement {
+    pub retired: Retired,
+    awaited: Vec<String>,
+    is_inherited: bool,
+}
+
+impl Lock {
+    /// The first step. From now on no new writer relies on these.
+    pub fn retire(&self, packs: Vec<PackId>, revisions: Vec<Id>) -> Result<Retirement> {
+        let mut retired = Retired::default();
+        retired.add(Notice::new(packs, revisions));
+        let Some(lease) = self.lease() else {
+            retired.notices.clear();
+            return Ok(Retirement { retired, awaited: Vec::new(), is_inherited: false });
+        };
+        retired.notices[0].write(&self.storage)?;
+        let awaited = Survey::take(&self.storage)?.keys_of_all_but(&lease.name);
+        Ok(Retirement { retired, awaited, is_inherited: false })
+    }
+
+    /// What earlier processes have retired and not deleted.
+    pub fn inherit(&self) -> Result<Option<Retirement>> {
+        let (storage, earlier) = (&self.storage, &self.retired.notices);
+        let Some(first) = earlier.first() else { return Ok(None) };
+        // The process that wrote one may have died before it was durable.
+        storage.backend().make_durable(&first.key)?;
+        let (mut retired, mut awaited) = (Retired::clone(&self.retired), Vec::new());
+        if let Some(lease) = self.lease() {
+            // A paused `gc` may yet remove its notice, and a revision can come back from retirement.
+            if !retired.revisions.is_empty() {
+                let own = Notice::new(Vec::new(), Vec::from_iter(retired.revisions.clone()));
+                own.write(storage).map(|()| retired.add(own))?;
+            }
+            let survey = Survey::take(storage)?;
+            let known = storage.request_each(earlier, |notice| notice.awaited(storage))?;
+            let known = known.into_iter().collect::<Option<Vec<_>>>();
+            awaited = match known
+                .filter(|_| earlier.iter().all(|it| survey.retirements.contains(&it.key)))
+            {
+                Some(known) => known.concat(),
+                None => survey.keys_of_all_but(&lease.name),
+            };
+        }
+        Ok(Some(Retirement { retired, awaited, is_inherited: true }))
+    }
+
+    /// The second step: waits until each writer that may have seen what was retired has finished or
+    /// lost its lease. `false` if `deadline` came first.
+    pub fn outwait(&self, retirement: &mut Retirement, deadline: Option<Instant>) -> Result<bool> {
+        let (storage, awaited) = (&self.storage, &mut retirement.awaited);
+        let mut wait = Wait::new(&storage.workers);
+        #[cfg(test)]
+        awaited.retain(|_| !storage.deletes_in_one_step);
+        while let Some(lease) = self.lease().filter(|_| !awaited.is_empty()) {
+            lease.renew()?;
+            let mut survey = Survey::take(storage)?;
+            survey.end_lapsed(storage, |other| awaited.contains(&other.key))?;
+            awaited.retain(|key| survey.leases.iter().any(|it| it.name.key == *key));
+            if awaited.is_empty() {
+                break;
+            }
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(false);
+            }
+            self.check()?;
+            wait.pause(Duration::from_millis(500), || objects::describe(storage, awaited.iter()))?;
+        }
+        Ok(true)
+    }
+
+    /// Leaves a retirement to the next `gc`, which then need not wait for writers that begin later.
+    pub fn put_off(&self, retirement: Retirement) -> Result<()> {
+        for notice in retirement.retired.notices {
+            let (key, mut body) = (notice.awaited_key(), Vec::new());
+            retirement.awaited.iter().for_each(|lease| body.put_text(lease));
+            self.storage.backend().put(&key, seal(&key, body), IfPresent::Replace)?;
+        }
+        Ok(())
+    }
+
+    /// Deletes packs that have been retired and outwaited, and that no revision needs.
+    pub fn delete_packs(&self, packs: &[PackId]) -> Result<()> {
+        let storage = &self.storage;
+        // Another `gc` that took over before the packs were retired may have come to rely on them.
+        self.fenced(&Intent::Delete(Vec::new()), || {
+            storage.request_each(packs, |pack| storage.backend().delete(&pack.key())).map(drop)
+        })
+    }
+
+    /// Ends a retirement whose revisions are gone or live again. Its `spared` packs stay retired.
+    pub fn conclude(&self, retirement: Retirement, spared: &HashSet<PackId>) -> Result<()> {
+        for notice in &retirement.retired.notices {
+            if retirement.is_inherited {
+                self.storage.backend().delete(&notice.awaited_key())?;
+            }
+            if !notice.packs.iter().any(|pack| spared.contains(pack)) {
+                self.storage.backend().delete(&notice.key)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The time, by the store's clock, after which packs may be those of a writer that is still at
+    /// work. `None` if the lock is held alone. It ends the leases that have lapsed.
+    pub fn start_of_writers(&self) -> Result<Option<SystemTime>> {
+        let Some(lease) = self.lease() else { return Ok(None) };
+        lease.renew()?;
+        let mut survey = Survey::take(&self.storage)?;
+        survey.end_lapsed(&self.storage, |other| *other != lease.name)?;
+        survey.oldest_start(&self.storage, &lease.name).map(Some)
+    }
+
+    /// Whether writers may be at work beside the holder.
+    pub fn admits_writers(&self) -> bool {
+        self.lease().is_some()
+    }
+}

@@ -1,0 +1,178 @@
+//! Chooses the revisions that `gc` looks into, so that its work follows the garbage.
+//!
+//! A revision whose hint names no suspect pack is passed over, and the packs of that hint are held:
+//! `gc` leaves them as they are. So every revision that needs any other pack is in scope.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::GcOptions;
+use super::revisions::{self, Revisions};
+use super::suspects::{self, Suspects};
+use crate::catalog::Catalog;
+use crate::error::unless_damaged;
+use crate::format::config::Feature;
+use crate::history::History;
+use crate::history::keys::Slot;
+use crate::id::PackId;
+use crate::read::Reader;
+use crate::write::hints;
+use crate::{Error, Id, Result};
+
+/// Packs below this size are merged, once there are more than a few.
+const SMALL_PACK_LEN: u64 = 4 << 20;
+const FEW_SMALL_PACKS: usize = 16;
+/// One run merges the oldest so many, unless it is thorough, so that its time stays bounded.
+const MOST_MERGED: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Scope {
+    /// Each with its model's position among the histories.
+    pub revisions: Vec<(usize, Slot)>,
+    pub held: HashSet<PackId>,
+    pub to_merge: HashSet<PackId>,
+    pub suspects: Suspects,
+    /// The names of the revisions that were set aside as damaged.
+    pub damaged: Vec<String>,
+    /// The packs that no hint names.
+    unclaimed: HashSet<PackId>,
+    /// Whether a `gc` stopped before it had brought the hints up to date.
+    has_stale_hints: bool,
+}
+
+impl Scope {
+    pub fn choose(
+        catalog: &Arc<Catalog>,
+        revisions: &Revisions,
+        listing: &[(PackId, u64, SystemTime)],
+        writers_began: Option<SystemTime>,
+        options: &GcOptions,
+    ) -> Result<Self> {
+        let storage = catalog.storage();
+        let is_young = |time: SystemTime| writers_began.is_some_and(|began| time > began);
+        let left_over = suspects::left_over(storage)?;
+        let mut scope = Self { has_stale_hints: left_over.is_some(), ..Self::default() };
+
+        let mut small =
+            Vec::from_iter(listing.iter().filter(|it| {
+                it.1 < SMALL_PACK_LEN && !is_young(it.2) && !catalog.is_retired(it.0)
+            }));
+        small.sort_by_key(|it| it.2);
+        small.truncate(if options.thorough { usize::MAX } else { MOST_MERGED });
+        scope
+            .to_merge
+            .extend(small.iter().filter(|_| small.len() > FEW_SMALL_PACKS).map(|it| it.0));
+
+        // An earlier version, which may use any other store, does not keep the hints up to date.
+        if !options.thorough && storage.config()?.has(Feature::Leases) {
+            let earlier = left_over.unwrap_or(Some(HashSet::new()));
+            let both = suspects::of_forgotten(catalog, revisions)?.zip(earlier);
+            scope.suspects = both.map(|(new, earlier)| {
+                let damaged = catalog.damage.packs().into_iter();
+                damaged.chain(new).chain(earlier).chain(scope.to_merge.iter().copied()).collect()
+            });
+        }
+
+        scope.unclaimed.extend(listing.iter().map(|it| it.0));
+        let hint_of = |&(model, slot): &(usize, Slot)| match hints::are_kept(storage)? {
+            true => hints::read(storage, &revisions.histories[model].model, slot.id),
+            false => Ok(None),
+        };
+        for some in Vec::from_iter(revisions.all()).chunks(256) {
+            for (&revision, hint) in some.iter().zip(storage.request_each(some, hint_of)?) {
+                hint.iter().flatten().for_each(|(pack, _)| _ = scope.unclaimed.remove(pack));
+                let is_sound = |(pack, size): (&PackId, &u64)| {
+                    scope.suspects.as_ref().is_some_and(|suspects| !suspects.contains(pack))
+                        && catalog.size_of(*pack) == Some(*size)
+                        && !catalog.is_retired(*pack)
+                };
+                match hint.filter(|hint| hint.iter().all(is_sound)) {
+                    _ if revisions.is_forgotten(revision) => {}
+                    Some(hint) => scope.held.extend(hint.into_keys()),
+                    None => scope.revisions.push(revision),
+                }
+            }
+        }
+        // A writer that is at work may be about to need the first, and a damaged revision has the second.
+        let is_anothers = |&&(pack, _, time): &&(PackId, u64, SystemTime)| {
+            (is_young(time) && scope.unclaimed.contains(&pack)) || catalog.is_retired(pack)
+        };
+        scope.held.extend(Vec::from_iter(listing.iter().filter(is_anothers).map(|it| it.0)));
+        Ok(scope)
+    }
+
+    /// Takes a damaged revision out of scope, and holds what it might need. Fails with `damage` if
+    /// nothing tells what that is.
+    pub fn set_aside(
+        &mut self,
+        catalog: &Arc<Catalog>,
+        history: &History,
+        revision: (usize, Slot),
+        damage: Error,
+    ) -> Result<()> {
+        let needs = MightNeed::of(catalog, history, revision.1)?;
+        match needs.certainty {
+            Certainty::Sure => {}
+            // A pack of its hint is missing. `repair` may have moved the rest of that one.
+            Certainty::ButForMovedRecords if !self.has_stale_hints => {
+                self.held.extend(&self.unclaimed);
+            }
+            _ => return Err(damage),
+        }
+        self.held.extend(needs.packs);
+        self.revisions.retain(|other| *other != revision);
+        self.damaged.push(history.name_of(revision.1.id));
+        Ok(())
+    }
+}
+
+/// The packs that a damaged revision might need, should its lost parts come back.
+pub(super) struct MightNeed {
+    pub packs: HashSet<PackId>,
+    pub certainty: Certainty,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Certainty {
+    Sure,
+    ButForMovedRecords,
+    None,
+}
+
+impl MightNeed {
+    pub fn of(catalog: &Arc<Catalog>, history: &History, slot: Slot) -> Result<Self> {
+        let (reader, revision) =
+            (Reader::over(catalog), unless_damaged(revisions::read(history, slot))?);
+        let (mut packs, mut is_all_named) = (HashSet::new(), revision.is_some());
+        for named in revision.iter().flat_map(|revision| hints::ids_of(&reader, revision)) {
+            let Some((id, _)) = unless_damaged(named)? else {
+                is_all_named = false;
+                continue;
+            };
+            let (mut waiting, mut seen) = (vec![id], HashSet::<Id>::new());
+            while let Some(id) = waiting.pop() {
+                if let Some(plan) = catalog.plan(id)? {
+                    packs.extend(plan.iter().map(|entry| entry.pack));
+                    continue;
+                }
+                for entry in catalog.entries(id)? {
+                    packs.insert(entry.pack);
+                    waiting.extend(entry.header.needs().filter(|id| seen.insert(*id)));
+                }
+            }
+        }
+        // What is lost cannot name its base or its chunks, but the hint has their packs.
+        let hint = hints::read(catalog.storage(), &history.model, slot.id)?;
+        let certainty = match &hint {
+            _ if is_all_named => Certainty::Sure,
+            Some(hint) if hint.keys().all(|pack| catalog.size_of(*pack).is_some()) => {
+                Certainty::Sure
+            }
+            Some(_) => Certainty::ButForMovedRecords,
+            None => Certainty::None,
+        };
+        packs.extend(hint.into_iter().flatten().map(|(pack, _)| pack));
+        Ok(Self { packs, certainty })
+    }
+}
