@@ -21,7 +21,7 @@ use_python() {
     local name=python-1 # A new name for each change of torch's version.
     local prefix="$SHARDSTORE_BUILD_CACHE/$name"
     local packages=(
-        accelerate==1.16.0 deepspeed==0.20.3 gguf==0.19.0 hf_xet==1.8.2 huggingface_hub==2.8.0
+        accelerate==1.16.0 blake3==1.0.12 deepspeed==0.20.3 gguf==0.19.0 hf_xet==1.8.2 huggingface_hub==2.8.0
         lightning==2.6.6 matplotlib==3.11.2 'maturin[patchelf]==1.16.0' ml_dtypes==0.7.0
         mypy==2.5.0 pytest==9.2.0 ruff==0.17.8 safetensors==0.8.0 transformers==5.27.1
     )
