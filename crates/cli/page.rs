@@ -1,11 +1,12 @@
 //! The only way that text reaches a terminal. Names and messages are other people's, so whatever
 //! could act as a control code is spelled out.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use serde::Serialize;
+pub use shardstore_views::text::escape;
+use shardstore_views::text::is_active;
 
 pub struct Page<'a> {
     out: BufWriter<Box<dyn Write + 'a>>,
@@ -83,20 +84,6 @@ impl<'a> Page<'a> {
 pub fn stdout_takes_colour() -> bool {
     let variable = |name| std::env::var_os(name).unwrap_or_default();
     io::stdout().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
-}
-
-/// Control codes, and the marks that reorder text on a screen.
-fn is_active(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-pub fn escape(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_active) {
-        return text.into();
-    }
-    let spell = |c: char| if is_active(c) { c.escape_default().collect() } else { c.to_string() };
-    text.chars().map(spell).collect()
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {

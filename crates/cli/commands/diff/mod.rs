@@ -1,14 +1,10 @@
-mod heat;
-mod html;
-mod patterns;
-mod summary;
 mod text;
-mod verdict;
 
 use std::path::PathBuf;
 
 use shardstore::diff::{DiffOptions, Side};
 use shardstore::{Error, Globs};
+use shardstore_views::html::report;
 
 use crate::context::Context;
 use crate::failure::Outcome;
@@ -68,7 +64,8 @@ impl Args {
         let diff = store.diff(&store.side(&self.old)?, &store.side(&self.new)?, &options)?;
 
         if let Some(path) = &self.html {
-            html::write(path, &diff, &options).map_err(|cause| Error::io("write", path, cause))?;
+            report::write(path, &diff, &options)
+                .map_err(|cause| Error::io("write", path, cause))?;
         }
         context.remark(|page| {
             for side in [&diff.old, &diff.new].into_iter().filter(|side| !side.whole) {

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 
 use shardstore::diff::{Change, Diff, DiffOptions, TensorChange};
+use shardstore_views::diff::heat::{Heat, HeatMap};
+use shardstore_views::diff::patterns::{self, Pattern};
+use shardstore_views::diff::summary::{self, Totals, clip};
+use shardstore_views::diff::verdict::{is_beyond_rounding, is_conversion};
 
-use super::heat::{Heat, HeatMap};
-use super::patterns::{self, Pattern};
-use super::summary::{self, Totals, clip};
-use super::verdict::{is_beyond_rounding, is_conversion};
 use crate::page::Align::{Left, Right};
 use crate::page::{self, Page, escape};
 use crate::units::{count, figure, grouped, share};
@@ -252,7 +252,8 @@ impl View<'_> {
             (glyph.to_string().repeat(times), has_colour.then_some(colour))
         };
         for (row, label) in map.rows.iter().zip(&labels[1..]) {
-            let cells = row.cells.iter().map(|&cell| paint(glyph(map.heat(cell)), cell_width));
+            let cells =
+                row.cells.iter().map(|&cell| paint(glyph(Heat::of(cell, map.scale)), cell_width));
             page.coloured_line([(format!("{label:width$}"), None)].into_iter().chain(cells));
         }
         let mut legend = Vec::new();

@@ -1,42 +1,48 @@
 "use strict";
 const PAGE_ROWS = 500;
+const [SET, NOTES] = [1, 10];
 const whole = (number) => number.toLocaleString("en");
 const figure = (number) =>
   number === 0 ? "0" : Math.abs(number) < 1e-3 ? number.toExponential(2) : number.toPrecision(3);
-// A column of numbers has a way to show them.
-const columns = [
-  ["tensor"],
-  ["weight set"],
-  ["change"],
-  ["changed elements", whole],
-  ["share", (share) => `${(100 * share).toFixed(2)} %`],
-  ["relative L2", figure],
-  ["max abs", figure],
-  ["cosine", (cosine) => cosine.toFixed(6)],
-  ["new NaN", whole],
-  ["new Inf", whole],
-  ["notes"],
-];
 const [data, table, filter, more] = ["rows", "tensors", "filter", "more"].map((id) =>
   document.getElementById(id),
 );
 const rows = JSON.parse(data.textContent);
+const hasSets = rows.some((row) => row[SET] !== rows[0][SET]);
+// A column of numbers has a way to show them. A rare one is left out while it has only zeros.
+const columns = [
+  { at: 0, name: "Tensor" },
+  { at: 2, name: "Change" },
+  { at: 5, name: "Relative L2", show: figure },
+  { at: 3, name: "Elements", show: whole },
+  { at: 4, name: "Share", show: (share) => `${(100 * share).toFixed(2)} %` },
+  { at: 6, name: "Max abs", show: figure },
+  { at: 7, name: "Cosine", show: (cosine) => cosine.toFixed(6) },
+  { at: 8, name: "New NaN", show: whole, isRare: true },
+  { at: 9, name: "New Inf", show: whole, isRare: true },
+].filter(({ at, isRare }) => !isRare || rows.some((row) => row[at]));
 const collator = new Intl.Collator("en", { numeric: true });
+const add = (parent, tag) => parent.appendChild(document.createElement(tag));
 let shown = PAGE_ROWS;
+
+function drawRow(row) {
+  const line = table.tBodies[0].insertRow();
+  for (const { at, name, show } of columns) {
+    const cell = line.insertCell();
+    cell.textContent = row[at] === null ? "–" : show ? show(row[at]) : row[at];
+    cell.className = show ? "number" : at === 0 ? "name" : "";
+    if (show) cell.dataset.label = name;
+  }
+  const notes = [hasSets && `in ${row[SET]}`, row[NOTES]].filter(Boolean).join("; ");
+  if (notes) add(line.cells[0], "small").textContent = notes;
+}
 
 function draw() {
   const wanted = filter.value.trim().toLowerCase();
   const fits = (cell) => typeof cell === "string" && cell.toLowerCase().includes(wanted);
   const matching = rows.filter((row) => row.some(fits));
   table.tBodies[0].replaceChildren();
-  for (const row of matching.slice(0, shown)) {
-    const line = table.tBodies[0].insertRow();
-    columns.forEach(([, show], at) => {
-      const cell = line.insertCell();
-      cell.textContent = row[at] === null ? "–" : show ? show(row[at]) : row[at];
-      cell.classList.toggle("number", Boolean(show));
-    });
-  }
+  matching.slice(0, shown).forEach(drawRow);
   more.hidden = matching.length <= shown;
   more.textContent = `Show more (${whole(matching.length - shown)} left)`;
 }
@@ -52,12 +58,12 @@ function sortBy(heading, at, isNumber) {
   draw();
 }
 
-columns.forEach(([name, show], at) => {
-  const heading = table.tHead.rows[0].appendChild(document.createElement("th"));
+for (const { at, name, show } of columns) {
+  const heading = add(table.tHead.rows[0], "th");
   heading.classList.toggle("number", Boolean(show));
-  heading.appendChild(document.createElement("button")).textContent = name;
+  add(heading, "button").textContent = name;
   heading.addEventListener("click", () => sortBy(heading, at, Boolean(show)));
-});
+}
 filter.addEventListener("input", () => {
   shown = PAGE_ROWS;
   draw();

@@ -12,12 +12,14 @@ pub struct HeatMap {
     pub rows: Vec<Row>,
     /// The layers of each column.
     pub columns: Vec<RangeInclusive<u64>>,
-    /// The smallest and the largest relative L2 above zero.
+    /// See [`scale_of`].
     pub scale: Option<[f64; 2]>,
 }
 
 pub struct Row {
     pub module: String,
+    /// The names of its tensors, with a star for each number.
+    pub pattern: String,
     /// Absent where no tensor differs.
     pub cells: Vec<Option<Totals>>,
 }
@@ -31,6 +33,27 @@ pub enum Heat {
     Unmeasured,
     /// It has new NaN or Inf.
     Spoilt,
+}
+
+impl Heat {
+    pub fn of(cell: Option<Totals>, scale: Option<[f64; 2]>) -> Self {
+        let Some(cell) = cell else { return Self::Unchanged };
+        match (cell.relative_l2(), scale) {
+            _ if cell.is_spoilt() => Self::Spoilt,
+            (Some(0.0), _) => Self::Unchanged,
+            (Some(figure), Some([low, high])) if low < high => {
+                Self::Level((figure / low).ln() / (high / low).ln())
+            }
+            (Some(_), _) => Self::Level(1.0),
+            (None, _) => Self::Unmeasured,
+        }
+    }
+}
+
+/// The smallest and the largest relative L2 above zero.
+pub fn scale_of<'a>(cells: impl Iterator<Item = &'a Totals>) -> Option<[f64; 2]> {
+    let figures = cells.filter_map(Totals::relative_l2).filter(|figure| *figure > 0.0);
+    figures.map(|it| [it, it]).reduce(|[low, high], [it, _]| [low.min(it), high.max(it)])
 }
 
 impl HeatMap {
@@ -57,7 +80,8 @@ impl HeatMap {
                 module = format!("{}: {module}", tensor.set);
             }
             let at = *places.entry(module).or_insert_with_key(|module| {
-                rows.push(Row { module: module.clone(), cells: vec![None; columns.len()] });
+                let (module, pattern) = (module.clone(), starred(&tensor.name));
+                rows.push(Row { module, pattern, cells: vec![None; columns.len()] });
                 rows.len() - 1
             });
             rows[at].cells[(layer / step) as usize].get_or_insert_default().add(values);
@@ -65,23 +89,9 @@ impl HeatMap {
         shorten(&mut rows);
 
         let cells = || rows.iter().flat_map(|row| row.cells.iter().flatten());
-        let figures = || cells().filter_map(Totals::relative_l2).filter(|figure| *figure > 0.0);
-        let scale = figures().reduce(f64::min).zip(figures().reduce(f64::max)).map(Into::into);
+        let scale = scale_of(cells());
         let has_news = cells().any(|cell| cell.changed > 0 || cell.is_spoilt());
         has_news.then_some(Self { rows, columns, scale })
-    }
-
-    pub fn heat(&self, cell: Option<Totals>) -> Heat {
-        let Some(cell) = cell else { return Heat::Unchanged };
-        match (cell.relative_l2(), self.scale) {
-            _ if cell.is_spoilt() => Heat::Spoilt,
-            (Some(0.0), _) => Heat::Unchanged,
-            (Some(figure), Some([low, high])) if low < high => {
-                Heat::Level((figure / low).ln() / (high / low).ln())
-            }
-            (Some(_), _) => Heat::Level(1.0),
-            (None, _) => Heat::Unmeasured,
-        }
     }
 
     /// Keeps the `most` rows that changed most, in their order, and says how many went.
