@@ -17,8 +17,12 @@ pub struct Args {
     revision: String,
 
     /// The folder, which is made if it is absent
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    #[arg(value_name = "DIR", required_unless_present = "to_cache")]
+    folder: Option<PathBuf>,
+
+    /// Put it into the local Hub cache instead, where `from_pretrained` finds it offline
+    #[arg(long, conflicts_with_all = ["folder", "skip_damaged", "signed_by"])]
+    to_cache: bool,
 
     /// Take only the files that match
     #[arg(long, value_name = "GLOB")]
@@ -49,7 +53,10 @@ impl Args {
         options.signed_by = self.signed_by.map(shardstore::PublicKey::read).transpose()?;
         let store = context.store()?;
         let revision = store.resolve(&self.revision)?;
-        let report = store.checkout(&revision, &self.folder, &options).map_err(|error| {
+        let Some(folder) = &self.folder else {
+            return super::hub_cache::checkout(context, &store, &revision, &options);
+        };
+        let report = store.checkout(&revision, folder, &options).map_err(|error| {
             let is_damage = matches!(error, shardstore::Error::Damaged { .. });
             let mut failure = crate::failure::Failure::from(error);
             if let Some(hint) = failure.hint.as_mut().filter(|_| is_damage) {
@@ -58,7 +65,7 @@ impl Args {
             failure
         })?;
         context.print_verdict(report.damaged.is_empty(), &report, |page| {
-            let (name, folder) = (revision.reference(), self.folder.display());
+            let (name, folder) = (revision.reference(), folder.display());
             report.signature.iter().for_each(|check| super::sign::describe(page, check));
             if !report.changed {
                 return page.line(format!("{folder} already holds {name}."));

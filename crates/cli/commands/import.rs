@@ -4,6 +4,7 @@ use shardstore::Globs;
 use shardstore_hub::{Error, HubSettings, ImportOptions};
 
 use super::commit::{self, Recorded};
+use super::hub_cache;
 use crate::context::Context;
 use crate::failure::{Failure, Outcome, Status};
 use crate::units::size;
@@ -15,7 +16,8 @@ use crate::units::size;
 #[derive(clap::Args)]
 pub struct Args {
     /// The repo on the Hub, as `org/name`
-    repo: String,
+    #[arg(required_unless_present = "all")]
+    repo: Option<String>,
 
     /// A branch, tag or commit of the repo [default: main]
     #[arg(long, value_name = "R")]
@@ -36,6 +38,10 @@ pub struct Args {
     /// Read and rehash a snapshot in the local Hub cache, without the network
     #[arg(long)]
     from_cache: bool,
+
+    /// With --from-cache, take every snapshot of REPO, or without REPO of every model
+    #[arg(long, requires = "from_cache", conflicts_with_all = ["revision", "model", "tag", "base"])]
+    all: bool,
 
     /// How many files to download at once
     #[arg(long, value_name = "N", default_value_t = 4)]
@@ -62,11 +68,19 @@ impl Args {
         options.downloads = self.downloads.into();
         options.download_dir = (self.download_dir)
             .or_else(|| context.settings.cache_dir.as_ref().map(|cache| cache.join("downloads")));
+        let Some(repo) = self.repo.as_ref().filter(|_| !self.all) else {
+            return hub_cache::import_all(context, self.repo.as_deref(), &options);
+        };
         let (store, hub) = (context.store()?, HubSettings::from_variables(std::env::vars_os()));
-        let report =
-            shardstore_hub::import(&store, &self.repo, &options, &hub, context.progress.clone())
-                .map_err(|error| explain(error, options.from_cache))?;
-        context.remark(|page| commit::remarks(page, &report.stored));
+        let report = shardstore_hub::import(&store, repo, &options, &hub, context.progress.clone())
+            .map_err(|error| explain(error, options.from_cache))?;
+        context.remark(|page| {
+            commit::remarks(page, &report.stored);
+            if let Some(lacks) = &report.lacks {
+                let model = &report.stored.model;
+                page.line(format!("note: the snapshot lacks {lacks}, so it is kept as {model}"));
+            }
+        });
         context.print(&report, |page| {
             let how = match report.downloaded_bytes {
                 _ if options.from_cache => "read from the Hub cache".into(),
@@ -79,7 +93,7 @@ impl Args {
     }
 }
 
-fn explain(error: Error, from_cache: bool) -> Failure {
+pub fn explain(error: Error, from_cache: bool) -> Failure {
     const INCOMPLETE: &str =
         "check any --include and --exclude, or store the files as they are with --allow-broken";
     let hint = match &error {
@@ -112,6 +126,7 @@ fn explain(error: Error, from_cache: bool) -> Failure {
             &format!("give --revision one of {}", cached.join(", "))
         }
         Error::NotCached { .. } => "check HF_HUB_CACHE and HF_HOME, or import without --from-cache",
+        Error::EmptyCache { .. } => "check HF_HUB_CACHE and HF_HOME",
         _ => return failure(error, None),
     };
     let hint = hint.to_owned();

@@ -9,6 +9,7 @@ mod diff;
 mod export;
 mod forget;
 mod gc;
+mod hub_cache;
 mod import;
 mod list;
 mod log;

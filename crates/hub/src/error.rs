@@ -37,6 +37,11 @@ pub enum Error {
     Offline,
     #[error("the cache at {} has no snapshot of {repo} at `{revision}`", cache.display())]
     NotCached { cache: PathBuf, repo: String, revision: String, cached: Vec<String> },
+    #[error("the cache at {} has no snapshot of {}", cache.display(),
+        repo.as_deref().unwrap_or("any model"))]
+    EmptyCache { cache: PathBuf, repo: Option<String> },
+    #[error("{} is in the way, and holds other bytes", path.display())]
+    OtherFileCached { path: PathBuf },
 
     #[error("cannot listen on {address}: {cause}")]
     Listen { address: String, cause: io::Error },
@@ -59,7 +64,8 @@ impl Error {
             Self::MissingShards { .. } => "broken_model",
             Self::NothingToImport { .. } => "nothing_to_commit",
             Self::Offline => "offline",
-            Self::NotCached { .. } => "not_cached",
+            Self::NotCached { .. } | Self::EmptyCache { .. } => "not_cached",
+            Self::OtherFileCached { .. } => "in_the_way",
             Self::Listen { .. } => "listen",
             Self::Exposed { .. } => "exposed",
         }

@@ -24,6 +24,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod cache;
 mod digest;
 mod error;
 mod import;
@@ -31,7 +32,11 @@ mod serve;
 mod settings;
 mod wire;
 
+pub use self::cache::{ToCacheOptions, ToCacheReport, checkout_to_cache};
 pub use self::error::{Error, Result};
-pub use self::import::{ImportOptions, ImportReport, import};
+pub use self::import::{
+    CacheImportReport, ImportOptions, ImportReport, ImportedSnapshot, UnimportedSnapshot, import,
+    import_cache,
+};
 pub use self::serve::{ServeOptions, Server, Tokens};
 pub use self::settings::{HubSettings, Token};

@@ -29,8 +29,10 @@ fn fails(code: &str, tamper: impl Fn(&Request, &mut Reply) + Send + Sync + 'stat
     ran.says("hint: ")
 }
 
-fn ranges(requests: &[Request]) -> Vec<&str> {
-    requests.iter().map(|it| it.headers.get("range").map_or("", String::as_str)).collect()
+/// The first byte that each request asked for.
+fn starts(requests: &[Request]) -> Vec<usize> {
+    let start = |range: &str| range["bytes=".len()..range.find('-').unwrap()].parse().unwrap();
+    requests.iter().map(|it| start(&it.headers["range"])).collect()
 }
 
 #[test]
@@ -40,7 +42,7 @@ fn a_flipped_byte_is_fetched_again_and_then_refused() {
             reply.body[5000] ^= 1;
         }
     });
-    assert_eq!(ranges(&requests), ["", ""]);
+    assert_eq!(starts(&requests), [0, 0]);
     for path in [SHARD, "README.md", "config.json"] {
         let flip = move |request: &Request, reply: &mut Reply| {
             if request.target.ends_with(path) {
@@ -55,7 +57,8 @@ fn a_flipped_byte_is_fetched_again_and_then_refused() {
 fn a_file_of_another_size_is_refused() {
     let pointer = |request: &Request, reply: &mut Reply| {
         if request.is_for_shard() {
-            reply.body = b"version https://git-lfs.github.com/spec/v1\n".into();
+            *reply = Reply::new(206, "version https://git-lfs.github.com/spec/v1\n")
+                .with("Content-Range", "bytes 0-42/43");
         }
     };
     fails("hash_mismatch", pointer).says("it has 43 bytes");
@@ -64,8 +67,36 @@ fn a_file_of_another_size_is_refused() {
 #[test]
 fn a_cut_stream_resumes_for_as_long_as_it_advances() {
     let requests = survives(|request, reply| reply.cut_at = request.is_for_shard().then_some(3000));
-    assert_eq!(ranges(&requests)[..3], ["", "bytes=3000-", "bytes=6000-"]);
+    assert_eq!(starts(&requests)[..3], [0, 3000, 6000]);
     assert!(requests.len() > 8);
+}
+
+#[test]
+fn a_huge_file_is_asked_for_in_ranges_from_the_start() {
+    let sandbox = sandbox_with_repo();
+    let hub = MockHub::start(&sandbox, |request, reply| {
+        if request.is_for_tree() {
+            reply.edit_listing(|entries| {
+                let shard = entries.iter_mut().find(|entry| entry["path"] == SHARD).unwrap();
+                shard["lfs"]["size"] = 60_000_000_000u64.into();
+            });
+        }
+    });
+    hub.import(&sandbox, "org/tiny").ends_with(1).says("not 60000000000");
+    let request = hub.take_requests().into_iter().find(Request::is_for_shard).unwrap();
+    assert_eq!(request.headers["range"], "bytes=0-4294967295");
+}
+
+#[test]
+fn short_ranges_are_joined() {
+    let requests = survives(|request, reply| {
+        if request.is_for_shard() && reply.body.len() > 3000 {
+            let start = request.attempt * 3000;
+            let range = format!("bytes {start}-{}/{}", start + 2999, start + reply.body.len());
+            *reply = Reply::new(206, &reply.body[..3000]).with("Content-Range", range);
+        }
+    });
+    assert_eq!(starts(&requests)[..3], [0, 3000, 6000]);
 }
 
 #[test]
@@ -91,7 +122,7 @@ fn an_ignored_or_wrong_range_starts_the_file_over() {
             1 => *reply = Reply::new(206, "wrong").with("Content-Range", "bytes 7-11/99999"),
             _ => {}
         });
-        assert_eq!(ranges(&requests), ["", "bytes=3000-", ""][..if is_ignored { 2 } else { 3 }]);
+        assert_eq!(starts(&requests), [0, 3000, 0][..if is_ignored { 2 } else { 3 }]);
     }
 }
 

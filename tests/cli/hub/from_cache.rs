@@ -2,28 +2,31 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use shardstore_fixtures::{read_tree, write_file};
+use shardstore_fixtures::{Tree, read_tree, write_file};
 
 use super::mock::{COMMIT, MockHub, SHARD, assert_no_revision, etag, sandbox_with_repo};
 use crate::sandbox::Sandbox;
 
-const REPO: &str = "home/.cache/huggingface/hub/models--org--tiny";
+pub const CACHE: &str = "home/.cache/huggingface/hub";
+pub const REPO: &str = "home/.cache/huggingface/hub/models--org--tiny";
 
-/// Caches the folder `repo`, and gives the snapshot's folder.
-fn fill_cache(sandbox: &Sandbox) -> PathBuf {
-    let (repo, files) = (sandbox.path(REPO), read_tree(&sandbox.path("repo")));
-    let snapshot = repo.join("snapshots").join(COMMIT);
-    fs::create_dir_all(snapshot.join("notes")).unwrap();
+/// Caches the folder `repo` as `main`, and gives the snapshot's folder.
+pub fn fill_cache(sandbox: &Sandbox) -> PathBuf {
+    cache_snapshot(&sandbox.path(REPO), COMMIT, "main", read_tree(&sandbox.path("repo")))
+}
+
+pub fn cache_snapshot(repo: &Path, commit: &str, reference: &str, files: Tree) -> PathBuf {
+    let snapshot = repo.join("snapshots").join(commit);
     for (path, bytes) in files {
-        let blob = format!("blobs/{}", etag(&path, &bytes));
+        let (blob, link) = (format!("blobs/{}", etag(&path, &bytes)), snapshot.join(&path));
         write_file(&repo.join(&blob), bytes);
-        let up = "../".repeat(2 + path.matches('/').count());
-        symlink(format!("{up}{blob}"), snapshot.join(path)).unwrap();
+        fs::create_dir_all(link.parent().unwrap()).unwrap();
+        symlink("../".repeat(2 + path.matches('/').count()) + &blob, link).unwrap();
     }
-    write_file(&repo.join("refs/main"), COMMIT);
+    write_file(&repo.join("refs").join(reference), commit);
     snapshot
 }
 

@@ -158,9 +158,10 @@ fn answer(files: &Tree, request: &Request) -> Reply {
     if let Some(path) = path_of(request) {
         let Some(bytes) = files.get(&path) else { return missing("EntryNotFound") };
         let Some(range) = request.headers.get("range") else { return Reply::new(200, &**bytes) };
-        let start: usize = range["bytes=".len()..range.len() - 1].parse().unwrap();
-        let range = format!("bytes {start}-{}/{}", bytes.len() - 1, bytes.len());
-        return Reply::new(206, &bytes[start..]).with("Content-Range", range);
+        let (start, last) = range["bytes=".len()..].split_once('-').unwrap();
+        let (start, last) = (start.parse().unwrap(), (bytes.len() - 1).min(last.parse().unwrap()));
+        let range = format!("bytes {start}-{last}/{}", bytes.len());
+        return Reply::new(206, &bytes[start..=last]).with("Content-Range", range);
     }
     let Some((_, route)) = request.target.split_once("/api/models/org/tiny/") else {
         return Reply::new(401, "").with("X-Error-Code", "RepoNotFound");

@@ -7,3 +7,4 @@ pub mod mock;
 mod serve;
 mod serve_under_load;
 mod served;
+mod whole_cache;

@@ -1,5 +1,6 @@
 //! Requests to one repo of a Hub: where the token goes, and what a refusal means.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -108,7 +109,7 @@ impl Client {
     /// Makes a request whose answer fits in memory, again if need be.
     pub fn page(&self, method: Method, url: &Url, what: &str) -> Result<Page> {
         let attempt = async || -> Result<Page, Fault> {
-            let mut response = self.send(method.clone(), url, 0, what).await?;
+            let mut response = self.send(method.clone(), url, None, what).await?;
             let mut body = Vec::new();
             while let Some(bytes) = response.chunk().await? {
                 body.extend_from_slice(&bytes);
@@ -146,13 +147,13 @@ impl Client {
         Ok(())
     }
 
-    /// One attempt, for the bytes from `offset` on. Redirects are followed here, so that each
+    /// One attempt, for a range of bytes or for all. Redirects are followed here, so that each
     /// address is judged before the token goes to it.
     pub async fn send(
         &self,
         method: Method,
         url: &Url,
-        offset: u64,
+        range: Option<Range<u64>>,
         what: &str,
     ) -> Result<Response, Fault> {
         let mut url = url.clone();
@@ -165,8 +166,8 @@ impl Client {
             if let Some(token) = self.token.as_ref().filter(|_| is_hub) {
                 request = request.bearer_auth(token);
             }
-            if offset > 0 {
-                request = request.header(RANGE, format!("bytes={offset}-"));
+            if let Some(Range { start, end }) = &range {
+                request = request.header(RANGE, format!("bytes={start}-{}", end - 1));
             }
             let response = request.send().await?;
             let (status, headers) = (response.status(), response.headers());

@@ -18,6 +18,8 @@ use crate::{Error, Result};
 
 /// How often a file is fetched from its start before a wrong hash is taken to be the server's.
 const WHOLE_ATTEMPTS: usize = 3;
+/// The most that one request asks for. The Hub refuses to send more than 50 GB in one answer.
+const LONGEST_RANGE: u64 = 4 << 30;
 
 /// Gives a file in `folder` whose size and hash are the listed ones. It is deleted when dropped.
 pub(super) fn download(
@@ -67,10 +69,11 @@ impl Transfer<'_> {
         let mut backoff = Backoff::default();
         while self.len < *size {
             let before = self.furthest;
-            if let Err(fault) = self.receive().await {
-                if self.furthest > before {
-                    backoff = Backoff::default();
-                }
+            let outcome = self.receive().await;
+            if self.furthest > before {
+                backoff = Backoff::default();
+            }
+            if let Err(fault) = outcome {
                 self.client.pause(fault, &mut backoff, path).await?;
             }
         }
@@ -79,23 +82,22 @@ impl Transfer<'_> {
 
     async fn receive(&mut self) -> Result<(), Fault> {
         let RemoteFile { path, size, .. } = self.file;
-        let mut response = self.client.send(Method::GET, &self.url, self.len, path).await?;
-        match first_byte(&response) {
-            Some(start) if start == self.len => {}
-            Some(0) => self.start_over()?,
-            _ => {
-                self.start_over()?;
-                return Err(Fault::passing("it sent another range than was asked for"));
-            }
+        let asked = self.len..self.len.saturating_add(LONGEST_RANGE).min(*size);
+        let mut response = self.client.send(Method::GET, &self.url, Some(asked), path).await?;
+        let sent = Sent::of(&response).filter(|sent| sent.start == self.len || sent.start == 0);
+        if sent.as_ref().is_none_or(|sent| sent.start != self.len) {
+            self.start_over()?;
         }
+        let sent =
+            sent.ok_or_else(|| Fault::passing("it sent another range than was asked for"))?;
         let wrong_size = |found: String| {
             let detail = format!("it has {found} bytes, not {size}");
             Err(Error::Mismatch { path: path.clone(), detail }.into())
         };
-        let whole_len = response.content_length().filter(|_| response.status() == StatusCode::OK);
-        if let Some(len) = whole_len.filter(|len| len != size) {
+        if let Some(len) = sent.file_len.filter(|len| len != size) {
             return wrong_size(len.to_string());
         }
+        let before = self.furthest;
         while let Some(bytes) = response.chunk().await? {
             self.len += bytes.len() as u64;
             if self.len > *size {
@@ -106,7 +108,12 @@ impl Transfer<'_> {
             self.client.observer.advance(self.len.saturating_sub(self.furthest));
             self.furthest = self.furthest.max(self.len);
         }
-        if self.len < *size { Err(Fault::passing("the stream ended early")) } else { Ok(()) }
+        // A server that keeps sending the same bytes must run out of attempts.
+        let has_advanced = self.len == *size || self.furthest > before || sent.start > 0;
+        match self.len >= sent.end.unwrap_or(*size) && has_advanced {
+            true => Ok(()),
+            false => Err(Fault::passing("the stream ended early")),
+        }
     }
 
     fn start_over(&mut self) -> Result<()> {
@@ -115,11 +122,23 @@ impl Transfer<'_> {
     }
 }
 
-/// Where in the file the body begins. A server may ignore the range and send all.
-fn first_byte(response: &Response) -> Option<u64> {
-    if response.status() != StatusCode::PARTIAL_CONTENT {
-        return Some(0);
+/// Which bytes of the file an answer has. A server may send fewer than were asked for, or ignore the
+/// range and send all.
+struct Sent {
+    start: u64,
+    end: Option<u64>,
+    file_len: Option<u64>,
+}
+
+impl Sent {
+    fn of(response: &Response) -> Option<Self> {
+        if response.status() != StatusCode::PARTIAL_CONTENT {
+            return Some(Self { start: 0, end: None, file_len: response.content_length() });
+        }
+        let range = text(response.headers(), CONTENT_RANGE.as_str())?.strip_prefix("bytes ")?;
+        let (range, file_len) = range.split_once('/')?;
+        let (first, last) = range.split_once('-')?;
+        let (start, end) = (first.parse().ok()?, last.parse::<u64>().ok()?.checked_add(1)?);
+        (start < end).then(|| Self { start, end: Some(end), file_len: file_len.parse().ok() })
     }
-    let range = text(response.headers(), CONTENT_RANGE.as_str())?.strip_prefix("bytes ")?;
-    range.split_once('-')?.0.parse().ok()
 }

@@ -38,9 +38,9 @@ pub(super) fn reuse<'a>(
     Ok(search.missing)
 }
 
-fn revisions(store: &Store, model: &str) -> Result<Vec<Revision>> {
+pub(super) fn revisions(store: &Store, model: &str) -> Result<Vec<Revision>> {
     match store.revisions(model) {
-        Err(StoreError::UnknownModel { .. }) => Ok(Vec::new()),
+        Err(StoreError::UnknownModel { .. } | StoreError::NoStore { .. }) => Ok(Vec::new()),
         outcome => Ok(outcome?),
     }
 }

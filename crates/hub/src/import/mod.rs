@@ -7,6 +7,7 @@ mod held;
 mod listing;
 mod remote;
 mod retry;
+mod shards;
 mod spool;
 
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use shardstore::{CommitOptions, CommitReport, Draft, Globs, Notice, Observer, Store};
 
+pub use self::cache::{CacheImportReport, ImportedSnapshot, UnimportedSnapshot, import_cache};
 use crate::digest::Digest;
 use crate::{Error, HubSettings, Result, wire};
 
@@ -51,6 +53,10 @@ pub struct ImportReport {
     pub commit: String,
     /// The size of the files that had to be downloaded.
     pub downloaded_bytes: u64,
+    /// What a partial snapshot of the cache lacks. Its model's name then ends in `+partial`, so that
+    /// it never becomes the latest revision of the model itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lacks: Option<String>,
 }
 
 /// Stores the files of `repo` as the next revision of a model, each checked against the Hub's hash.
@@ -68,22 +74,15 @@ pub fn import(
         let reason = "it must look like `org/name`, without an address or a revision";
         return Err(Error::invalid("repo", repo, reason));
     }
-    let revision = options.revision.as_deref().unwrap_or("main");
-    if !wire::is_plain_path(revision) {
-        return Err(Error::invalid("revision", revision, "it must be a branch, tag or commit"));
+    let job = Job::new(store, repo, options, observer);
+    if !wire::is_plain_path(job.revision) {
+        return Err(Error::invalid("revision", job.revision, "it must be a branch, tag or commit"));
     }
-    let job = Job {
-        store: store.with_observer(Arc::new(WithoutProgress(observer.clone()))),
-        model: options.model.as_deref().unwrap_or(repo),
-        repo,
-        revision,
-        options,
-        observer,
-    };
     if options.from_cache { cache::import(&job, hub) } else { remote::import(&job, hub) }
 }
 
 /// One import, from either source.
+#[derive(Clone)]
 struct Job<'a> {
     store: Store,
     model: &'a str,
@@ -93,7 +92,23 @@ struct Job<'a> {
     observer: Arc<dyn Observer>,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    fn new(
+        store: &Store,
+        repo: &'a str,
+        options: &'a ImportOptions,
+        observer: Arc<dyn Observer>,
+    ) -> Self {
+        Self {
+            store: store.with_observer(Arc::new(WithoutProgress(observer.clone()))),
+            model: options.model.as_deref().unwrap_or(repo),
+            repo,
+            revision: options.revision.as_deref().unwrap_or("main"),
+            options,
+            observer,
+        }
+    }
+
     fn wants(&self, path: &str) -> bool {
         let ImportOptions { include, commit, .. } = self.options;
         (include.is_empty() || include.matches_path(path)) && !commit.exclude.matches_path(path)
@@ -113,7 +128,13 @@ impl Job<'_> {
     fn finish(&self, draft: Draft, commit: String, left_out: Vec<String>) -> Result<ImportReport> {
         let mut stored = draft.finish()?;
         stored.left_out = left_out;
-        Ok(ImportReport { stored, repo: self.repo.into(), commit, downloaded_bytes: 0 })
+        Ok(ImportReport {
+            stored,
+            repo: self.repo.into(),
+            commit,
+            downloaded_bytes: 0,
+            lacks: None,
+        })
     }
 }
 
@@ -126,7 +147,7 @@ fn add_hashed(draft: &mut Draft, path: &str, source: &Path, digest: &Digest) -> 
     }
 }
 
-fn compare(path: &str, found: &Digest, expected: &Digest) -> Result<()> {
+pub(crate) fn compare(path: &str, found: &Digest, expected: &Digest) -> Result<()> {
     let detail = format!("it hashes to {found}, not {expected}");
     if found == expected { Ok(()) } else { Err(Error::Mismatch { path: path.into(), detail }) }
 }

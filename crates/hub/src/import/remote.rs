@@ -1,25 +1,22 @@
 //! An import over the network: the listing, then the shard indexes, then the rest side by side.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::mpsc;
 
 use parking_lot::Mutex;
-use serde::Deserialize;
 use shardstore::Draft;
 
 use super::client::Client;
 use super::download::download;
 use super::listing::{Listing, RemoteFile, list};
+use super::shards::{check_shards, is_shard_index};
 use super::spool::Spool;
 use super::{ImportReport, Job, add_hashed, held};
-use crate::error::IoContext;
-use crate::{Error, HubSettings, Result, wire};
+use crate::{HubSettings, Result};
 
 const DEFAULT_DOWNLOADS: usize = 4;
 /// How much may be stored and not yet durable, which is what a killed import loses.
 const FLUSH_EVERY: u64 = 256 << 20;
-const MAX_SHARD_INDEX_LEN: u64 = 256 << 20;
 
 pub(super) fn import(job: &Job, hub: &HubSettings) -> Result<ImportReport> {
     let client = Client::new(job, hub)?;
@@ -34,11 +31,13 @@ pub(super) fn import(job: &Job, hub: &HubSettings) -> Result<ImportReport> {
 
     let mut intake =
         Intake { client: &client, commit: &commit, spool: &spool, draft, unflushed: 0 };
-    let (indexes, rest): (Vec<_>, Vec<_>) = missing.into_iter().partition(|it| is_shard_index(it));
+    let (indexes, rest): (Vec<_>, Vec<_>) =
+        missing.into_iter().partition(|it| is_shard_index(&it.path, it.size));
+    let will_have = |path: &str| files.binary_search_by(|it| it.path.as_str().cmp(path)).is_ok();
     let outcome =
         (intake.fetch(job, &indexes, |index, location| match job.options.commit.allow_broken {
             true => Ok(()),
-            false => check_shards(index, location, &files),
+            false => check_shards(&index.path, location, will_have),
         }))
         .and_then(|()| intake.fetch(job, &rest, |_, _| Ok(())));
     let mut draft = intake.draft;
@@ -97,7 +96,9 @@ impl Intake<'_> {
     fn store(&mut self, file: &RemoteFile, location: &Path) -> Result<()> {
         add_hashed(&mut self.draft, &file.path, location, &file.digest)?;
         // Shard indexes are left out, so that every run reads them first.
-        if let Some(entry) = self.draft.file(&file.path).filter(|_| !is_shard_index(file)) {
+        if let Some(entry) =
+            self.draft.file(&file.path).filter(|_| !is_shard_index(&file.path, file.size))
+        {
             self.spool.note(entry);
         }
         self.unflushed += file.size;
@@ -106,36 +107,5 @@ impl Intake<'_> {
             self.unflushed = 0;
         }
         Ok(())
-    }
-}
-
-fn is_shard_index(file: &RemoteFile) -> bool {
-    let name = file.path.rsplit('/').next().unwrap_or_default();
-    let is_of_weights = name.contains(".safetensors.") || name.contains(".bin.");
-    is_of_weights
-        && name.contains(".index.")
-        && name.ends_with(".json")
-        && file.size <= MAX_SHARD_INDEX_LEN
-}
-
-/// Fails before the weights are fetched if only some of an index's shards would come. Whatever
-/// else is wrong with it is for the check of the whole model to say.
-fn check_shards(index: &RemoteFile, location: &Path, files: &[RemoteFile]) -> Result<()> {
-    #[derive(Deserialize)]
-    struct ShardIndex {
-        weight_map: BTreeMap<String, String>,
-    }
-    let json = std::fs::read(location).at("read", location)?;
-    let Ok(ShardIndex { weight_map }) = serde_json::from_slice(&json) else { return Ok(()) };
-    let folder = &index.path[..index.path.rfind('/').map_or(0, |slash| slash + 1)];
-    let shards = weight_map.values().filter(|shard| wire::is_plain_path(shard));
-    let (present, mut absent): (BTreeSet<_>, BTreeSet<_>) = shards
-        .map(|shard| format!("{folder}{shard}"))
-        .partition(|path| files.binary_search_by(|file| file.path.cmp(path)).is_ok());
-    match absent.pop_first().filter(|_| !present.is_empty()) {
-        Some(first) => {
-            Err(Error::MissingShards { index: index.path.clone(), first, more: absent.len() })
-        }
-        None => Ok(()),
     }
 }

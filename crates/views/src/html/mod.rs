@@ -48,11 +48,11 @@ impl Assets {
     }
 }
 
-/// A name or a path, which may wrap after its dots and slashes.
+/// A name or a path, which may wrap after its dots.
 pub fn name(text: &str) -> Markup {
     let text = crate::text::escape(text);
     html! {
-        @for (at, part) in text.split_inclusive(['.', '/']).enumerate() {
+        @for (at, part) in text.split_inclusive('.').enumerate() {
             @if at > 0 { wbr; }
             (part)
         }

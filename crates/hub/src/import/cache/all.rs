@@ -1,0 +1,191 @@
+//! An import of every snapshot in a cache.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+use shardstore::{Draft, Id, Observer, Revision, Store};
+
+use super::Plan;
+use super::snapshot::{Snapshot, commit_of};
+use crate::cache::{self, PARTIAL_SUFFIX, REFS_KEY};
+use crate::import::{ImportOptions, Job};
+use crate::{Error, HubSettings, Result};
+
+/// What became of each snapshot in a cache.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct CacheImportReport {
+    /// The cache's folder.
+    pub cache: PathBuf,
+    /// The snapshots that the store now holds.
+    pub snapshots: Vec<ImportedSnapshot>,
+    /// Those that it does not.
+    pub failed: Vec<UnimportedSnapshot>,
+    /// The cache's folders that hold no model, such as those of datasets.
+    pub left_out: Vec<String>,
+}
+
+/// A snapshot that a revision holds.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ImportedSnapshot {
+    /// The repo's name.
+    pub repo: String,
+    /// The repo's commit.
+    pub commit: String,
+    /// The branches and tags by which the cache knows it.
+    pub refs: Vec<String>,
+    /// The revision's model.
+    pub model: String,
+    /// The revision.
+    pub revision: Id,
+    /// Whether that revision is new.
+    pub created: bool,
+    /// See [`ImportReport::lacks`](crate::ImportReport::lacks).
+    pub lacks: Option<String>,
+    /// The size of the revision's files.
+    pub bytes: u64,
+    /// How much the store grew for a new revision.
+    pub stored_bytes: u64,
+}
+
+/// A snapshot that could not be stored.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct UnimportedSnapshot {
+    /// The repo's name.
+    pub repo: String,
+    /// The repo's commit.
+    pub commit: String,
+    /// See [`Error::code`].
+    pub code: &'static str,
+    /// What went wrong.
+    pub message: String,
+}
+
+/// Stores every snapshot in the local Hub cache, or every one of `repo`, and changes nothing there.
+///
+/// A repo's snapshots go in the order in which they were downloaded, and `main` last. One that fails
+/// does not stop the others. One that a revision already holds is checked again, and makes no new one.
+pub fn import_cache(
+    store: &Store,
+    repo: Option<&str>,
+    options: &ImportOptions,
+    hub: &HubSettings,
+    observer: Arc<dyn Observer>,
+) -> Result<CacheImportReport> {
+    let root = cache::root(hub)?;
+    let mut report = CacheImportReport { cache: root.into(), ..CacheImportReport::default() };
+    for folder in cache::folders_in(root)?.into_iter().filter(|name| name.contains("--")) {
+        match cache::repo_of(&folder) {
+            Some(name) if repo.is_none_or(|wanted| wanted == name) => {
+                let job = Job::new(store, &name, options, observer.clone());
+                report.add_repo(&job, &root.join(folder))?;
+            }
+            None if repo.is_none() => report.left_out.push(folder),
+            _ => {}
+        }
+    }
+    if report.snapshots.is_empty() && report.failed.is_empty() {
+        return Err(Error::EmptyCache { cache: root.into(), repo: repo.map(Into::into) });
+    }
+    Ok(report)
+}
+
+impl CacheImportReport {
+    fn add_repo(&mut self, job: &Job, repo: &Path) -> Result<()> {
+        let (snapshots, main) = (repo.join("snapshots"), commit_of(repo, "main"));
+        let mut commits = cache::folders_in(&snapshots)?;
+        commits.sort_by_cached_key(|commit| {
+            let written = snapshots.join(commit).metadata().and_then(|it| it.modified());
+            (main.as_ref() == Some(commit), written.ok())
+        });
+        let mut has_grown = false;
+        for commit in commits {
+            let must_be_latest = has_grown && main.as_ref() == Some(&commit);
+            match import_snapshot(job, repo, &commit, must_be_latest) {
+                Ok(None) => {}
+                Ok(Some(imported)) => {
+                    has_grown |= imported.created && imported.model == job.model;
+                    self.snapshots.push(imported);
+                }
+                Err(error) if job.observer.is_cancelled() => return Err(error),
+                Err(error) => self.failed.push(UnimportedSnapshot {
+                    repo: job.repo.into(),
+                    commit,
+                    code: error.code(),
+                    message: error.to_string(),
+                }),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `None` for a snapshot without files, which a failed download leaves.
+fn import_snapshot(
+    job: &Job,
+    repo: &Path,
+    commit: &str,
+    must_be_latest: bool,
+) -> Result<Option<ImportedSnapshot>> {
+    let snapshot = Snapshot::read(repo, commit)?;
+    if snapshot.files.is_empty() {
+        return Ok(None);
+    }
+    let mut plan = Plan::new(job, &snapshot)?;
+    // A download that was cut short is kept too, so that the whole cache can go.
+    plan.options.commit.allow_broken |= plan.lacks.is_some();
+    let mut draft = plan.fill()?;
+    let holder = plan.holder(&mut draft)?.filter(|_| !must_be_latest || plan.lacks.is_some());
+    let lacks = plan.lacks.clone();
+    let (model, revision, created, bytes, stored_bytes) = match holder {
+        Some(holder) => (holder.model().into(), holder.id(), false, holder.bytes(), 0),
+        None => {
+            let stored = plan.finish(draft)?.stored;
+            (stored.model, stored.revision, stored.created, stored.bytes, stored.stored_bytes)
+        }
+    };
+    let lacks = lacks.filter(|_| model.ends_with(PARTIAL_SUFFIX));
+    let (repo, commit, refs) = (job.repo.into(), commit.into(), snapshot.refs);
+    Ok(Some(ImportedSnapshot {
+        repo,
+        commit,
+        refs,
+        model,
+        revision,
+        created,
+        lacks,
+        bytes,
+        stored_bytes,
+    }))
+}
+
+impl Plan<'_> {
+    /// An earlier import of the same commit that has all that `draft` has, and can give it back.
+    fn holder(&self, draft: &mut Draft) -> Result<Option<Revision>> {
+        let refs = self.options.commit.meta.get(REFS_KEY);
+        let holds_all = |revision: &&Revision| {
+            revision.meta().get("hub.commit") == Some(&self.snapshot.commit)
+                && (self.lacks.is_some() || revision.model() == self.model)
+                && (refs.is_none() || revision.meta().get(REFS_KEY) == refs)
+                && self.wanted().all(|(path, _)| {
+                    revision.file(path).ok().map(|it| it.content)
+                        == draft.file(path).map(|it| it.content)
+                })
+        };
+        let Some(holder) = self.earlier.iter().rfind(holds_all) else { return Ok(None) };
+        // What the store had lost of these files, the draft has stored again.
+        draft.flush()?;
+        for (path, _) in self.wanted() {
+            let file = holder.file(path)?;
+            if draft.file(path) != Some(file)
+                && !draft.reuse_file(path, file, file.source_digest.clone())?
+            {
+                return Ok(None);
+            }
+        }
+        Ok(Some(holder.clone()))
+    }
+}
