@@ -28,6 +28,7 @@ mod cache;
 mod digest;
 mod error;
 mod import;
+mod pages;
 mod serve;
 mod settings;
 mod wire;

@@ -42,6 +42,7 @@ pub mod export;
 mod fault_tests;
 mod file_hashes;
 mod files;
+mod footprint;
 mod format;
 mod gather;
 mod globs;
@@ -83,6 +84,7 @@ pub use self::commit::{CommitOptions, CommitReport, Draft, DraftPart, FilePart, 
 pub use self::describe::{DescribeOptions, Description, FileDescription, SetDescription, Stats};
 pub use self::error::{Error, Result};
 pub use self::file_hashes::HubHashes;
+pub use self::footprint::Footprint;
 pub use self::format::revision::{FileEntry, Revision, RevisionRef, WeightSet};
 pub use self::globs::Globs;
 pub use self::history::{TagMove, TagOptions, TagReport};
@@ -95,6 +97,7 @@ pub use self::settings::Settings;
 pub use self::signing::{PublicKey, SignReport, Signature, SignatureCheck, SigningKey};
 pub use self::snapshot::{BoxRead, Snapshot, TensorHandle};
 pub use self::store::Store;
+pub use self::tensor_names::natural_key;
 pub use self::transfer::{CopyOptions, CopyReport, TagConflict};
 pub use self::upkeep::{
     AddedFeature, Damaged, Depth, GcOptions, GcReport, NotStored, ProtectOptions, ProtectReport,

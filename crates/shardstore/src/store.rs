@@ -176,6 +176,11 @@ impl Store {
         describe::describe(&self.storage, revision, options)
     }
 
+    /// Adds up the newest revisions of `model` from their tables and the index.
+    pub fn footprint(&self, model: &str) -> Result<crate::Footprint> {
+        crate::footprint::footprint(&self.storage, model)
+    }
+
     /// Adds up the store from its listing and its revisions.
     pub fn stats(&self) -> Result<Stats> {
         describe::stats(&self.storage)

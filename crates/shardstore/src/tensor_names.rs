@@ -48,8 +48,8 @@ pub(crate) fn is_output_head(name: &str) -> bool {
     name == "output.weight" || name.split('.').any(|part| matches!(part, "lm_head" | "embed_out"))
 }
 
-/// Sorts as people count: `layers.9` before `layers.10`.
-pub(crate) fn natural_key(name: &str) -> Vec<u8> {
+/// A key that sorts names as people count: `layers.9` before `layers.10`.
+pub fn natural_key(name: &str) -> Vec<u8> {
     let mut key = Vec::with_capacity(name.len() + 8);
     for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
         if run[0].is_ascii_digit() {

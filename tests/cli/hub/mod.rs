@@ -4,6 +4,7 @@ mod bad_hub;
 mod from_cache;
 mod import;
 pub mod mock;
+mod pages;
 mod serve;
 mod serve_under_load;
 mod served;

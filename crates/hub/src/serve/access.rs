@@ -15,7 +15,7 @@ use crate::error::IoContext;
 use crate::{Error, Result, Token, wire};
 
 /// What the bearer of one token may do. By default that is to read every model, without a name.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Access {
     name: Option<String>,
     pub may_write: bool,

@@ -22,6 +22,7 @@ use axum::serve::ListenerExt;
 use shardstore::{Observer, Store};
 use socket2::{SockRef, TcpKeepalive};
 
+pub(crate) use self::access::Access;
 use self::access::Gate;
 pub use self::access::Tokens;
 use self::site::Site;

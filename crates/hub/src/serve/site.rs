@@ -16,6 +16,7 @@ use super::access::Gate;
 use super::refusal::Refusal;
 use super::route::{self, Route};
 use super::{View, api, file};
+use crate::pages::Pages;
 
 /// Opening a snapshot lists the packs and opens the index, so a few are kept.
 const OPEN_SNAPSHOTS: usize = 8;
@@ -27,6 +28,7 @@ type OnFailure = Box<dyn Fn(&Error) + Send + Sync>;
 pub(super) struct Site {
     store: Store,
     gate: Gate,
+    pages: Pages,
     /// The most recently used comes first.
     snapshots: Mutex<VecDeque<Arc<Snapshot>>>,
     pub reads: Semaphore,
@@ -71,6 +73,7 @@ impl Site {
         Self {
             store: store.with_observer(Arc::new(Unobserved)),
             gate,
+            pages: Pages::default(),
             snapshots: Mutex::default(),
             reads: Semaphore::new(READS_AT_ONCE),
             on_failure,
@@ -78,8 +81,8 @@ impl Site {
     }
 
     /// The page for a browser, if the request is for one.
-    fn page(&self, _view: &View, _request: &Parts) -> Option<Response> {
-        None
+    fn page(&self, view: &View, request: &Parts) -> Option<Response> {
+        self.pages.answer(view, request, &self.on_failure)
     }
 
     /// Follows the first reading whose model exists.

@@ -69,6 +69,24 @@ impl View {
         Ok(log)
     }
 
+    /// Of the `count` revisions after the newest `skip`, those that may be seen. Also whether more follow.
+    pub fn log_page(
+        &self,
+        model: &str,
+        skip: usize,
+        count: usize,
+    ) -> Result<(Vec<LogEntry>, bool)> {
+        self.check(model)?;
+        let mut options = LogOptions::default();
+        options.limit = Some(skip.saturating_add(count + 1));
+        let mut log = self.store.log(model, &options)?;
+        log.drain(..skip.min(log.len()));
+        let has_more = log.len() > count;
+        log.truncate(count);
+        log.retain(|entry| self.may_see(&entry.meta));
+        Ok((log, has_more))
+    }
+
     pub fn tags(&self, model: &str) -> Result<Vec<(String, Id)>> {
         self.check(model)?;
         self.store.tags(model)

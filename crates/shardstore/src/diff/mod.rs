@@ -53,6 +53,8 @@ pub struct DiffOptions {
     pub tensors: Globs,
     /// The tensors that may have changed. Unless it is empty, [`Diff::unexpected`] names the rest.
     pub expect_only: Globs,
+    /// Neither list nor measure the tensors of optimisers and trainers.
+    pub skip_training_state: bool,
 }
 
 pub(crate) fn side(storage: &Storage, text: &str) -> Result<Side> {
@@ -118,6 +120,7 @@ pub(crate) fn diff(
     let unexpected = (!options.expect_only.is_empty())
         .then(|| unexpected.chain(unread_weights.clone()).collect());
 
+    pairs.retain(|pair| !(options.skip_training_state && pair.tensor().training_state));
     let selected = count_selected(&pairs, &options.tensors)?;
     pairs.retain(|pair| pair.change().is_some() && is_selected(pair, &options.tensors));
     pairs.sort_by_cached_key(|pair| (&pair.tensor().set, natural_key(pair.name)));

@@ -35,26 +35,24 @@ impl Grid {
         let per_tick = self.columns.len().div_ceil(MOST_TICKS).max(1);
         let is_dense = self.columns.len() > MOST_FIGURES;
         html! {
-            div.wide tabindex="0" role="group" aria-label="Heat map" {
-                table.heat.dense[is_dense] {
-                    colgroup { col.labels; col span=(self.columns.len()); }
-                    tr {
-                        th scope="row" { (self.corner) }
-                        @for columns in self.columns.chunks(per_tick) {
-                            th scope="col" colspan=(columns.len()) {
-                                // A short last group has no room for its label.
-                                @if columns.len() == per_tick {
-                                    span { (columns[0].split('–').next().unwrap_or_default()) }
-                                }
+            table.heat.dense[is_dense] {
+                colgroup { col.labels; col span=(self.columns.len()); }
+                tr {
+                    th scope="row" { (self.corner) }
+                    @for columns in self.columns.chunks(per_tick) {
+                        th scope="col" colspan=(columns.len()) {
+                            // A short last group has no room for its label.
+                            @if columns.len() == per_tick {
+                                span { (columns[0].split('–').next().unwrap_or_default()) }
                             }
                         }
                     }
-                    @for row in &self.rows {
-                        tr {
-                            th scope="row" { (row.label) }
-                            @for (cell, column) in row.cells.iter().zip(&self.columns) {
-                                (self.cell(cell, column))
-                            }
+                }
+                @for row in &self.rows {
+                    tr {
+                        th scope="row" { (row.label) }
+                        @for (cell, column) in row.cells.iter().zip(&self.columns) {
+                            (self.cell(cell, column))
                         }
                     }
                 }
