@@ -6,7 +6,18 @@ from typing import NamedTuple
 from ..samples import Samples
 from ..session import Session
 from ..table import Table
-from . import bases, derived, distributed, formats, peers, revisions, scale, threads, trainer
+from . import (
+    bases,
+    browsing,
+    derived,
+    distributed,
+    formats,
+    peers,
+    revisions,
+    scale,
+    threads,
+    trainer,
+)
 
 
 class Suite(NamedTuple):
@@ -21,6 +32,7 @@ SUITES = {
     "threads": Suite("engine", threads.run, threads.tables),
     **{name: Suite("scale", scale.run, scale.tables) for name in scale.CASES},
     "many-revisions": Suite("scale", revisions.run, revisions.tables),
+    "browsing": Suite("scale", browsing.run, browsing.tables),
     "trainer": Suite("training", trainer.run, trainer.tables),
     "formats": Suite("training", formats.run, formats.tables),
     "distributed": Suite("training", distributed.run, distributed.tables),

@@ -61,7 +61,14 @@ def site(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("site"))
     site.commit_a_run()
     (site.home / "token").write_text(site.token)
-    command = [*site.command, "serve", "--listen", "127.0.0.1:0", "--token-file", site.home / "token"]
+    command = [
+        *site.command,
+        "serve",
+        "--listen",
+        "127.0.0.1:0",
+        "--token-file",
+        site.home / "token",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=site.variables) as server:
         try:
             site.url = json.loads(server.stdout.readline())["url"]

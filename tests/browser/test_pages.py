@@ -40,6 +40,9 @@ def test_from_the_front_page_to_the_tensor_that_changed_most(site, open_page, as
         tab(page, name).click()
         expect(tab(page, name)).to_have_attribute("aria-current", "page")
         assert_fits(page, name.lower())
+    page.get_by_role("link", name="History").first.click()
+    expect(page.get_by_text("Made for")).to_be_visible()
+    assert_fits(page, "history")
 
 
 def test_the_keyboard_is_enough(site, open_page):

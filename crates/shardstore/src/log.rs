@@ -42,6 +42,8 @@ pub struct LogOptions {
     pub forgotten: bool,
     /// At most this many, the newest.
     pub limit: Option<usize>,
+    /// Leave out this many of the newest first.
+    pub skip: usize,
 }
 
 /// A revision in [`Store::log`](crate::Store::log).
@@ -110,11 +112,15 @@ pub(crate) fn models(storage: &Storage) -> Result<Vec<ModelSummary>> {
 
 pub(crate) fn log(storage: &Storage, model: &str, options: &LogOptions) -> Result<Vec<LogEntry>> {
     let (recent, limit) = (Recent::of_known(storage, model)?, options.limit.unwrap_or(usize::MAX));
-    let history =
-        if options.tensors.is_empty() { recent.with_live(limit)? } else { recent.whole()? };
+    let history = if options.tensors.is_empty() {
+        recent.with_live(limit.saturating_add(options.skip))?
+    } else {
+        recent.whole()?
+    };
     let mut slots = if options.forgotten { history.slots.clone() } else { history.live() };
     let mut watch = None;
     if options.tensors.is_empty() {
+        slots.truncate(slots.len().saturating_sub(options.skip));
         slots.drain(..slots.len().saturating_sub(limit));
     } else {
         watch = Some(TensorWatch {
@@ -136,6 +142,9 @@ pub(crate) fn log(storage: &Storage, model: &str, options: &LogOptions) -> Resul
                 });
             }
         }
+    }
+    if watch.is_some() {
+        entries.truncate(entries.len().saturating_sub(options.skip));
     }
     entries.reverse();
     entries.truncate(limit);

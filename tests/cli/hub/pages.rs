@@ -112,6 +112,26 @@ fn the_front_page_is_for_browsers_and_its_saving_is_the_stores() {
 }
 
 #[test]
+fn revisions_are_paged_and_a_tag_shows_its_moves() {
+    let sandbox = Sandbox::new();
+    for step in 1..=52 {
+        write_file(&sandbox.path(&format!("run/checkpoint-{step}/notes")), step.to_string());
+    }
+    let folders = Vec::from_iter((1..=52).map(|step| format!("run/checkpoint-{step}")));
+    sandbox.ok(&format!("commit --each {} m", folders.join(" ")));
+    sandbox.ok("tag m@step=1 best");
+    sandbox.ok("tag m@step=2 best --force");
+    let served = Served::start(&sandbox, "");
+    let [first, second] = [1, 2].map(|at| page(&served, &format!("/m/-/revisions?page={at}")));
+    assert!(first.contains("step 3<") && !first.contains("step 2<") && first.contains("Next"));
+    assert!(second.contains("step 2<") && !second.contains("step 3<") && !second.contains("Next"));
+
+    let history = page(&served, "/m/-/tags?history=best");
+    assert!(history.contains("Made for") && history.contains("What changed"), "{history}");
+    assert_eq!(open(&served, "/m/-/tags?history=absent", "none").0, 404);
+}
+
+#[test]
 fn users_text_stays_text() {
     let (sandbox, mut model) = (Sandbox::new(), Model::new(1, 1, 8));
     let odd = "<u>\u{202e}";

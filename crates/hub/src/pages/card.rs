@@ -41,7 +41,9 @@ impl Outcome for Card {
 pub(super) fn show(visit: &Visit, revision: &Revision) -> Markup {
     let Some(file) = revision.files().iter().find(|file| file.path.eq_ignore_ascii_case(PATH))
     else {
-        return html! { p.empty { "This revision has no " code { (PATH) } ", so there is no card." } };
+        return html! {
+            p.empty { "This revision has no " code { (PATH) } ", so there is no card." }
+        };
     };
     let (key, path, source) =
         ((revision.model().into(), revision.id()), file.path.clone(), revision.clone());
@@ -53,7 +55,11 @@ pub(super) fn show(visit: &Visit, revision: &Revision) -> Markup {
     html! {
         (frame::once_done(visit, &job, "Reading the card", |card| card.0.clone()))
         @if file.size > LONGEST_CARD {
-            p.empty { "The card goes on. " a href=(address::download(revision, &file.path)) download { "Download all of it." } }
+            p.empty {
+                "The card goes on. " a href=(address::download(revision, &file.path)) download {
+                    "Download all of it."
+                }
+            }
         }
     }
 }
@@ -67,9 +73,13 @@ fn render(text: &str, revision: Revision) -> Markup {
         };
     let unclean = to_html(markdown);
     html! {
-        @if let Some(metadata) = metadata { details.metadata { summary { "Metadata" } pre tabindex="0" { (metadata) } } }
+        @if let Some(metadata) = metadata {
+            details.metadata { summary { "Metadata" } pre tabindex="0" { (metadata) } }
+        }
         article.card {
-            @if is_cheap_to_parse(&unclean) { (PreEscaped(clean(&unclean, revision))) } @else { pre { (markdown) } }
+            @if is_cheap_to_parse(&unclean) {
+                (PreEscaped(clean(&unclean, revision)))
+            } @else { pre { (markdown) } }
         }
     }
 }
@@ -103,8 +113,8 @@ fn to_html(markdown: &str) -> String {
     html
 }
 
-/// An HTML parser opens each unclosed styling tag again in every later block, unless an equal one is
-/// open. So many such tags with attributes could make a small card take gigabytes.
+/// An HTML parser opens each unclosed styling tag again in every later block, unless an equal one
+/// is open. So many such tags with attributes could make a small card take gigabytes.
 fn is_cheap_to_parse(html: &str) -> bool {
     let tags = || html.split('<').skip(1);
     let names = tags()

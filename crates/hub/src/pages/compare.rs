@@ -82,9 +82,11 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
     let picker = choices.of_two(visit, [&old, &new], "Compare");
     // A comparison reads every changed tensor, so none begins unasked.
     if visit.address.get("old").is_none() {
-        return Ok(
-            html! { (picker) p.empty { "Choose two revisions to see which tensors changed, and by how much." } },
-        );
+        return Ok(html! {
+            (picker) p.empty {
+                "Choose two revisions to see which tensors changed, and by how much."
+            }
+        });
     }
     let link = Address::new(model, Tab::Compare)
         .with("old", old.for_good(model))
@@ -95,10 +97,8 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
         .pages
         .comparisons
         .ask(key, visit.view.store(), move |store, _| Comparison::make(store, sides, &link));
-    Ok(html! {
-        (picker)
-        (frame::once_done(visit, &job, "Comparing the values", |it| html! { (it.summary) (it.table(visit)) }))
-    })
+    let show = |it: &Comparison| html! { (it.summary) (it.table(visit)) };
+    Ok(html! { (picker) (frame::once_done(visit, &job, "Comparing the values", show)) })
 }
 
 impl Comparison {
@@ -155,9 +155,13 @@ impl Comparison {
             (filter::form(address, ANCHOR, "Find a tensor, as layers.*.mlp"))
             table #tensors .list.sorted {
                 thead { tr {
-                    th aria-sort=[order.is_none().then_some("ascending")] { a href=(sorted_by("name")) { "Tensor" } }
+                    th aria-sort=[order.is_none().then_some("ascending")] {
+                        a href=(sorted_by("name")) { "Tensor" }
+                    }
                     @for Column { key, title, .. } in COLUMNS {
-                        th.number aria-sort=[(key == sort).then(|| direction(key))] { a href=(sorted_by(key)) { (title) } }
+                        th.number aria-sort=[(key == sort).then(|| direction(key))] {
+                            a href=(sorted_by(key)) { (title) }
+                        }
                     }
                 } }
                 tbody { @for tensor in &rows.shown { (self.row(tensor)) } }
@@ -181,12 +185,17 @@ impl Comparison {
                     (name(&tensor.name))
                     @if !notes.is_empty() { small { (escape(&notes)) } }
                     @if totals.is_spoilt() {
-                        small.warning { (grouped(totals.new_nan)) " new NaN, " (grouped(totals.new_inf)) " new Inf" }
+                        small.warning {
+                            (grouped(totals.new_nan)) " new NaN, "
+                                (grouped(totals.new_inf)) " new Inf"
+                        }
                     }
                 }
                 @for column in COLUMNS {
                     td.number data-label=(column.title) {
-                        @if let Some(shown) = tensor.values.as_deref().and_then(column.show) { (shown) }
+                        @if let Some(shown) = tensor.values.as_deref().and_then(column.show) {
+                            (shown)
+                        }
                     }
                 }
             }

@@ -62,9 +62,9 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
             let job = visit.pages.drifts.ask(key, visit.view.store(), move |store, watch| {
                 measure(&view, store, watch, &model, ends)
             });
-            return Ok(
-                html! { (picker) (frame::once_done(visit, &job, "Measuring the run", |it| it.0.clone())) },
-            );
+            return Ok(html! {
+                (picker) (frame::once_done(visit, &job, "Measuring the run", |it| it.0.clone()))
+            });
         }
     };
     Ok(html! { (picker) p.empty { (hint) } })
@@ -79,7 +79,8 @@ fn measure(view: &View, store: &Store, watch: &Watch, model: &str, ends: [Id; 2]
     };
     let steps = last.saturating_sub(first);
     let later = steps.min(MOST_POINTS);
-    let points = Vec::from_iter((0..=later).map(|at| &log[first + at * steps / later.max(1)]));
+    let offsets = Vec::from_iter((0..=later).map(|at| at * steps / later.max(1)));
+    let points = Vec::from_iter(offsets.iter().map(|offset| &log[first + offset]));
 
     let mut options = DiffOptions::default();
     (options.values, options.skip_training_state) = (true, true);
@@ -109,7 +110,9 @@ fn measure(view: &View, store: &Store, watch: &Watch, model: &str, ends: [Id; 2]
     layers.truncate(MOST_LAYERS);
     layers.sort_by_cached_key(|layer| natural_key(&layer.name));
     Ok(Drift(html! {
-        @if !is_whole { p.warning { "Some weights could not be read whole, and may have changed unseen." } }
+        @if !is_whole {
+            p.warning { "Some weights could not be read whole, and may have changed unseen." }
+        }
         @if layers.is_empty() {
             p.empty { "No tensor of the model was seen to change over these revisions." }
         } @else {
@@ -118,7 +121,9 @@ fn measure(view: &View, store: &Store, watch: &Watch, model: &str, ends: [Id; 2]
                 "Over the tensors that changed, at "
                 @if later < steps { (later) " of " } (count(steps, "later revision")) "."
             }
-            div.drift { (chart(&layers, &points)) (grid(model, &layers, &points).render()) }
+            div.drift {
+                (chart(&layers, &points, &offsets)) (grid(model, &layers, &points).render())
+            }
             @if dropped > 0 { p.quiet { "Not shown: " (count(dropped, "quieter layer")) "." } }
         }
     }))
@@ -161,23 +166,32 @@ fn colour(at: usize, layers: usize) -> String {
     format!("hsl({} 65% 50%)", 250 - 250 * at / layers.saturating_sub(1).max(1))
 }
 
-fn chart(layers: &[Layer], points: &[&LogEntry]) -> Markup {
+/// The points lie as far apart as their steps do, or else as their `offsets` in the log.
+fn chart(layers: &[Layer], points: &[&LogEntry], offsets: &[usize]) -> Markup {
+    let steps = points.iter().map(|point| point.meta.get("step")?.parse::<usize>().ok());
+    let steps = steps.collect::<Option<Vec<_>>>().filter(|it| it.is_sorted_by(|a, b| a < b));
+    let along = steps.as_deref().unwrap_or(offsets);
+    let width = (along[along.len() - 1] - along[0]) as f64;
     let top = layers.iter().map(Layer::peak).fold(0.0, f64::max);
     let line = |layer: &Layer| {
         let places =
             [Some(0.0)].into_iter().chain(layer.figures()).enumerate().filter_map(|(at, it)| {
                 let y = 100.0 - 100.0 * it? / top.max(f64::MIN_POSITIVE);
-                Some(format!("{:.1},{y:.1}", 100.0 * at as f64 / (points.len() - 1) as f64))
+                Some(format!("{:.1},{y:.1}", 100.0 * (along[at] - along[0]) as f64 / width))
             });
         Vec::from_iter(places).join(" ")
     };
     html! {
         figure.chart {
             div.heights { @for part in [1.0, 0.5, 0.0] { span { (figure(Some(top * part))) } } }
-            svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label="A line for each layer. The table below has the figures." {
+            svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img"
+                aria-label="A line for each layer. The table below has the figures." {
                 path d="M0 0H100M0 50H100M0 100H100" {}
                 @for (at, layer) in layers.iter().enumerate() {
-                    polyline data-layer=(at) points=(line(layer)) stroke=(colour(at, layers.len())) { title { (escape(&layer.name)) } }
+                    polyline data-layer=(at) points=(line(layer))
+                        stroke=(colour(at, layers.len())) {
+                        title { (escape(&layer.name)) }
+                    }
                 }
             }
             div.ends { span { (label(points[0])) } span { (label(points[points.len() - 1])) } }
@@ -189,12 +203,23 @@ fn grid(model: &str, layers: &[Layer], points: &[&LogEntry]) -> Grid {
     let from_start = Address::new(model, Tab::Compare).with("old", points[0].revision.short());
     let rows = layers.iter().enumerate().map(|(at, layer)| {
         let pattern = format!("{}.", layer.name.rsplit(": ").next().unwrap_or_default());
-        let link = |point: &LogEntry| format!("{}#list", from_start.clone().with("new", point.revision.short()).with("q", &pattern));
+        let link = |point: &LogEntry| {
+            format!(
+                "{}#list",
+                from_start.clone().with("new", point.revision.short()).with("q", &pattern)
+            )
+        };
         let label = html! {
             a data-layer=(at) href=(link(points[points.len() - 1])) { (name(&layer.name)) }
-            svg.swatch viewBox="0 0 2 2" aria-hidden="true" { circle cx="1" cy="1" r="1" fill=(colour(at, layers.len())) {} }
+            svg.swatch viewBox="0 0 2 2" aria-hidden="true" {
+                circle cx="1" cy="1" r="1" fill=(colour(at, layers.len())) {}
+            }
         };
-        let cells = layer.moved.iter().zip(&points[1..]).map(|(&totals, point)| Cell { totals, link: Some(link(point)) });
+        let cells = layer
+            .moved
+            .iter()
+            .zip(&points[1..])
+            .map(|(&totals, point)| Cell { totals, link: Some(link(point)) });
         Row { label, cells: cells.collect() }
     });
     Grid {

@@ -57,13 +57,25 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
             @if let State::Failed(error) = &state { p.warning { (visit.report(error)) } }
         }
         h2 #list { (count(revision.files().len(), "file")) ", " (size(revision.bytes())) }
-        @if revision.files().len() > MOST_LINES { (filter::form(&visit.address, "#list", "Find a file")) }
+        @if revision.files().len() > MOST_LINES {
+            (filter::form(&visit.address, "#list", "Find a file"))
+        }
         table #files .list aria-busy=[is_busy] {
-            thead { tr { th { "File" } th.number { "Size" } @if shows_stored { th.number { "Stored" } } } }
+            thead {
+                tr {
+                    th { "File" }
+                    th.number { "Size" }
+                    @if shows_stored { th.number { "Stored" } }
+                }
+            }
             tbody {
                 @for (at, file) in &rows.shown {
                     tr {
-                        td.name { a href=(address::download(&revision, &file.path)) download { (name(&file.path)) } }
+                        td.name {
+                            a href=(address::download(&revision, &file.path)) download {
+                                (name(&file.path))
+                            }
+                        }
                         td.number { (size(file.size)) }
                         @if shows_stored {
                             td.number data-label="Stored" {
@@ -104,12 +116,20 @@ fn facts(visit: &Visit, revision: &Revision, tags: &[String]) -> Markup {
             dt { "Revision" } dd { code { (revision.id()) } }
             @if !tags.is_empty() { dt { "Tags" } dd { (frame::tag_chips(model, tags)) } }
             dt { "Time" } dd { (frame::time(revision.time())) }
-            @if !revision.author().is_empty() { dt { "Author" } dd { (frame::first_line(revision.author())) } }
+            @if !revision.author().is_empty() {
+                dt { "Author" } dd { (frame::first_line(revision.author())) }
+            }
             @if !revision.message().is_empty() {
                 dt { "Message" }
-                dd { @for line in revision.message().lines().take(MOST_LINES) { div { (escape(&String::from_iter(line.chars().take(2000)))) } } }
+                dd {
+                    @for line in revision.message().lines().take(MOST_LINES) {
+                        div { (escape(&String::from_iter(line.chars().take(2000)))) }
+                    }
+                }
             }
-            @if let Some(parent) = parent { dt { "Follows" } dd { (relative(&parent.reference())) } }
+            @if let Some(parent) = parent {
+                dt { "Follows" } dd { (relative(&parent.reference())) }
+            }
             @if let Some(base) = base {
                 dt { "Coded against" }
                 dd {
@@ -125,6 +145,8 @@ fn facts(visit: &Visit, revision: &Revision, tags: &[String]) -> Markup {
 }
 
 fn weights(description: &Description) -> Markup {
+    let tensors =
+        Address::new(&description.model, Tab::Tensors).with("rev", description.revision.short());
     let findings = description.findings.iter().filter(|it| it.severity != Severity::Note);
     html! {
         @for finding in findings.take(MOST_LINES) {
@@ -137,15 +159,30 @@ fn weights(description: &Description) -> Markup {
         @if !description.weight_sets.is_empty() {
             h2 { "Weights" }
             table.list {
-                thead { tr { th { "Weight set" } th { "Elements" } th.number { "Tensors" } th.number { "Size" } th { "Weights id" } } }
+                thead {
+                    tr {
+                        th { "Weight set" }
+                        th { "Elements" }
+                        th.number { "Tensors" }
+                        th.number { "Size" }
+                        th { "Weights id" }
+                    }
+                }
                 tbody {
                     @for set in description.weight_sets.iter().take(MOST_LINES) {
-                        @let elements = set.elements.iter().map(|(dtype, count)| format!("{} {dtype}", grouped(*count)));
+                        @let elements = set.elements.iter()
+                            .map(|(dtype, count)| format!("{} {dtype}", grouped(*count)));
                         tr {
-                            td.name { (name(&set.name)) @if set.training_state { small { "training state" } } }
+                            td.name {
+                                (name(&set.name)) @if set.training_state {
+                                    small { "training state" }
+                                }
+                            }
                             td.wraps { (frame::first_line(&Vec::from_iter(elements).join(", "))) }
                             td.number data-label="Tensors" {
-                                a href=(Address::new(&description.model, Tab::Tensors).with("rev", description.revision.short())) { (grouped(set.tensors as u64)) }
+                                a href=(tensors) {
+                                    (grouped(set.tensors as u64))
+                                }
                             }
                             td.number { (size(set.bytes)) }
                             td data-label="Weights id" { code { (set.weights_id.short()) } }

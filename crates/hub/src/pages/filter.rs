@@ -62,9 +62,15 @@ impl<T> Rows<T> {
             (0, _) if address.get("q").is_some() => html! { p.empty { "Nothing matches." } },
             (0, _) => html! { p.empty { "There are none." } },
             (_, 0) => {
-                html! { p.empty { a href=(address.clone().with("page", last)) { "The list ends on page " (last) "." } } }
+                html! {
+                    p.empty {
+                        a href=(address.clone().with("page", last)) {
+                            "The list ends on page " (last) "."
+                        }
+                    }
+                }
             }
-            _ if last == 1 => html! {},
+            _ if last == 1 && address.get("q").is_none() => html! {},
             _ => pager(
                 address,
                 anchor,
@@ -89,12 +95,15 @@ pub(super) fn pager(address: &Address, anchor: &str, place: &str, has_more: bool
 
 /// The box that sets `q`, and keeps the rest of the address.
 pub(super) fn form(address: &Address, anchor: &str, label: &str) -> Markup {
+    let kept =
+        address.pairs().filter(|(key, _)| ["rev", "old", "new", "sort"].contains(&key.as_str()));
     html! {
         form.controls role="search" action={ (address.without_query()) (anchor) } {
-            @for (key, value) in address.pairs().filter(|(key, _)| ["rev", "old", "new", "sort"].contains(&key.as_str())) {
+            @for (key, value) in kept {
                 input type="hidden" name=(key) value=(value);
             }
-            input type="search" name="q" value=[address.get("q")] placeholder=(label) aria-label=(label)
+            input type="search" name="q" value=[address.get("q")]
+                placeholder=(label) aria-label=(label)
                 autocapitalize="off" spellcheck="false";
             button { "Filter" }
         }

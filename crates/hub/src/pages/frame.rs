@@ -53,7 +53,9 @@ pub(super) fn of_model(visit: &Visit, current: Tab, body: Markup) -> Page {
         h1 { (name(visit.model())) }
         nav.tabs aria-label="Model" {
             @for tab in Tab::ALL {
-                a href=(link(tab)) aria-current=[(tab == current).then_some("page")] { (tab.title()) }
+                a href=(link(tab)) aria-current=[(tab == current).then_some("page")] {
+                    (tab.title())
+                }
             }
         }
         div #content { (body) }
@@ -93,7 +95,9 @@ fn waiting(doing: &str, progress: &Progress) -> Markup {
 
 /// The script shows it in the reader's own zone.
 pub(super) fn time(time: Timestamp) -> Markup {
-    html! { time datetime=(format!("{time:.0}")) { (time.strftime("%Y-%m-%d %H:%M UTC").to_string()) } }
+    html! {
+        time datetime=(format!("{time:.0}")) { (time.strftime("%Y-%m-%d %H:%M UTC").to_string()) }
+    }
 }
 
 pub(super) fn revision_link(model: &str, revision: Id) -> Markup {

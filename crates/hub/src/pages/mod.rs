@@ -113,7 +113,7 @@ impl Visit<'_> {
         Ok(frame::of_model(self, tab, body?))
     }
 
-    /// A part that shows a pending job needs an id and `aria-busy`, by which the script replaces it.
+    /// A part that shows a pending job needs an id and `aria-busy`, for the script to replace it.
     fn wait_for<V: Outcome>(&self, job: &Job<V>) -> State<V> {
         let state = job.wait(self.deadline);
         self.is_waiting.set(self.is_waiting.get() || matches!(state, State::Pending(_)));
@@ -143,7 +143,9 @@ impl Visit<'_> {
             p { (escape(&message)) }
             p {
                 @if self.address.tab.is_some() && self.view.may_name(self.model()) {
-                    a href=(Address::new(self.model(), Tab::Revisions)) { "The revisions of " (self.model()) }
+                    a href=(Address::new(self.model(), Tab::Revisions)) {
+                        "The revisions of " (self.model())
+                    }
                 } @else {
                     a href="/" { "All models" }
                 }

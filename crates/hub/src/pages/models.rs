@@ -64,7 +64,9 @@ pub(super) fn page(visit: &Visit) -> Result<Page> {
 fn list(visit: &Visit, models: &[ModelSummary]) -> Markup {
     if models.is_empty() {
         return html! {
-            p.empty { "There are no models yet. " code { "shardstore commit FOLDER MODEL" } " adds one." }
+            p.empty {
+                "There are no models yet. " code { "shardstore commit FOLDER MODEL" } " adds one."
+            }
         };
     }
     let (work, store) = (&visit.pages.models, visit.view.store());
@@ -81,15 +83,22 @@ fn list(visit: &Visit, models: &[ModelSummary]) -> Markup {
         (totals(visit, models))
         (filter::form(&visit.address, "", "Find a model"))
         table.list.models {
-            thead { tr {
-                th { "Model" } th { "Updated" } th.number { "Revisions" } th.number { "Latest" }
-                @if shows_savings { th { "All revisions" } }
-            } }
+            thead {
+                tr {
+                    th { "Model" }
+                    th { "Updated" }
+                    th.number { "Revisions" }
+                    th.number { "Latest" }
+                    @if shows_savings { th { "All revisions" } }
+                }
+            }
             tbody {
                 @for (it, footprint) in rows.shown.iter().zip(footprints) {
                     tr {
                         td {
-                            a.title href=(Address::new(&it.model, Tab::Overview)) { (name(&it.model)) }
+                            a.title href=(Address::new(&it.model, Tab::Overview)) {
+                                (name(&it.model))
+                            }
                             (frame::tag_chips(&it.model, &it.tags))
                         }
                         td.quiet { (frame::time(it.time)) }
@@ -117,7 +126,9 @@ fn totals(visit: &Visit, models: &[ModelSummary]) -> Markup {
             @match stats {
                 // The store's figures would count a model that this reader may not borrow.
                 Some(State::Done(stats)) if stats.models == models.len() => {
-                    ": " (size(stats.bytes)) " of files, stored in " b { (size(stats.stored_bytes)) } "."
+                    ": " (size(stats.bytes)) " of files, stored in " b {
+                        (size(stats.stored_bytes))
+                    } "."
                 }
                 Some(State::Failed(error)) => { ". " (visit.report(&error)) }
                 _ => ".",
@@ -129,7 +140,8 @@ fn totals(visit: &Visit, models: &[ModelSummary]) -> Markup {
 fn saving(visit: &Visit, model: &ModelSummary, job: &Job<Footprint>) -> Markup {
     let state = visit.wait_for(job);
     html! {
-        td.saving id={ "saving-" (model.model) } aria-busy=[matches!(state, State::Pending(_)).then_some("true")] {
+        td.saving id={ "saving-" (model.model) }
+            aria-busy=[matches!(state, State::Pending(_)).then_some("true")] {
             @match state {
                 State::Done(it) => {
                     @let saved = it.bytes.saturating_sub(it.stored_bytes);
@@ -137,10 +149,14 @@ fn saving(visit: &Visit, model: &ModelSummary, job: &Job<Footprint>) -> Markup {
                     b { (share(saved, it.bytes)) " saved" }
                     small {
                         (size(it.bytes)) " in " (size(it.stored_bytes))
-                        @if it.revisions < model.revisions { ", for the newest " (grouped(it.revisions as u64)) }
+                        @if it.revisions < model.revisions {
+                            ", for the newest " (grouped(it.revisions as u64))
+                        }
                     }
                 }
-                State::Failed(error) => span.warning title=(visit.report(&error)) { "cannot be read" },
+                State::Failed(error) => span.warning title=(visit.report(&error)) {
+                    "cannot be read"
+                },
                 State::Pending(_) => span.quiet { "adding up…" },
             }
         }

@@ -16,11 +16,17 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
     Ok(html! {
         div.columns {
             aside {
-                h2 { @if visit.address.get("rev").is_some() { "This revision" } @else { "Latest revision" } }
+                h2 {
+                    @if visit.address.get("rev").is_some() { "This revision" } @else {
+                        "Latest revision"
+                    }
+                }
                 div.byline {
                     (frame::revision_link(model, revision.id()))
                     " " (count(revision.files().len(), "file")) ", " (size(revision.bytes()))
-                    small { (frame::time(revision.time())) " " (frame::first_line(revision.author())) }
+                    small {
+                        (frame::time(revision.time())) " " (frame::first_line(revision.author()))
+                    }
                 }
                 @if !tags.is_empty() {
                     h2 { "Tags" }

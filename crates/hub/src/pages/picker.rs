@@ -62,7 +62,9 @@ impl Choices {
                 }
                 @if !self.tags.is_empty() {
                     optgroup label="Tags" {
-                        @for (tag, _) in &self.tags { option value=(tag) selected[*tag == chosen.text] { (tag) } }
+                        @for (tag, _) in &self.tags {
+                            option value=(tag) selected[*tag == chosen.text] { (tag) }
+                        }
                     }
                 }
                 optgroup label="Revisions" {
@@ -96,18 +98,25 @@ impl Choices {
             (visit.address.without_query(), [("old", "From", old), ("new", "To", new)]);
         html! {
             form.picker action=(target) {
-                @for (name, label, chosen) in sides { label { (label) (self.select(visit, name, chosen)) } }
+                @for (name, label, chosen) in sides {
+                    label { (label) (self.select(visit, name, chosen)) }
+                }
                 button.primary { (action) }
             }
             details.typed {
                 summary { "Type the revisions" }
                 form.picker action=(target) {
                     @for (name, label, chosen) in sides {
-                        label { (label) input name=(name) value=(chosen.text) autocapitalize="off" spellcheck="false"; }
+                        label {
+                            (label) input name=(name) value=(chosen.text)
+                                autocapitalize="off" spellcheck="false";
+                        }
                     }
                     button { (action) }
                 }
-                p.quiet { "A tag, an id, " code { "step=500" } ", or " code { "other/model@main" } "." }
+                p.quiet {
+                    "A tag, an id, " code { "step=500" } ", or " code { "other/model@main" } "."
+                }
             }
         }
     }

@@ -17,13 +17,22 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
     Ok(html! {
         form action=(Address::new(model, Tab::Compare)) {
             @if can_compare {
-                div.controls { button.primary { "Compare the chosen" } span.quiet { "Choose an old and a new one." } }
+                div.controls {
+                    button.primary { "Compare the chosen" } span.quiet {
+                        "Choose an old and a new one."
+                    }
+                }
             }
             table.list {
-                thead { tr {
-                    th { "Revision" } th { "Time" } th { "Author" } th.number { "Size" }
-                    @if can_compare { th { "Compare" } }
-                } }
+                thead {
+                    tr {
+                        th { "Revision" }
+                        th { "Time" }
+                        th { "Author" }
+                        th.number { "Size" }
+                        @if can_compare { th { "Compare" } }
+                    }
+                }
                 tbody {
                     @for (at, entry) in entries.iter().enumerate() {
                         @let id = entry.revision.short();
@@ -40,7 +49,8 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
                                 td.choice {
                                     @for (side, chosen) in [("old", 1), ("new", 0)] {
                                         label {
-                                            input type="radio" name=(side) value=(id) checked[at == chosen] aria-label={ (side) " " (id) };
+                                            input type="radio" name=(side) value=(id)
+                                                checked[at == chosen] aria-label={ (side) " " (id) };
                                             (side)
                                         }
                                     }
@@ -51,7 +61,9 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
                 }
             }
         }
-        @if page > 1 || has_more { (filter::pager(&visit.address, "", &format!("Page {page}"), has_more)) }
+        @if page > 1 || has_more {
+            (filter::pager(&visit.address, "", &format!("Page {page}"), has_more))
+        }
     })
 }
 

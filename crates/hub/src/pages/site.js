@@ -47,7 +47,8 @@ async function fillIn() {
 
 // A layer's line stands out while its row has the pointer or the focus, and the other way round.
 function pointAtLayer({ target }) {
-  const source = target.closest?.("[data-layer]") ?? target.closest?.("tr")?.querySelector("[data-layer]");
+  const source =
+      target.closest?.("[data-layer]") ?? target.closest?.("tr")?.querySelector("[data-layer]");
   for (const it of document.querySelectorAll("[data-layer]")) {
     it.classList.toggle("lit", it.dataset.layer === source?.dataset.layer);
   }

@@ -66,18 +66,30 @@ fn table(visit: &Visit, listing: &Listing) -> Markup {
     html! {
         h2 { (count(listing.tensors.len(), "tensor")) ", " (size(listing.bytes)) }
         @for unread in listing.unread.iter().take(MOST_UNREAD) {
-            p.quiet { "Not listed: " code { (escape(&unread.path)) } ", as " (escape(&unread.reason)) "." }
+            p.quiet {
+                "Not listed: " code { (escape(&unread.path)) } ", as " (escape(&unread.reason)) "."
+            }
         }
         (filter::form(&visit.address, "", "Find a tensor, as layers.*.mlp"))
         table.list {
-            thead { tr { th { "Tensor" } th { "Type" } th { "Shape" } th.number { "Size" } th { "File" } } }
+            thead {
+                tr {
+                    th { "Tensor" }
+                    th { "Type" }
+                    th { "Shape" }
+                    th.number { "Size" }
+                    th { "File" }
+                }
+            }
             tbody {
                 @for tensor in &rows.shown {
                     tr {
                         td.name {
                             (name(tensor.name()))
                             @if listing.has_sets { small { "in " (escape(tensor.set())) } }
-                            @if !tensor.aliases().is_empty() { small { "also " (frame::first_line(&tensor.aliases().join(", "))) } }
+                            @if !tensor.aliases().is_empty() {
+                                small { "also " (frame::first_line(&tensor.aliases().join(", "))) }
+                            }
                         }
                         td { (frame::first_line(tensor.dtype())) }
                         td { (frame::first_line(&format!("{:?}", tensor.shape()))) }

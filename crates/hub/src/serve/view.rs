@@ -78,9 +78,8 @@ impl View {
     ) -> Result<(Vec<LogEntry>, bool)> {
         self.check(model)?;
         let mut options = LogOptions::default();
-        options.limit = Some(skip.saturating_add(count + 1));
+        (options.skip, options.limit) = (skip, Some(count + 1));
         let mut log = self.store.log(model, &options)?;
-        log.drain(..skip.min(log.len()));
         let has_more = log.len() > count;
         log.truncate(count);
         log.retain(|entry| self.may_see(&entry.meta));

@@ -95,7 +95,9 @@ impl Grid {
                     span { (figure(Some(low))) i.scale {} (figure(Some(high))) " (log scale)" }
                 }
                 @if has(|it| matches!(it, Heat::Unchanged)) { span { i {} "unchanged" } }
-                @if has(|it| matches!(it, Heat::Unmeasured)) { span { i.unmeasured {} "no figure" } }
+                @if has(|it| matches!(it, Heat::Unmeasured)) {
+                    span { i.unmeasured {} "no figure" }
+                }
                 @if has(|it| matches!(it, Heat::Spoilt)) { span { i.spoilt {} "new NaN or Inf" } }
             }
         }

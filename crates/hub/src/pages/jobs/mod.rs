@@ -160,7 +160,7 @@ impl<K, V> Default for Jobs<K, V> {
 
 impl<K: Hash + Eq, V: Outcome> Jobs<K, V> {
     /// The job for `key`, which is begun if there is none. `work` gets a store that it can be
-    /// stopped through. While the queue is full the job stays pending, and a later request begins it.
+    /// stopped through. While the queue is full the job stays pending, for a later request.
     pub fn ask(
         &self,
         key: K,
