@@ -5,6 +5,7 @@ mod sandbox;
 mod bad_input;
 mod checkout;
 mod cron;
+mod deploy;
 mod derived;
 mod diff;
 mod distributed;

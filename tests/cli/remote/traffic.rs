@@ -30,7 +30,7 @@ fn a_sparse_step_moves_about_its_patch() {
 
     let mirror = trainer.other();
     let requests = mirror.requests_of("push m BUCKET-mirror --all");
-    assert!(requests.len() <= 70, "{} requests", requests.len());
+    assert!(requests.len() <= 75, "{} requests", requests.len());
     mirror.assert_checks_out("m --store BUCKET-mirror", &second);
 }
 

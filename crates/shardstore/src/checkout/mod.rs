@@ -1,6 +1,7 @@
 //! Makes a folder hold the exact files of a revision.
 
 mod plan;
+mod survey;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -28,6 +29,9 @@ pub struct CheckoutOptions {
     pub force: bool,
     /// Leave out the files that the store cannot give whole, and list them in the report.
     pub skip_damaged: bool,
+    /// The revision that the caller's last checkout left in the folder. That saves searching the
+    /// history, and lets its files be replaced even if it has been forgotten since.
+    pub previous: Option<Revision>,
     /// Change nothing, unless the folder would then hold only files that this key has signed.
     pub signed_by: Option<PublicKey>,
 }
@@ -50,6 +54,9 @@ pub struct CheckoutReport {
     pub written_files: usize,
     /// The bytes that were written, not counting those that an interrupted run had left.
     pub written_bytes: u64,
+    /// The bytes of new files that were not written, since the filesystem shares their blocks with
+    /// the files that they replace.
+    pub shared_bytes: u64,
     /// Paths that were removed and not replaced.
     pub removed: Vec<String>,
     /// With [`CheckoutOptions::skip_damaged`], the paths that were left out.
@@ -85,7 +92,7 @@ pub(crate) fn checkout(
     let target = Target::lock(workers, &folder, WhenBusy::Wait)?;
     let mut plan = match target.is_new() {
         true => Plan::for_new_folder(wanted.clone()),
-        false => Plan::for_folder(&reader, &folder, revision, wanted.clone(), options.force)?,
+        false => Plan::for_folder(&reader, &folder, revision, wanted.clone(), options)?,
     };
     if let Some(root) = storage
         .root()
@@ -100,15 +107,18 @@ pub(crate) fn checkout(
     let signature;
 
     let mut changed = plan.moves_files() || target.is_new();
+    let mut shared_bytes = 0;
     let (mut written_bytes, mut damaged, mut set_aside) = (0, Vec::new(), Vec::new());
     if changed {
         let mut incoming: Vec<NewFile> = plan.incoming.iter().map(|&file| file.into()).collect();
+        let local = plan.local_chunks(&reader)?;
         let staged = target.stage(workers, &incoming, |staging| {
             workers.observer().begin("checking out", incoming.iter().map(|file| file.size).sum());
             staging.check_case(wanted.iter().map(|file| file.path.as_str()))?;
-            staging.fill(&reader, &plan.incoming, options.skip_damaged)
+            staging.fill(&reader, &plan.incoming, &local, options.skip_damaged)
         })?;
-        (written_bytes, damaged) = (staged.written_bytes, staged.damaged);
+        (written_bytes, shared_bytes, damaged) =
+            (staged.written_bytes, staged.shared_bytes, staged.damaged);
         plan.incoming.retain(|file| !damaged.contains(&file.path));
         incoming.retain(|file| !damaged.iter().any(|path| path == file.path));
         if !damaged.is_empty() || (options.skip_damaged && plan.has_file_of_damaged_revision) {
@@ -147,6 +157,7 @@ pub(crate) fn checkout(
         bytes: wanted.iter().map(|file| file.size).sum(),
         written_files: plan.incoming.len(),
         written_bytes,
+        shared_bytes,
         removed: plan
             .outgoing
             .iter()

@@ -1,20 +1,25 @@
 //! Decides, for each thing in an existing folder, whether it stays, goes or is in the way.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use shardstore_folder::{CHECKOUT_MARKER, STAGING_DIR, would_shadow};
+use shardstore_folder::{CHECKOUT_MARKER, would_shadow};
 
+use super::CheckoutOptions;
+use super::survey::{Survey, walk};
 use crate::compare::{content_of, identify};
 use crate::error::{IoContext, unless_damaged};
-use crate::files::if_found;
 use crate::format::revision::folders_of;
-use crate::history::{History, traces};
+use crate::history::keys::Slot;
+use crate::history::{History, Recent, traces};
 use crate::parallel::flatten;
-use crate::placing::Found;
+use crate::placing::{Found, LocalChunks};
 use crate::read::Reader;
 use crate::{Error, FileEntry, Notice, Result, Revision};
+
+/// So many revisions on each side of the wanted one are tried before the whole history is.
+const NEIGHBOURS: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Plan<'a> {
@@ -38,65 +43,62 @@ impl<'a> Plan<'a> {
         folder: &Path,
         revision: &'a Revision,
         wanted: Vec<&'a FileEntry>,
-        force: bool,
+        options: &CheckoutOptions,
     ) -> Result<Self> {
         let mut plan = Self {
             is_marked: folder.join(CHECKOUT_MARKER).symlink_metadata().is_ok(),
             ..Self::default()
         };
-        let is_empty = fs::read_dir(folder).at("list", folder)?.next().is_none();
-        let history = History::load(reader.storage(), revision.model())?;
-        let others = if is_empty { Vec::new() } else { history.readable(&history.live())? };
-        // What the model has ever held at each path, the likeliest first.
-        let mut held: HashMap<&str, Vec<&FileEntry>> = HashMap::new();
-        let mut seen = HashSet::new();
-        for file in [revision].into_iter().chain(others.iter().rev()).flat_map(Revision::files) {
-            if seen.insert((&file.path, file.content)) {
-                held.entry(&file.path).or_default().push(file);
-            }
+        if fs::read_dir(folder).at("list", folder)?.next().is_none() {
+            return Ok(Self::for_new_folder(wanted));
         }
         let paths: Vec<&str> = wanted.iter().map(|file| file.path.as_str()).collect();
         let is_wanted = |path: &str| paths.binary_search(&path).is_ok();
         let is_under_wanted = |path: &str| folders_of(path).chain([path]).any(is_wanted);
-        let known_folders: HashSet<&str> = held.keys().flat_map(|path| folders_of(path)).collect();
         let wanted_folders: HashSet<&str> =
             paths.iter().flat_map(|path| folders_of(path)).collect();
-
-        let mut found = BTreeMap::new();
-        let is_entered = |path: &str| known_folders.contains(path) || is_under_wanted(path);
-        walk(folder, "", &is_entered, &mut found)?;
-        let candidates_for = |found: &Found| -> Vec<&FileEntry> {
-            let at_path = held.get(found.path.as_str()).into_iter().flatten().copied();
-            at_path
-                .filter(|file| found.metadata.is_file() && file.size == found.metadata.len())
-                .collect()
-        };
-        let to_read = found.values().filter(|found| !candidates_for(found).is_empty());
-        reader
-            .storage()
-            .observer()
-            .begin("comparing", to_read.map(|found| found.metadata.len()).sum());
-
-        let mut strangers = Vec::new();
-        for found in found.into_values() {
-            let identity = identify(reader, &found.location, &candidates_for(&found))?;
-            let own = revision.find_file(&found.path);
-            match (own.filter(|own| identity.is_some_and(|it| it.content == own.content)), identity)
-            {
-                (Some(own), _) => plan.kept.push((own, found)),
-                (_, Some(file)) if reader.knows_file(file)? => {
-                    plan.outgoing.push((found, Some(file.clone())));
-                }
-                (_, identity) => {
-                    plan.has_file_of_damaged_revision |= identity.is_some();
-                    strangers.push(found);
-                }
-            }
-        }
         let is_in_the_way = |found: &Found| {
             let path = found.path.as_str();
             is_under_wanted(path) || wanted_folders.contains(path) || would_shadow(&paths, path)
         };
+
+        let recent = Recent::load(reader.storage(), revision.model())?;
+        let previous = options.previous.as_ref().filter(|it| it.model() == revision.model());
+        let likely =
+            previous.map_or_else(|| neighbours(&recent, revision), |it| Ok(vec![it.clone()]))?;
+        let mut survey = Survey::new(reader, folder);
+        survey.compare_with([revision].into_iter().chain(&likely), &is_under_wanted)?;
+        let is_settled = match previous {
+            // The checkout of that revision has removed the files of all others.
+            Some(_) => !survey.strangers.iter().any(is_in_the_way),
+            None => survey.strangers.is_empty() && !survey.has_unknown_folders,
+        };
+        if !is_settled {
+            let others = recent.readable(&recent.whole()?.live())?;
+            survey.compare_with(others.iter().rev(), &is_under_wanted)?;
+        }
+
+        let Survey { identified, mut strangers, known_folders, .. } = survey;
+        let is_entered = |path: &str| known_folders.contains(path) || is_under_wanted(path);
+        for (found, file) in identified.into_values() {
+            let has_it = |it: &&Revision| {
+                it.find_file(&file.path).is_some_and(|own| own.content == file.content)
+            };
+            if let Some(own) =
+                revision.find_file(&file.path).filter(|it| it.content == file.content)
+            {
+                plan.kept.push((own, found));
+            } else if reader.knows_file(&file)? {
+                plan.outgoing.push((found, Some(file)));
+            } else if let Some(previous) = previous.filter(has_it)
+                && recent.find(previous.id())?.is_none_or(|slot| recent.is_forgotten(slot.id))
+            {
+                plan.outgoing.push((found, None));
+            } else {
+                plan.has_file_of_damaged_revision = true;
+                strangers.push(found);
+            }
+        }
         if strangers.iter().any(is_in_the_way) {
             // The files of a forgotten revision may be its last copy. They go only where a new model
             // takes their place, which shows that the user is moving on.
@@ -104,20 +106,20 @@ impl<'a> Plan<'a> {
             let brings_model = paths.len() == revision.files().len()
                 || models.any(|set| set.files.iter().all(|path| is_wanted(path)));
             let (forgotten, rest) = match brings_model {
-                true => split_off_forgotten(reader, &history, strangers)?,
+                true => split_off_forgotten(reader, recent.whole()?, strangers)?,
                 false => (Vec::new(), strangers),
             };
             if forgotten.iter().any(is_in_the_way) {
                 // A trace has no paths, so the revision's other files are sought in every folder.
                 let mut elsewhere = BTreeMap::new();
-                walk(folder, "", &|path| !path.ends_with(".git"), &mut elsewhere)?;
+                walk(folder, "", &mut |path| !path.ends_with(".git"), &mut elsewhere)?;
                 let was_walked = |it: &Found| folders_of(&it.path).all(is_entered);
                 let elsewhere = elsewhere.into_values().filter(|it| !was_walked(it)).collect();
-                let (more, _) = split_off_forgotten(reader, &history, elsewhere)?;
+                let (more, _) = split_off_forgotten(reader, recent.whole()?, elsewhere)?;
                 plan.outgoing.extend(forgotten.into_iter().chain(more).map(|found| (found, None)));
             }
             let in_the_way: Vec<Found> = rest.into_iter().filter(is_in_the_way).collect();
-            if !force && !in_the_way.is_empty() {
+            if !options.force && !in_the_way.is_empty() {
                 name_other_model(reader, revision, &in_the_way)?;
                 let paths = in_the_way.into_iter().map(|found| found.path).collect();
                 return Err(Error::InTheWay { folder: folder.to_owned(), paths });
@@ -132,6 +134,22 @@ impl<'a> Plan<'a> {
 
     pub fn moves_files(&self) -> bool {
         self.is_marked || !self.incoming.is_empty() || !self.outgoing.is_empty()
+    }
+
+    /// What the outgoing files offer as bases for the incoming ones.
+    pub fn local_chunks(&self, reader: &Reader) -> Result<LocalChunks> {
+        let (mut local, mut stored) = (LocalChunks::default(), Vec::new());
+        for (found, copy) in self.outgoing.iter().filter(|_| !self.incoming.is_empty()) {
+            let at = self.incoming.binary_search_by(|file| file.path.cmp(&found.path));
+            let is_alike =
+                |it: &&FileEntry| found.metadata.is_file() && found.metadata.len() == it.size;
+            match (copy, at.ok().map(|at| self.incoming[at]).filter(is_alike)) {
+                (Some(copy), _) => stored.push((found, copy)),
+                (None, Some(successor)) => local.add_cut_like(reader, found, successor)?,
+                (None, None) => {}
+            }
+        }
+        local.add_stored(reader, &stored).map(|()| local)
     }
 
     /// For a store that has proved damaged: takes out the outgoing files that do not decode from it.
@@ -150,6 +168,15 @@ impl<'a> Plan<'a> {
         }
         Ok(irreplaceable)
     }
+}
+
+/// The live revisions just before and after `revision`, one of which a folder most likely holds.
+fn neighbours(recent: &Recent, revision: &Revision) -> Result<Vec<Revision>> {
+    let own = Slot::from(revision);
+    let live = recent.since(own.time)?.live();
+    let before = live.iter().rev().filter(|slot| **slot < own).take(NEIGHBOURS);
+    let after = live.iter().filter(|slot| **slot > own).take(NEIGHBOURS);
+    recent.readable(&Vec::from_iter(before.chain(after).copied()))
 }
 
 /// Those of `found` that a forgotten revision of the model had at their paths, and the others.
@@ -192,30 +219,6 @@ fn name_other_model(reader: &Reader, revision: &Revision, in_the_way: &[Found]) 
     if let Some((file, holder)) = holders.iter().find(|(file, _)| identity == Some(file)) {
         let (path, holder) = (file.path.clone(), holder.to_string());
         reader.storage().observer().notice(&Notice::OfAnotherModel { path, holder });
-    }
-    Ok(())
-}
-
-/// Lists what is in `location`, following no link and entering only the folders that `matter`.
-fn walk(
-    location: &Path,
-    path: &str,
-    matter: &dyn Fn(&str) -> bool,
-    found: &mut BTreeMap<PathBuf, Found>,
-) -> Result<()> {
-    for entry in fs::read_dir(location).at("list", location)? {
-        let entry = entry.at("list", location)?;
-        let (location, name) = (entry.path(), entry.file_name());
-        let path = [path, &name.to_string_lossy()].join(if path.is_empty() { "" } else { "/" });
-        let Some(metadata) = if_found(entry.metadata()).at("read", &location)? else { continue };
-        if path == STAGING_DIR || path == CHECKOUT_MARKER {
-            continue;
-        }
-        if !metadata.is_dir() {
-            found.insert(location.clone(), Found { path, location, metadata });
-        } else if matter(&path) {
-            walk(&location, &path, matter, found)?;
-        }
     }
     Ok(())
 }

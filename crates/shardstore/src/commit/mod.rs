@@ -35,6 +35,7 @@ pub(crate) use self::part::draft_part;
 pub use self::part::{DraftPart, FilePart};
 pub(crate) use self::publish::record_reading;
 pub(crate) use self::recipes::{RecipeCoder, own_records};
+pub(crate) use self::set_aside::SetAside;
 pub(crate) use self::window::is_stored;
 use crate::{Globs, Id, RevisionRef};
 

@@ -10,7 +10,7 @@ use crate::write::PackWriter;
 const RUN_LEN: u64 = 8 << 20;
 
 #[derive(Default)]
-pub(super) struct SetAside {
+pub(crate) struct SetAside {
     records: Vec<Record>,
     bytes: u64,
 }

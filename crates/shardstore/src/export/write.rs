@@ -11,7 +11,7 @@ use crate::files::{if_found, resolved};
 use crate::gather::Gather;
 use crate::hashing::Window;
 use crate::parallel::flatten;
-use crate::placing::{NewFile, Staging, Switch, Target, WhenBusy};
+use crate::placing::{LocalChunks, NewFile, Staging, Switch, Target, WhenBusy};
 use crate::{Error, Id, Result, Snapshot};
 
 pub(super) fn files(snapshot: &Snapshot, plan: &Plan, folder: &Path) -> Result<()> {
@@ -27,7 +27,7 @@ pub(super) fn files(snapshot: &Snapshot, plan: &Plan, folder: &Path) -> Result<(
     let written = target.stage(workers, &incoming, |staging| {
         workers.observer().begin("exporting", plan.bytes());
         staging.check_case(incoming.iter().map(|file| file.path))?;
-        staging.fill(reader, &plan.copied, false)?;
+        staging.fill(reader, &plan.copied, &LocalChunks::default(), false)?;
         plan.made.iter().try_for_each(|file| make(snapshot, file, staging))
     });
     // Staging may have taken hours, in which someone may have saved their work here.

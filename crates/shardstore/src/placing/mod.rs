@@ -3,6 +3,7 @@
 //! Files are written and synced in a staging folder first. They get their names only when all are
 //! whole, in an order that never leaves a mix that loads (invariant 11).
 
+mod local_chunks;
 mod staging;
 mod switch;
 mod target;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 
 use shardstore_folder::Stamp;
 
+pub(crate) use self::local_chunks::LocalChunks;
 pub(crate) use self::staging::{Staging, set_executable};
 pub(crate) use self::switch::Switch;
 pub(crate) use self::target::{Target, WhenBusy};

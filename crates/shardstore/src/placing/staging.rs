@@ -8,15 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rustix::fs::OFlags;
+use rustix::io::Errno;
 
-use super::NewFile;
+use super::{LocalChunks, NewFile};
 use crate::compare::missing_chunks;
 use crate::error::{IoContext, unless_damaged};
 use crate::files::if_found;
 use crate::format::revision::folders_of;
 use crate::parallel::{Workers, fan_out, flatten};
 use crate::read::Reader;
-use crate::read::layouts::FileLayout;
+use crate::read::layouts::{FileLayout, PlacedChunk};
 use crate::{Error, FileEntry, Id, Result};
 
 pub(crate) struct Staging {
@@ -26,6 +27,8 @@ pub(crate) struct Staging {
 #[derive(Default)]
 pub(crate) struct Staged {
     pub written_bytes: u64,
+    /// The bytes that were not written, as their blocks are shared with a local file.
+    pub shared_bytes: u64,
     /// The files that could not be staged, where that is allowed.
     pub damaged: Vec<String>,
 }
@@ -47,14 +50,16 @@ impl Staging {
     }
 
     /// Writes the verified bytes of stored `files`, but for those that an earlier run has left.
-    pub fn fill(
+    /// The store is read only for what the `local` chunks do not give.
+    pub fn fill<'a>(
         &self,
-        reader: &Reader,
-        files: &[&FileEntry],
+        reader: &'a Reader,
+        files: &'a [&'a FileEntry],
+        local: &LocalChunks,
         skip_damaged: bool,
     ) -> Result<Staged> {
         let workers = &reader.storage().workers;
-        let (mut staged, mut unmapped) = (Staged::default(), Vec::new());
+        let (mut staged, mut unmapped, mut shared_bytes) = (Staged::default(), Vec::new(), 0);
         let places = reader.layouts_of(files.iter().copied()).map(|(entry, map)| {
             let places =
                 map.and_then(FileLayout::into_chunks).map_err(|error| error.reaching(&entry.path));
@@ -66,31 +71,46 @@ impl Staging {
             let output = Arc::new(self.output(entry.into()));
             let places = match fs::metadata(&output.path).is_ok_and(|it| it.len() > 0) {
                 true => missing_chunks(workers, &output.path, places)?,
-                false => places,
+                false => {
+                    let (cloned, mut rest) = local.clone_into(&output.path, places);
+                    if !cloned.is_empty() {
+                        // The original may have changed since it was hashed, so the clone is hashed too.
+                        let len = total_len(&cloned);
+                        let wrong = missing_chunks(workers, &output.path, cloned)?;
+                        shared_bytes += len - total_len(&wrong);
+                        rest.extend(wrong);
+                    }
+                    rest
+                }
             };
             Ok(places
                 .into_iter()
                 .map(|place| (place.chunk, (entry, place.offset, output.clone())))
                 .collect())
         });
-        reader.read_each(
-            flatten(places),
-            |(entry, offset, output), bytes| match bytes {
+        let write = |(entry, offset, output): (&'a FileEntry, u64, Arc<Output>),
+                     bytes: Result<Vec<u8>>| {
+            match bytes {
                 Ok(bytes) => output.write(offset, &bytes).map(|()| Ok(bytes.len() as u64)),
                 Err(Error::Damaged { .. }) if skip_damaged => Ok(Err(entry)),
                 Err(error) => Err(error.reaching(&entry.path)),
-            },
-            |written| {
-                match written {
-                    Ok(bytes) => {
-                        staged.written_bytes += bytes;
-                        workers.observer().advance(bytes);
-                    }
-                    Err(entry) => staged.damaged.push(entry.path.clone()),
+            }
+        };
+        let count = |written: Result<u64, &FileEntry>| {
+            match written {
+                Ok(bytes) => {
+                    staged.written_bytes += bytes;
+                    workers.observer().advance(bytes);
                 }
-                Ok(())
-            },
-        )?;
+                Err(entry) => staged.damaged.push(entry.path.clone()),
+            }
+            Ok(())
+        };
+        match local.is_empty() {
+            true => reader.read_each(flatten(places), write, count)?,
+            false => reader.read_each_from(local, flatten(places), write, count)?,
+        }
+        staged.shared_bytes = shared_bytes;
         staged.damaged.extend(unmapped);
         staged.damaged.sort();
         staged.damaged.dedup();
@@ -165,6 +185,10 @@ impl Staging {
     }
 }
 
+pub(super) fn total_len(chunks: &[PlacedChunk]) -> u64 {
+    chunks.iter().map(|placed| u64::from(placed.chunk.len)).sum()
+}
+
 /// A staged file that is being filled. Reads are planned far ahead, so it is opened late.
 pub(crate) struct Output {
     path: PathBuf,
@@ -194,10 +218,13 @@ impl Output {
 pub(crate) fn set_executable(file: &File, path: &Path, executable: bool) -> Result<()> {
     let mode = file.metadata().at("read", path)?.mode() & 0o7777;
     let wanted = if executable { mode | (mode & 0o444) >> 2 } else { mode & !0o111 };
-    match wanted == mode || (mode & 0o100 != 0) == executable {
-        true => Ok(()),
-        false => rustix::fs::fchmod(file, rustix::fs::Mode::from_raw_mode(wanted as _))
-            .at("set the mode of", path),
+    if wanted == mode || (mode & 0o100 != 0) == executable {
+        return Ok(());
+    }
+    match rustix::fs::fchmod(file, rustix::fs::Mode::from_raw_mode(wanted as _)) {
+        // A filesystem over a bucket has no modes, and the bytes matter more.
+        Err(Errno::NOSYS | Errno::NOTSUP) => Ok(()),
+        outcome => outcome.at("set the mode of", path),
     }
 }
 

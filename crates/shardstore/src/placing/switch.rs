@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use rustix::io::Errno;
 use shardstore_folder::{CHECKOUT_MARKER, is_shard_index, is_weight_file};
 
 use super::staging::Staging;
@@ -47,7 +48,20 @@ impl Switch<'_> {
         fs::create_dir(&built).at("create", &built)?;
         move_in(staging, self.incoming.clone(), &built)?;
         // This fails rather than replace a folder that holds anything.
-        fs::rename(&built, folder).at("create", folder)?;
+        match fs::rename(&built, folder) {
+            // gcsfuse gives the latter for a folder with more files than it is allowed to rename.
+            Err(error)
+                if is_unsupported(&error) || Errno::from_io_error(&error) == Some(Errno::MFILE) =>
+            {
+                for file in &self.incoming {
+                    let path = built.join(file.path);
+                    fs::rename(&path, staging.path_of(*file)).at("move", &path)?;
+                }
+                fs::create_dir(folder).at("create", folder)?;
+                self.in_place(staging, folder)?;
+            }
+            outcome => outcome.at("create", folder)?,
+        }
         folder.parent().map_or(Ok(()), sync)
     }
 
@@ -100,7 +114,7 @@ fn set_aside(path: &Path) -> Result<()> {
     let mut name = path.as_os_str().to_owned();
     loop {
         name.push(SET_ASIDE_SUFFIX);
-        match RealDisk.rename(path, name.as_ref(), IfPresent::Keep) {
+        match rename_to_free(path, name.as_ref()) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             outcome => return outcome.at("move", path),
         }
@@ -119,7 +133,7 @@ fn move_in(staging: &Staging, mut files: Vec<NewFile>, folder: &Path) -> Result<
         for file in files {
             let path = folder.join(file.path);
             remove_empty_folders(&path);
-            match RealDisk.rename(&staging.path_of(*file), &path, IfPresent::Keep) {
+            match rename_to_free(&staging.path_of(*file), &path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     return Err(Error::InTheWay {
                         folder: folder.to_owned(),
@@ -132,6 +146,26 @@ fn move_in(staging: &Staging, mut files: Vec<NewFile>, folder: &Path) -> Result<
         folders.into_iter().chain([""]).try_for_each(|path| sync(&folder.join(path)))?;
     }
     Ok(())
+}
+
+/// Renames, and fails with `AlreadyExists` if something is at `to`.
+fn rename_to_free(from: &Path, to: &Path) -> io::Result<()> {
+    match RealDisk.rename(from, to, IfPresent::Keep) {
+        // With neither a flag for this nor hard links, it takes two steps. Other checkouts are locked
+        // out, so only a file that another program makes between them could be replaced.
+        Err(error) if is_unsupported(&error) => match if_found(fs::symlink_metadata(to))? {
+            Some(_) => Err(ErrorKind::AlreadyExists.into()),
+            None => fs::rename(from, to),
+        },
+        outcome => outcome,
+    }
+}
+
+/// Filesystems have many ways to say that they lack a call.
+fn is_unsupported(error: &io::Error) -> bool {
+    let ways = [Errno::PERM, Errno::NOSYS, Errno::NOTSUP, Errno::INVAL, Errno::XDEV];
+    error.kind() == ErrorKind::Unsupported
+        || Errno::from_io_error(error).is_some_and(|errno| ways.contains(&errno))
 }
 
 /// Removes `path` if it is a folder that holds nothing but such folders.

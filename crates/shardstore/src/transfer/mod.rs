@@ -144,10 +144,9 @@ pub(crate) fn copy_to(
             report.add_tag(&tag.name, slot.id, tags::copy(tag, slot, destination, writer.lock()?)?);
         }
     }
-    match report.copied.len() {
-        0 | 1 => recent.keep_listings_short(),
-        _ => Recent::load(destination, model)?.keep_listings_short(),
-    }
+    // The first listing knows nothing of what has arrived since, which matters only if that is much.
+    let is_outdated = report.copied.len() >= 16;
+    if is_outdated { Recent::load(destination, model)? } else { recent }.keep_listings_short();
     report.revisions = report.copied.len();
     report.transferred_bytes += packs.written_bytes();
     Ok(report)

@@ -7,7 +7,7 @@ use shardstore_codec::Element;
 
 use crate::catalog::Catalog;
 use crate::catalog::plan::{self, Needs};
-use crate::commit::is_stored;
+use crate::commit::{SetAside, is_stored};
 use crate::error::unless_damaged;
 use crate::format::config::Feature;
 use crate::format::pack::Entry;
@@ -30,6 +30,8 @@ enum Task {
         element: Element,
         is_listed: bool,
     },
+    /// A second record of the chunk that follows, which spares a reader of the step before a larger one.
+    Shortcut(Entry),
     /// The chunks before this were those of `blob`.
     EndOfBlob {
         blob: Blob,
@@ -88,19 +90,28 @@ fn copy_files(transfer: &Transfer, packs: &mut PackWriter, files: Vec<&FileEntry
     // Between these groups the ids that were claimed can be handed to the index.
     for files in crate::parallel::batches(files.into_iter().map(Ok), 64 << 30, |file| file.size) {
         let mut hasher = blake3::Hasher::new();
+        let (mut shortcut, mut set_aside) = (None, SetAside::default());
         fetch_each(
             storage,
             flatten(source.layouts_of(files?).map(|(file, map)| transfer.tasks(file, map?))),
             |task| if let Task::Chunk { chunk, .. } = task { chunk.len.into() } else { 0 },
             |task| match task {
                 Task::Chunk { chunk, .. } => transfer.route(chunk.id),
+                Task::Shortcut(entry) => Ok(vec![entry.clone()]),
                 _ => Ok(Vec::new()),
             },
             |task, stored| Ok((transfer.run(&task, &stored)?, task)),
-            |(arrived, task)| {
-                arrived.records.into_iter().try_for_each(|record| packs.push(record))?;
+            |(mut arrived, task)| {
                 match task {
+                    Task::Shortcut(_) => shortcut = arrived.records.pop(),
                     Task::Chunk { chunk, .. } => {
+                        let own = arrived.records.pop_if(|last| last.header.id == chunk.id);
+                        let is_other = |it: &Record| {
+                            own.as_ref().is_some_and(|own| own.header.base != it.header.base)
+                        };
+                        arrived.records.extend(shortcut.take().filter(is_other));
+                        arrived.records.extend(own);
+                        set_aside.push(arrived.records, packs)?;
                         hasher.update(&arrived.bytes);
                         storage.observer().advance(chunk.len.into());
                     }
@@ -119,6 +130,7 @@ fn copy_files(transfer: &Transfer, packs: &mut PackWriter, files: Vec<&FileEntry
                 Ok(())
             },
         )?;
+        set_aside.release(packs)?;
         writer.flush_if_due(packs)?;
     }
     Ok(())
@@ -160,15 +172,30 @@ impl Transfer<'_> {
                 continue;
             }
             let is_listed = list.id.is_some();
-            tasks.extend(list.chunks.iter().map(|&chunk| Task::Chunk {
-                chunk,
-                element,
-                is_listed,
-            }));
+            for &chunk in &list.chunks {
+                tasks.extend(self.shortcut_to(chunk.id)?.map(Task::Shortcut));
+                tasks.push(Task::Chunk { chunk, element, is_listed });
+            }
             tasks.extend(is_listed.then_some(Task::EndOfBlob { blob, list }));
         }
         tasks.push(Task::Table { content: file.content, bytes: table });
         Ok(tasks)
+    }
+
+    /// The source's delta on the step before, if the destination has that step and would get
+    /// another record of `id`.
+    fn shortcut_to(&self, id: Id) -> Result<Option<Entry>> {
+        let entries = self.catalog.entries(id)?;
+        if entries.len() < 2 || self.standalone || !self.writer.catalog.entries(id)?.is_empty() {
+            return Ok(None);
+        }
+        let usual = self.source.route(id)?.pop();
+        let is_shortcut = |entry: &Entry| {
+            entry.header.base.is_some_and(|base| base.distance == 1)
+                && usual.as_ref().is_some_and(|it| it.header.payload_len > entry.header.payload_len)
+        };
+        let Some(entry) = entries.into_iter().find(is_shortcut) else { return Ok(None) };
+        Ok(self.has_needs_of(&entry.header)?.then_some(entry))
     }
 
     fn has_all(&self, list: &ChunkList) -> Result<bool> {
@@ -264,6 +291,10 @@ impl Transfer<'_> {
     }
 
     fn run(&self, task: &Task, links: &[Stored]) -> Result<Arrived> {
+        if let Task::Shortcut(_) = task {
+            let records = self.still_encoded(links)?.unwrap_or_default().records;
+            return Ok(Arrived { records, bytes: Vec::new() });
+        }
         let &Task::Chunk { chunk, element, is_listed } = task else {
             return Ok(Arrived::default());
         };
