@@ -32,7 +32,7 @@ fn damage_is_named_worked_around_and_healed() {
     assert_eq!([&part["path"], &part["tensor"]], [shard, tensor]);
     sandbox.run("verify").ends_with(1).says(&format!("{shard}: {tensor}")).says("2 of 2 revisions");
     sandbox.run("verify m --against second").ends_with(1).says("(damaged)");
-    sandbox.run("gc").ends_with(1).says("healed or forgotten");
+    sandbox.run("gc").ends_with(1).says("might need, since it is damaged");
 
     sandbox.run("checkout m out").ends_with(1).says(shard).says("--skip-damaged");
     assert!(!sandbox.path("out").exists());

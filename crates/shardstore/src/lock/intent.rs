@@ -9,7 +9,7 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 
-use super::lease::LeaseName;
+use super::lease_name::LeaseName;
 use crate::backend::IfPresent;
 use crate::format::wire::{Cursor, Put, seal, unseal};
 use crate::storage::Storage;

@@ -3,93 +3,24 @@
 //! Each contender writes its own object and then lists, so of any two at least one sees the other.
 //! Time decides only when a lease may be ended. What keeps the store safe then is in `intent`.
 
-use std::collections::BTreeSet;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::holder::{self, Signature};
+use super::holder::Signature;
+use super::lease_name::{DEFAULT_TERM, LeaseName};
 use super::intent::{self, Intent};
-use super::retirement::Retired;
+use super::retired::Retired;
 use super::survey::{ListedLease, Survey};
 use super::wait::Wait;
 use super::{FOLDER, Mode, objects};
 use crate::backend::IfPresent;
-use crate::id::unique_name;
 use crate::storage::Storage;
 use crate::{Error, Result};
 
-const DEFAULT_TERM: Duration = Duration::from_secs(60);
 const LOOKS_BETWEEN_TRIES: usize = 8;
-
-/// The leases that this process holds. Any other that bears its process id was left behind.
-static HELD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-
-/// A lease's key, which says all that others need in order to judge it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct LeaseName {
-    pub key: String,
-    pub mode: Mode,
-    pub term: Duration,
-    pub id: String,
-    process_table: String,
-    pid: u32,
-}
-
-impl LeaseName {
-    const MODES: [(Mode, &str); 3] = [
-        (Mode::Shared, "shared"),
-        (Mode::Collecting, "collecting"),
-        (Mode::Exclusive, "exclusive"),
-    ];
-
-    fn new(mode: Mode, term: Duration) -> Self {
-        let (id, process_table, pid) = (unique_name(), holder::table_name(), std::process::id());
-        let word = Self::MODES.iter().find(|it| it.0 == mode).map_or("", |it| it.1);
-        let key = format!("{FOLDER}/store.{word}.{id}-{}-{process_table}-{pid}", term.as_millis());
-        Self { key, mode, term, id, process_table, pid }
-    }
-
-    pub fn parse(key: &str) -> Option<Self> {
-        let (word, rest) = key.strip_prefix(&format!("{FOLDER}/store."))?.split_once('.')?;
-        let mode = Self::MODES.iter().find(|it| it.1 == word)?.0;
-        let mut parts = rest.split('-');
-        let id = parts.next().filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))?.into();
-        // An earlier version that an upgrade overtook may have left a name that says no more.
-        let term = parts.next().and_then(|it| it.parse().ok()).map(Duration::from_millis);
-        let process_table = parts.next().unwrap_or_default().into();
-        let pid = parts.next().and_then(|it| it.parse().ok()).unwrap_or(0);
-        Some(Self {
-            key: key.into(),
-            mode,
-            term: term.unwrap_or(DEFAULT_TERM),
-            id,
-            process_table,
-            pid,
-        })
-    }
-
-    /// Whether this machine can see that the holder is gone.
-    pub fn has_ended(&self) -> bool {
-        self.process_table == holder::table_name()
-            && match self.pid == std::process::id() {
-                true => !HELD.lock().contains(&self.id),
-                false => holder::has_ended(self.pid),
-            }
-    }
-
-    fn conflicts_with(&self, other: &Self) -> bool {
-        let modes = [self.mode, other.mode];
-        self.id != other.id && (modes.contains(&Mode::Exclusive) || modes == [Mode::Collecting; 2])
-    }
-
-    /// Of two in conflict, the one that comes first stays while it waits, and keeps newcomers out.
-    fn comes_before(&self, other: &Self) -> bool {
-        (self.mode != Mode::Exclusive, &self.id) < (other.mode != Mode::Exclusive, &other.id)
-    }
-}
 
 pub(super) struct Lease {
     pub name: LeaseName,
@@ -168,7 +99,6 @@ impl Lease {
 
     fn unwritten(storage: &Storage, mode: Mode, operation: &str) -> Self {
         let name = LeaseName::new(mode, storage.settings().lease.unwrap_or(DEFAULT_TERM));
-        HELD.lock().insert(name.id.clone());
         let (storage, key) = (storage.clone(), name.key.clone());
         let signature = Signature::of_this_process(operation);
         let writing = Writing { storage, key, signature, began: Instant::now() };
@@ -230,6 +160,6 @@ impl Drop for Lease {
         if is_settled && intent::withdraw(storage, &self.name, intents.count).is_ok() {
             let _ = storage.backend().delete(&self.name.key);
         }
-        HELD.lock().remove(&self.name.id);
+        self.name.give_up();
     }
 }

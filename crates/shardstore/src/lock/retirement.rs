@@ -6,89 +6,14 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::retired::{Notice, Retired};
 use super::survey::Survey;
 use super::wait::Wait;
-use super::{FOLDER, Intent, Lock, objects};
+use super::{Intent, Lock, objects};
 use crate::backend::IfPresent;
-use crate::format::wire::{Cursor, Put, seal, unseal};
-use crate::id::{PackId, unique_name};
-use crate::storage::Storage;
-use crate::{Error, Id, Result};
-
-/// Packs and revisions that are waiting to be deleted. A pack never comes back from here, so a
-/// request to delete it may arrive at any time.
-#[derive(Clone, Default)]
-pub(crate) struct Retired {
-    pub packs: HashSet<PackId>,
-    pub revisions: HashSet<Id>,
-    /// The objects that say so.
-    notices: Vec<Notice>,
-}
-
-/// It is written once, so that a late request cannot change what it says.
-#[derive(Clone, Default)]
-struct Notice {
-    key: String,
-    packs: Vec<PackId>,
-    revisions: Vec<Id>,
-}
-
-impl Notice {
-    fn new(packs: Vec<PackId>, revisions: Vec<Id>) -> Self {
-        Self { key: format!("{FOLDER}/retired.{}", unique_name()), packs, revisions }
-    }
-
-    fn parse(key: &str, sealed: &[u8]) -> Option<Self> {
-        let mut body = Cursor(unseal(key, sealed)?);
-        let packs = body.counted(u32::MAX, |it| it.array().map(PackId))?;
-        Some(Self { key: key.into(), packs, revisions: body.rest(Cursor::id)? })
-    }
-
-    fn write(&self, storage: &Storage) -> Result<()> {
-        let mut body = Vec::new();
-        body.put_number(self.packs.len() as u64);
-        body.extend(self.packs.iter().flat_map(|pack| pack.0));
-        body.extend(self.revisions.iter().flat_map(|id| id.0));
-        storage.backend().put(&self.key, seal(&self.key, body), IfPresent::Replace).map(drop)
-    }
-
-    /// Where a `gc` that stops early lists the leases for which the next one must still wait.
-    fn awaited_key(&self) -> String {
-        self.key.replace("/retired.", "/awaited.")
-    }
-
-    fn awaited(&self, storage: &Storage) -> Result<Option<Vec<String>>> {
-        let key = self.awaited_key();
-        let body = storage.backend().read(&key, None)?;
-        Ok(body.and_then(|body| Cursor(unseal(&key, &body)?).rest(Cursor::text)))
-    }
-}
-
-pub(super) fn is_key(key: &str) -> bool {
-    key.strip_prefix(FOLDER).is_some_and(|name| name.starts_with("/retired."))
-}
-
-impl Retired {
-    pub(super) fn read(storage: &Storage, keys: &[String], is_gc_at_work: bool) -> Result<Self> {
-        let bodies = storage.request_each(keys, |key| storage.backend().read(key, None))?;
-        let mut retired = Self::default();
-        // A notice goes only after all that it names.
-        for (key, body) in keys.iter().zip(bodies).filter_map(|(key, body)| Some((key, body?))) {
-            let notice = Notice::parse(key, &body);
-            if notice.is_none() && is_gc_at_work {
-                return Err(Error::damaged(key, "run this again when gc has finished"));
-            }
-            retired.add(notice.unwrap_or(Notice { key: key.clone(), ..Notice::default() }));
-        }
-        Ok(retired)
-    }
-
-    fn add(&mut self, notice: Notice) {
-        self.packs.extend(&notice.packs);
-        self.revisions.extend(&notice.revisions);
-        self.notices.push(notice);
-    }
-}
+use crate::format::wire::{Put, seal};
+use crate::id::PackId;
+use crate::{Id, Result};
 
 /// What this process means to delete, and the writers for which it must wait first.
 pub(crate) struct Retirement {

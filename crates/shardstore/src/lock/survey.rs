@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use super::holder::Signature;
-use super::lease::LeaseName;
-use super::retirement::{self, Retired};
+use super::lease_name::LeaseName;
+use super::retired::{self, Retired};
 use super::{FOLDER, Mode, intent};
 use crate::Result;
 use crate::storage::Storage;
@@ -29,7 +29,7 @@ impl Survey {
             if let Some(name) = LeaseName::parse(&object.key) {
                 survey.now = survey.now.max(object.modified);
                 survey.leases.push(ListedLease { name, renewed: object.modified });
-            } else if retirement::is_key(&object.key) {
+            } else if retired::is_key(&object.key) {
                 survey.retirements.push(object.key);
             }
         }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::holder::HolderState;
-use super::lease::LeaseName;
+use super::lease_name::LeaseName;
 use super::objects::HeldLock;
 use super::{FOLDER, intent};
 use crate::Result;

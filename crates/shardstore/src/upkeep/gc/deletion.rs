@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use super::revisions::{self, Revisions};
 use super::scope::{Certainty, MightNeed};
-use super::sweep;
+use super::proof::decode_each;
 use crate::catalog::Catalog;
 use crate::catalog::packs::Packs;
 use crate::history::History;
@@ -215,7 +215,7 @@ impl<'a> Deleter<'a> {
             it.and_then(|(id, _)| Ok(loses_a_record(id)?.then_some(id))).transpose()
         });
         for ids in batches(at_risk, 1 << 16, |_| 1) {
-            sweep::decode_each(catalog, ids?, |id| catalog.route(*id))?;
+            decode_each(catalog, ids?, |id| catalog.route(*id))?;
         }
         revisions::unless_full(hints::write(&storage, revision, &needs.packs))
     }

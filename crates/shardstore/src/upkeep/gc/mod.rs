@@ -5,6 +5,7 @@ mod derive;
 mod family;
 mod mark;
 mod plan;
+mod proof;
 mod revisions;
 mod routes;
 mod scope;

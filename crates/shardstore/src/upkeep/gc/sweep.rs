@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::deletion::Deleter;
 use super::family::Recoding;
+use super::proof::decode_each;
 use super::plan::{Plan, Retirement};
 use super::{GcReport, mark};
 use crate::catalog::{Catalog, packs};
@@ -12,8 +13,8 @@ use crate::format::pack::Entry;
 use crate::format::record::{BaseChunk, BaseRef, Record};
 use crate::id::PackId;
 use crate::parallel::{ITEM_WEIGHT, batches};
-use crate::read::fetch::{Stored, fetch_each};
-use crate::read::{Reader, decode_plan, decode_steps, name_of};
+use crate::read::fetch::fetch_each;
+use crate::read::Reader;
 use crate::write::{PackWriter, copying};
 use crate::{Error, Id, Result};
 
@@ -156,23 +157,4 @@ impl Sweep<'_, '_> {
             false => Ok(()),
         }
     }
-}
-
-/// Fails unless each of `ids` decodes from the records that `route` gives for it.
-pub(super) fn decode_each(
-    catalog: &Catalog,
-    ids: Vec<Id>,
-    route: impl Fn(&Id) -> Result<Vec<Entry>> + Sync,
-) -> Result<()> {
-    let decode = |id, stored: Vec<Stored>| {
-        if decode_plan(id, &stored, Vec::new())?.is_some() {
-            return Ok(());
-        }
-        // This notes the damage, so that the next plan chooses another survivor.
-        if let Err(bad) = decode_steps(&stored, Vec::new())? {
-            catalog.damage.note(bad.entry.place());
-        }
-        Err(Error::damaged(name_of(id), "the copy to keep does not decode; run gc again"))
-    };
-    fetch_each(catalog.storage(), ids.into_iter().map(Ok), |_| 256 << 10, route, decode, Ok)
 }

@@ -1,0 +1,84 @@
+//! What a lease's key says of its holder.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::{FOLDER, Mode, holder};
+use crate::id::unique_name;
+
+pub(super) const DEFAULT_TERM: Duration = Duration::from_secs(60);
+
+/// The leases that this process holds. Any other that bears its process id was left behind.
+static HELD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// A lease's key, which says all that others need in order to judge it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct LeaseName {
+    pub key: String,
+    pub mode: Mode,
+    pub term: Duration,
+    pub id: String,
+    process_table: String,
+    pid: u32,
+}
+
+impl LeaseName {
+    const MODES: [(Mode, &str); 3] = [
+        (Mode::Shared, "shared"),
+        (Mode::Collecting, "collecting"),
+        (Mode::Exclusive, "exclusive"),
+    ];
+
+    /// The name of a lease that this process holds until it calls [`Self::give_up`].
+    pub fn new(mode: Mode, term: Duration) -> Self {
+        let (id, process_table, pid) = (unique_name(), holder::table_name(), std::process::id());
+        let word = Self::MODES.iter().find(|it| it.0 == mode).map_or("", |it| it.1);
+        let key = format!("{FOLDER}/store.{word}.{id}-{}-{process_table}-{pid}", term.as_millis());
+        HELD.lock().insert(id.clone());
+        Self { key, mode, term, id, process_table, pid }
+    }
+
+    pub fn give_up(&self) {
+        HELD.lock().remove(&self.id);
+    }
+
+    pub fn parse(key: &str) -> Option<Self> {
+        let (word, rest) = key.strip_prefix(&format!("{FOLDER}/store."))?.split_once('.')?;
+        let mode = Self::MODES.iter().find(|it| it.1 == word)?.0;
+        let mut parts = rest.split('-');
+        let id = parts.next().filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))?.into();
+        // An earlier version that an upgrade overtook may have left a name that says no more.
+        let term = parts.next().and_then(|it| it.parse().ok()).map(Duration::from_millis);
+        let process_table = parts.next().unwrap_or_default().into();
+        let pid = parts.next().and_then(|it| it.parse().ok()).unwrap_or(0);
+        Some(Self {
+            key: key.into(),
+            mode,
+            term: term.unwrap_or(DEFAULT_TERM),
+            id,
+            process_table,
+            pid,
+        })
+    }
+
+    /// Whether this machine can see that the holder is gone.
+    pub fn has_ended(&self) -> bool {
+        self.process_table == holder::table_name()
+            && match self.pid == std::process::id() {
+                true => !HELD.lock().contains(&self.id),
+                false => holder::has_ended(self.pid),
+            }
+    }
+
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let modes = [self.mode, other.mode];
+        self.id != other.id && (modes.contains(&Mode::Exclusive) || modes == [Mode::Collecting; 2])
+    }
+
+    /// Of two in conflict, the one that comes first stays while it waits, and keeps newcomers out.
+    pub fn comes_before(&self, other: &Self) -> bool {
+        (self.mode != Mode::Exclusive, &self.id) < (other.mode != Mode::Exclusive, &other.id)
+    }
+}
