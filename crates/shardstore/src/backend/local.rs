@@ -117,7 +117,9 @@ impl Backend for Local {
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.root.join(key);
         if_found(self.disk.remove_file(&path)).at("delete", &path)?;
-        self.make_durable(key)
+        // Should a folder above be lost in a power cut, the object stays gone with it.
+        let folder = path.parent().unwrap_or(&self.root);
+        if_found(self.disk.sync_folder(folder)).at("sync", folder).map(drop)
     }
 
     fn make_durable(&self, key: &str) -> Result<()> {

@@ -18,7 +18,7 @@ const KEPT: u64 = 10_000;
 
 /// Packs with their sizes, where [`GONE`] stands for a deleted one.
 pub(super) type Changes = BTreeMap<PackId, u64>;
-pub(super) const GONE: u64 = 0;
+pub(super) const GONE: u64 = u64::MAX;
 
 fn key(number: u64) -> String {
     format!("{FOLDER}/{number:020}")
