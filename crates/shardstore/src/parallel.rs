@@ -156,3 +156,14 @@ pub(crate) fn flatten<T>(
         items.into_iter().map(Ok).chain(error)
     })
 }
+
+/// Makes two requests that do not depend on each other at once. The first one's failure counts first.
+pub(crate) fn both<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        Ok((first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
+    })
+}

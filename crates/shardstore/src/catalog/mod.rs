@@ -123,6 +123,23 @@ impl Catalog {
         self.renew(|| self.changed_view(packs))
     }
 
+    /// Takes in those of these packs that are really there, and says whether all are.
+    pub fn include_if_there(&self, packs: &Packs) -> Result<bool> {
+        let unseen = Vec::from_iter(packs.iter().filter(|it| self.size_of(*it.0).is_none()));
+        let look =
+            |it: &(&PackId, &u64)| Ok(self.is_there(*it.0, *it.1)?.then_some((*it.0, *it.1)));
+        let found: Packs =
+            self.storage.request_each(&unseen, look)?.into_iter().flatten().collect();
+        let is_all_there = found.len() == unseen.len();
+        if found.is_empty() { Ok(is_all_there) } else { self.include(found).map(|()| is_all_there) }
+    }
+
+    fn is_there(&self, pack: PackId, size: u64) -> Result<bool> {
+        let last_byte = size.saturating_sub(1)..size.saturating_add(1);
+        let end = self.storage.backend().read(&pack.key(), Some(last_byte))?;
+        Ok(size > 0 && end.is_some_and(|end| end.len() == 1))
+    }
+
     /// Takes out packs that this operation has deleted, and tells other machines.
     pub fn exclude(&self, deleted: &[PackId]) -> Result<()> {
         let changes: Changes = deleted.iter().map(|pack| (*pack, GONE)).collect();
@@ -178,11 +195,8 @@ impl Catalog {
             let is_new = !std::mem::replace(is_seen, true);
             unlisted.extend((is_new && !view.packs.contains_key(pack)).then_some(*pack));
         }
-        let has_its_size = |pack: &PackId| {
-            let Some(size @ 1..) = view.size_of(*pack)? else { return Ok(false) };
-            let end = self.storage.backend().read(&pack.key(), Some(size - 1..size + 1))?;
-            Ok(end.is_some_and(|end| end.len() == 1))
-        };
+        let has_its_size =
+            |&pack: &PackId| view.size_of(pack)?.map_or(Ok(false), |it| self.is_there(pack, it));
         match self.storage.request_each(&unlisted, has_its_size) {
             Ok(answers) if !answers.contains(&false) => Ok(true),
             answers => {

@@ -126,8 +126,18 @@ impl Viewer {
     /// `earlier` with some packs more or less. `None` if the index that it leaned on has been lost.
     pub fn changed(&self, earlier: &View, changes: Changes) -> Result<Option<View>> {
         let mut packs = earlier.packs.clone();
-        packs.extend(changes);
-        let index = (!packs.is_empty()).then(|| self.index_with(&packs, Coverage::Some, false));
+        packs.extend(&changes);
+        // Another process may have dropped packs from the index, but to look for each takes long.
+        let is_enough = |index: &Index| {
+            index.state().is_ok_and(|it| it.packs + changes.len() as u64 >= packs.len() as u64)
+        };
+        let quick = (earlier.reach == Reach::Listed && self.is_large(packs.len())?).then(|| {
+            self.index_with(&changes, Coverage::Some, false).map(|it| Some(it).filter(is_enough))
+        });
+        let index = match quick.transpose()?.flatten() {
+            Some(index) => Some(Ok(index)),
+            None => (!packs.is_empty()).then(|| self.index_with(&packs, Coverage::Some, false)),
+        };
         packs.retain(|_, size| *size != GONE);
         let view =
             View { packs, reach: earlier.reach, index: index.transpose()?, ..View::default() };

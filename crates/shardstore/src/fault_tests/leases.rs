@@ -167,3 +167,58 @@ fn small_packs_are_merged() {
     assert!(lab.server.keys("packs").len() <= 8, "{:?}", lab.server.keys("packs"));
     lab.assert_sound(&saved);
 }
+
+#[test]
+fn a_deletion_that_was_done_is_not_done_again_for_a_dead_gc() {
+    let lab = Lab::new(false);
+    let saved = [lab.world.commit("m", &files(1))];
+    let push = || lab.world.store().copy_to(&lab.store(), "m", &Default::default()).unwrap();
+    push();
+    lab.forget(&saved[0]);
+    let gc = lab.start_gc(1);
+    gc.pause_before("DELETE", "locks/retired");
+    gc.pause_before("PUT", "locks/retired");
+    push();
+    lab.let_leases_lapse();
+    lab.gc();
+    lab.assert_sound(&saved);
+}
+
+#[test]
+fn gc_does_not_wait_for_those_who_wait_for_it_and_they_hold_up_no_commit() {
+    let lab = with_garbage();
+    let gc = lab.start_gc(1);
+    gc.pause_before("LIST", "packs");
+    let (second, repair) = (lab.start_gc(2), lab.start(3, |store| store.repair(false)));
+    // Each stops while it has no lease, or one that stays.
+    for client in [&second.client, &repair.client] {
+        assert!(!client.run(300, |_| false));
+    }
+    while lab.server.keys("locks").iter().any(|key| key.contains("exclusive")) {
+        repair.client.run(1, |_| false);
+    }
+    let saved = [lab.commit("m", &files(2))];
+    assert_eq!(gc.finish().unwrap().removed_revisions, 1);
+    second.finish().unwrap();
+    assert!(repair.finish().unwrap().ok);
+    lab.assert_sound(&saved);
+}
+
+#[test]
+fn a_revision_with_a_stale_hint_may_come_back_while_gc_plans() {
+    let lab = Lab::new(false);
+    let mut both = files(1);
+    both.extend(with_extra(Tree::new(), 1));
+    let (first, saved) = (lab.commit("first", &both), [lab.commit("m", &files(1))]);
+    lab.forget(&first);
+    let stopped = lab.start_gc(1);
+    stopped.pause_before("PUT", "/hints/");
+    drop(stopped);
+
+    lab.forget(&saved[0]);
+    let gc = lab.start_gc(2);
+    gc.pause_before("PUT", "suspects");
+    lab.store().unforget(&saved[0].name(), false).unwrap();
+    gc.finish().unwrap();
+    lab.assert_sound(&saved);
+}

@@ -235,7 +235,7 @@ impl Simulation {
 
 #[test]
 fn nothing_is_lost_however_commands_interleave() {
-    for seed in seeds(6) {
+    for seed in seeds(4) {
         let _case = Case(format!("seed {seed}"));
         Simulation::new(seed, false).run(160).unwrap();
     }

@@ -20,6 +20,7 @@ pub(crate) use self::selector::select;
 pub(crate) use self::selector::{model_of, resolve};
 pub use self::tags::{TagMove, TagOptions, TagReport};
 pub(crate) use self::tags::{tag, tag_log, tags, undo_tag, untag};
+use crate::parallel::both;
 use crate::storage::Storage;
 use crate::{Error, Id, Notice, Result, Revision, names};
 
@@ -205,17 +206,6 @@ pub(crate) fn model_names(storage: &Storage) -> Result<Vec<String>> {
     models.sort();
     models.dedup();
     Ok(models)
-}
-
-/// Makes two requests that do not depend on each other at once. The first one's failure counts first.
-fn both<A: Send, B>(
-    first: impl FnOnce() -> Result<A> + Send,
-    second: impl FnOnce() -> Result<B>,
-) -> Result<(A, B)> {
-    std::thread::scope(|scope| {
-        let (first, second) = (scope.spawn(first), second());
-        Ok((first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
-    })
 }
 
 /// Whether `key` is a hidden file, such as file managers and NFS leave about.

@@ -1,6 +1,5 @@
 //! Who holds a lock, and whether that process is still running.
 
-use std::time::Duration;
 use std::{fmt, fs};
 
 use jiff::Timestamp;
@@ -56,30 +55,19 @@ pub enum HolderState {
 }
 
 /// The content of a lock object.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct Signature {
     #[serde(flatten)]
     pub holder: LockHolder,
     /// Within it a process id means one process. Host names repeat, as containers share theirs.
     #[serde(default)]
     process_table: Option<String>,
-    /// For how long a lease had been held when it was last renewed.
-    #[serde(default)]
-    age_seconds: u64,
 }
 
 impl Signature {
     pub fn of_this_process(operation: &str) -> Self {
         let holder = LockHolder::this_process(operation);
-        Self { holder, process_table: process_table(), age_seconds: 0 }
-    }
-
-    pub fn aged(&self, age: Duration) -> Self {
-        Self { age_seconds: age.as_secs_f64().round() as u64, ..self.clone() }
-    }
-
-    pub fn age(&self) -> Duration {
-        Duration::from_secs(self.age_seconds)
+        Self { holder, process_table: process_table() }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -90,7 +78,7 @@ impl Signature {
         serde_json::from_slice(bytes).unwrap_or_else(|_| {
             let (operation, host) = ("an unknown operation".into(), "an unknown host".into());
             let holder = LockHolder { operation, host, pid: 0, since: Default::default() };
-            Self { holder, process_table: None, age_seconds: 0 }
+            Self { holder, process_table: None }
         })
     }
 

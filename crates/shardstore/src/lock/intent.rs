@@ -25,6 +25,9 @@ pub(super) enum Intent {
 }
 
 impl Intent {
+    /// Declaring it only shows that the lease had not been ended.
+    pub const NOTHING: Self = Self::Delete(Vec::new());
+
     fn keys(&self) -> &[String] {
         match self {
             Self::Put { key, .. } => std::slice::from_ref(key),
@@ -111,14 +114,14 @@ pub(super) fn end_lease(storage: &Storage, lease: &LeaseName) -> Result<()> {
         }
     }
     withdraw(storage, lease, count)?;
-    backend.delete(&lease.key)
+    [&lease.renewal_key(), &lease.key].into_iter().try_for_each(|key| backend.delete(key))
 }
 
 /// Removes a lease without writing anything. Its holder has ended, and has no request under way.
 pub(super) fn abandon(storage: &Storage, lease: &LeaseName) -> Result<()> {
     let objects = storage.backend().list(FOLDER)?;
     let own = objects.iter().filter(|it| it.key.contains(&lease.id)).map(|it| &it.key);
-    own.chain([&lease.key]).try_for_each(|key| storage.backend().delete(key))
+    own.chain([&lease.renewal_key(), &lease.key]).try_for_each(|key| storage.backend().delete(key))
 }
 
 /// The revisions whose keys a late request may still write or delete.

@@ -3,20 +3,23 @@
 //! Each contender writes its own object and then lists, so of any two at least one sees the other.
 //! Time decides only when a lease may be ended. What keeps the store safe then is in `intent`.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::holder::Signature;
-use super::lease_name::{DEFAULT_TERM, LeaseName};
 use super::intent::{self, Intent};
+use super::lease_name::{DEFAULT_TERM, LeaseName};
 use super::retired::Retired;
 use super::survey::{ListedLease, Survey};
 use super::wait::Wait;
-use super::{FOLDER, Mode, objects};
+use super::{Mode, objects};
 use crate::backend::IfPresent;
+use crate::parallel::both;
 use crate::storage::Storage;
 use crate::{Error, Result};
 
@@ -25,8 +28,9 @@ const LOOKS_BETWEEN_TRIES: usize = 8;
 pub(super) struct Lease {
     pub name: LeaseName,
     pub found_abandoned: bool,
-    writing: Writing,
-    renewal: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    storage: Storage,
+    renewal: Arc<Renewal>,
+    renewer: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     intents: Mutex<Intents>,
 }
 
@@ -37,18 +41,16 @@ struct Intents {
     failure: Option<Error>,
 }
 
-#[derive(Clone)]
-struct Writing {
+struct Renewal {
     storage: Storage,
     key: String,
-    signature: Signature,
-    began: Instant,
+    is_written: AtomicBool,
 }
 
-impl Writing {
+impl Renewal {
     fn write(&self) -> Result<()> {
-        let body = self.signature.aged(self.began.elapsed()).to_bytes();
-        self.storage.backend().put(&self.key, body, IfPresent::Replace).map(drop)
+        self.is_written.store(true, Ordering::Relaxed);
+        self.storage.backend().put(&self.key, "", IfPresent::Replace).map(drop)
     }
 }
 
@@ -56,16 +58,14 @@ impl Lease {
     /// Also gives what had been retired by the time that the lease could be seen.
     pub fn acquire(storage: &Storage, mode: Mode, operation: &str) -> Result<(Self, Retired)> {
         let (mut wait, mut found_abandoned) = (Wait::new(&storage.workers), false);
-        let mut lease = Self::unwritten(storage, mode, operation);
+        let mut staying: Option<Self> = None;
         loop {
-            lease.writing.write()?;
+            let mut lease = match staying.take() {
+                Some(lease) => lease.renew().map(|()| lease)?,
+                None => Self::write(storage, mode, operation)?,
+            };
             // A later version may have upgraded the store while this one waited or sat idle.
-            let (config, survey) = std::thread::scope(|scope| {
-                let config = scope.spawn(|| storage.reload_config());
-                let survey = Survey::take(storage);
-                (config.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), survey)
-            });
-            let mut survey = config.and(survey)?;
+            let (_, mut survey) = both(|| storage.reload_config(), || Survey::take(storage))?;
             let own = &lease.name;
             // A paused writer is left alone until its lease is in someone's way.
             found_abandoned |= survey.end_lapsed(storage, |other| own.conflicts_with(other))?;
@@ -78,11 +78,10 @@ impl Lease {
                 return survey.retired(storage, Some(&lease.name)).map(|retired| (lease, retired));
             }
             // The lease that is waited for may itself be waiting, so every other one is named.
-            let others = survey.keys_of_all_but(own);
+            let others = Vec::from_iter(names().filter(|it| *it != own).map(|it| it.key.clone()));
             let ahead: Vec<&&LeaseName> = rivals.iter().filter(|it| it.comes_before(own)).collect();
-            if !is_listed || !ahead.is_empty() || !lease.is_held()? {
-                lease = Self::unwritten(storage, mode, operation);
-            }
+            let stays = is_listed && ahead.is_empty() && lease.is_held()?;
+            staying = stays.then_some(lease);
             // Whoever gives way mostly just looks, or the one that waits for all would never get in.
             for _ in 0..LOOKS_BETWEEN_TRIES {
                 wait.pause(Duration::from_millis(500), || {
@@ -97,38 +96,46 @@ impl Lease {
         }
     }
 
-    fn unwritten(storage: &Storage, mode: Mode, operation: &str) -> Self {
+    fn write(storage: &Storage, mode: Mode, operation: &str) -> Result<Self> {
         let name = LeaseName::new(mode, storage.settings().lease.unwrap_or(DEFAULT_TERM));
-        let (storage, key) = (storage.clone(), name.key.clone());
-        let signature = Signature::of_this_process(operation);
-        let writing = Writing { storage, key, signature, began: Instant::now() };
-        Self { name, found_abandoned: false, writing, renewal: None, intents: Mutex::default() }
+        let renewal =
+            Renewal { storage: storage.clone(), key: name.renewal_key(), is_written: false.into() };
+        let (found_abandoned, renewer, intents) = Default::default();
+        let (storage, renewal) = (storage.clone(), renewal.into());
+        let lease = Self { name, found_abandoned, storage, renewal, renewer, intents };
+        let signature = Signature::of_this_process(operation).to_bytes();
+        lease.storage.backend().put(&lease.name.key, signature, IfPresent::Replace).map(|_| lease)
     }
 
     fn keep_renewing(&mut self) -> Result<()> {
-        let ((stop, stopped), writing) = (mpsc::channel(), self.writing.clone());
+        let ((stop, stopped), renewal) = (mpsc::channel(), self.renewal.clone());
         let interval = self.name.term / 4;
         let renew = move || {
             while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 // There are three more tries before the lease may be ended.
-                let _ = writing.write();
+                let _ = renewal.write();
             }
         };
         let thread = std::thread::Builder::new().spawn(renew);
-        let location = self.writing.storage.location();
-        self.renewal = Some((stop, thread.map_err(|cause| Error::io("lock", location, cause))?));
+        let location = self.storage.location();
+        self.renewer = Some((stop, thread.map_err(|cause| Error::io("lock", location, cause))?));
         Ok(())
     }
 
-    /// Writes the lease again, so that its time tells what the store's clock shows now.
+    /// Renews it at once, so that a listing tells what the store's clock shows now.
     pub fn renew(&self) -> Result<()> {
-        self.writing.write()
+        self.renewal.write()
     }
 
     pub fn is_held(&self) -> Result<bool> {
         let intents = self.intents.lock();
-        Ok(intents.failure.is_none()
-            && intent::is_open(&self.writing.storage, &self.name, intents.count)?)
+        let is_open = || intent::is_open(&self.storage, &self.name, intents.count);
+        Ok(intents.failure.is_none() && both(is_open, || self.is_there())? == (true, true))
+    }
+
+    /// Someone may have removed it by hand, and left no stop.
+    fn is_there(&self) -> Result<bool> {
+        Ok(self.storage.backend().read(&self.name.key, None)?.is_some())
     }
 
     /// Declares `intent` and then acts on it, unless the lease has been ended.
@@ -137,28 +144,36 @@ impl Lease {
         if let Some(failure) = &intents.failure {
             return Err(failure.clone());
         }
-        let declared = intent::declare(&self.writing.storage, &self.name, intents.count, intent);
+        let declare = || Ok(intent::declare(&self.storage, &self.name, intents.count, intent));
+        let (declared, is_there) = both(declare, || Ok(self.is_there()))?;
         // A stop that was there first must stay.
         intents.count += u64::from(!matches!(declared, Err(Error::LockLost)));
-        declared.and_then(|()| act()).inspect_err(|error| intents.failure = Some(error.clone()))
+        let outcome =
+            declared.and(is_there).and_then(|is| if is { act() } else { Err(Error::LockLost) });
+        outcome.inspect_err(|error| intents.failure = Some(error.clone()))
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.renewal.take() {
+        if let Some((stop, thread)) = self.renewer.take() {
             drop(stop);
             let _ = thread.join();
         }
         // What stays here lapses, and whoever ends it settles its last intent.
-        let (storage, intents) = (&self.writing.storage, self.intents.get_mut());
+        let (storage, intents) = (&self.storage, self.intents.get_mut());
         let is_settled = match intents.failure {
             None | Some(Error::LockLost) => true,
             // A call to a local disk is over when it fails. A request to a server may yet arrive.
             Some(_) => super::is_on_own_disk(storage).unwrap_or(false),
         };
         if is_settled && intent::withdraw(storage, &self.name, intents.count).is_ok() {
-            let _ = storage.backend().delete(&self.name.key);
+            let renewal =
+                self.renewal.is_written.load(Ordering::Relaxed).then_some(&self.renewal.key);
+            let _ = renewal
+                .into_iter()
+                .chain([&self.name.key])
+                .try_for_each(|key| storage.backend().delete(key));
         }
         self.name.give_up();
     }

@@ -9,6 +9,7 @@ use super::{FOLDER, Mode, holder};
 use crate::id::unique_name;
 
 pub(super) const DEFAULT_TERM: Duration = Duration::from_secs(60);
+const RENEWAL: &str = "renewed.";
 
 /// The leases that this process holds. Any other that bears its process id was left behind.
 static HELD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -78,7 +79,19 @@ impl LeaseName {
     }
 
     /// Of two in conflict, the one that comes first stays while it waits, and keeps newcomers out.
+    /// One that waits for `gc` must not keep writers out all that time.
     pub fn comes_before(&self, other: &Self) -> bool {
-        (self.mode != Mode::Exclusive, &self.id) < (other.mode != Mode::Exclusive, &other.id)
+        let rank = |it: &Self| (it.mode != Mode::Collecting, it.mode != Mode::Exclusive);
+        (rank(self), &self.id) < (rank(other), &other.id)
     }
+
+    /// Where the holder shows that it is still there. The lease itself is written only once, since a
+    /// folder's listing may miss a file that is being replaced.
+    pub fn renewal_key(&self) -> String {
+        format!("{FOLDER}/{RENEWAL}{}", self.id)
+    }
+}
+
+pub(super) fn is_renewal(key: &str) -> bool {
+    key.rsplit('/').next().is_some_and(|name| name.starts_with(RENEWAL))
 }

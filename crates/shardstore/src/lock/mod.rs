@@ -145,7 +145,9 @@ impl Lock {
     /// Deletes revision objects, so that a later copy of one is safe from a late request.
     pub fn delete_revisions(&self, keys: Vec<String>) -> Result<()> {
         let delete = || self.storage.request_each(&keys, |key| self.storage.backend().delete(key));
-        self.fenced(&Intent::Delete(keys.clone()), delete).map(drop)
+        self.fenced(&Intent::Delete(keys.clone()), delete)?;
+        // Whoever ends the lease carries out its last intent, and by then these may be back.
+        self.fenced(&Intent::NOTHING, || Ok(()))
     }
 
     fn fenced<T>(&self, intent: &Intent, act: impl FnOnce() -> Result<T>) -> Result<T> {

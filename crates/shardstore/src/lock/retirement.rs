@@ -27,12 +27,12 @@ impl Lock {
     pub fn retire(&self, packs: Vec<PackId>, revisions: Vec<Id>) -> Result<Retirement> {
         let mut retired = Retired::default();
         retired.add(Notice::new(packs, revisions));
-        let Some(lease) = self.lease() else {
+        if !self.admits_writers() {
             retired.notices.clear();
             return Ok(Retirement { retired, awaited: Vec::new(), is_inherited: false });
-        };
+        }
         retired.notices[0].write(&self.storage)?;
-        let awaited = Survey::take(&self.storage)?.keys_of_all_but(&lease.name);
+        let awaited = Survey::take(&self.storage)?.writers();
         Ok(Retirement { retired, awaited, is_inherited: false })
     }
 
@@ -43,7 +43,7 @@ impl Lock {
         // The process that wrote one may have died before it was durable.
         storage.backend().make_durable(&first.key)?;
         let (mut retired, mut awaited) = (Retired::clone(&self.retired), Vec::new());
-        if let Some(lease) = self.lease() {
+        if self.admits_writers() {
             // A paused `gc` may yet remove its notice, and a revision can come back from retirement.
             if !retired.revisions.is_empty() {
                 let own = Notice::new(Vec::new(), Vec::from_iter(retired.revisions.clone()));
@@ -56,7 +56,7 @@ impl Lock {
                 .filter(|_| earlier.iter().all(|it| survey.retirements.contains(&it.key)))
             {
                 Some(known) => known.concat(),
-                None => survey.keys_of_all_but(&lease.name),
+                None => survey.writers(),
             };
         }
         Ok(Some(Retirement { retired, awaited, is_inherited: true }))
@@ -100,7 +100,7 @@ impl Lock {
     pub fn delete_packs(&self, packs: &[PackId]) -> Result<()> {
         let storage = &self.storage;
         // Another `gc` that took over before the packs were retired may have come to rely on them.
-        self.fenced(&Intent::Delete(Vec::new()), || {
+        self.fenced(&Intent::NOTHING, || {
             storage.request_each(packs, |pack| storage.backend().delete(&pack.key())).map(drop)
         })
     }
@@ -125,7 +125,8 @@ impl Lock {
         lease.renew()?;
         let mut survey = Survey::take(&self.storage)?;
         survey.end_lapsed(&self.storage, |other| *other != lease.name)?;
-        survey.oldest_start(&self.storage, &lease.name).map(Some)
+        survey.stray_renewals.iter().try_for_each(|key| self.storage.backend().delete(key))?;
+        Ok(Some(survey.start_of_writers()))
     }
 
     /// Whether writers may be at work beside the holder.

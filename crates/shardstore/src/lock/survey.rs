@@ -1,39 +1,47 @@
 //! One listing of the leases and of what is retired.
 
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use super::holder::Signature;
-use super::lease_name::LeaseName;
+use super::lease_name::{LeaseName, is_renewal};
 use super::retired::{self, Retired};
 use super::{FOLDER, Mode, intent};
 use crate::Result;
+use crate::backend::Object;
 use crate::storage::Storage;
 
 pub(super) struct Survey {
     pub leases: Vec<ListedLease>,
     pub retirements: Vec<String>,
+    /// Renewals that arrived after their leases had been ended.
+    pub stray_renewals: Vec<String>,
     /// The newest time in the listing. It is the store's own, as are those that it is compared with.
     now: SystemTime,
 }
 
 pub(super) struct ListedLease {
     pub name: LeaseName,
+    began: SystemTime,
     renewed: SystemTime,
 }
 
 impl Survey {
     pub fn take(storage: &Storage) -> Result<Self> {
-        let (leases, retirements) = Default::default();
-        let mut survey = Self { leases, retirements, now: SystemTime::UNIX_EPOCH };
-        for object in storage.backend().list(FOLDER)? {
-            if let Some(name) = LeaseName::parse(&object.key) {
-                survey.now = survey.now.max(object.modified);
-                survey.leases.push(ListedLease { name, renewed: object.modified });
-            } else if retired::is_key(&object.key) {
-                survey.retirements.push(object.key);
+        let (objects, mut leases) = (storage.backend().list(FOLDER)?, Vec::new());
+        let renewals = objects.iter().filter(|it| is_renewal(&it.key));
+        let mut renewals: HashMap<String, SystemTime> =
+            renewals.map(|it| (it.key.clone(), it.modified)).collect();
+        for Object { key, modified: began, .. } in &objects {
+            if let Some(name) = LeaseName::parse(key) {
+                let renewed =
+                    renewals.remove(&name.renewal_key()).map_or(*began, |it| it.max(*began));
+                leases.push(ListedLease { name, began: *began, renewed });
             }
         }
-        Ok(survey)
+        let now = leases.iter().map(|it| it.renewed).max().unwrap_or(SystemTime::UNIX_EPOCH);
+        let retirements =
+            objects.into_iter().map(|it| it.key).filter(|it| retired::is_key(it)).collect();
+        Ok(Self { leases, retirements, stray_renewals: renewals.into_keys().collect(), now })
     }
 
     /// Ends the leases whose holders are gone, and those `in_the_way` whose term has run out. Says
@@ -55,8 +63,13 @@ impl Survey {
         Ok(!lapsed.is_empty())
     }
 
-    pub fn keys_of_all_but(&self, own: &LeaseName) -> Vec<String> {
-        self.leases.iter().filter(|it| it.name != *own).map(|it| it.name.key.clone()).collect()
+    /// The keys of the writers' leases. Any other lease only waits while `gc` has its own.
+    pub fn writers(&self) -> Vec<String> {
+        self.shared().map(|it| it.name.key.clone()).collect()
+    }
+
+    fn shared(&self) -> impl Iterator<Item = &ListedLease> {
+        self.leases.iter().filter(|it| it.name.mode == Mode::Shared)
     }
 
     pub fn retired(&self, storage: &Storage, own: Option<&LeaseName>) -> Result<Retired> {
@@ -64,15 +77,9 @@ impl Survey {
         Retired::read(storage, &self.retirements, others.any(|it| it.mode != Mode::Shared))
     }
 
-    /// When the oldest lease but `own` began, by the store's clock, or else the time now.
-    pub fn oldest_start(&self, storage: &Storage, own: &LeaseName) -> Result<SystemTime> {
-        let others: Vec<&ListedLease> = self.leases.iter().filter(|it| it.name != *own).collect();
-        let starts = storage.request_each(&others, |lease| {
-            let body = storage.backend().read(&lease.name.key, None)?;
-            let age = body.map(|body| Signature::parse(&body).age()).unwrap_or_default();
-            let start = lease.renewed.checked_sub(age.saturating_add(Duration::from_secs(1)));
-            Ok(start.unwrap_or(SystemTime::UNIX_EPOCH))
-        })?;
-        Ok(starts.into_iter().min().unwrap_or(self.now))
+    /// A moment before the oldest writer began, by the store's clock, or else the time now.
+    pub fn start_of_writers(&self) -> SystemTime {
+        let oldest = self.shared().map(|it| it.began).min();
+        oldest.and_then(|it| it.checked_sub(Duration::from_millis(1))).unwrap_or(self.now)
     }
 }

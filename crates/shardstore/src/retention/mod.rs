@@ -207,6 +207,8 @@ fn forget_slots(
                 history.read(*slot)?;
                 writer.publish(lighter)?;
                 storage.backend().delete(&mark(lighter.id()))?;
+                // Had the lease lapsed, `gc` might have taken it while it still had a mark.
+                writer.lock()?.check()?;
             }
             storage.backend().put(&mark(slot.id), "", IfPresent::Replace)?;
         }

@@ -108,6 +108,8 @@ pub(super) fn keep_weights_only(storage: &Storage, model: &str, slot: Slot) -> R
     };
     draft.writer.publish(&lighter)?;
     storage.backend().delete(&keys::forgotten(model, lighter.id()))?;
+    // Had the lease lapsed, `gc` might have taken the lighter one while it still had a mark.
+    draft.writer.lock()?.check()?;
     for id in kin.iter().filter(is_left_over).map(Revision::id).chain([slot.id]) {
         storage.backend().put(&keys::forgotten(model, id), "", IfPresent::Replace)?;
     }

@@ -20,7 +20,7 @@ use crate::lock::{Lock, Mode};
 use crate::read::fetch::{Stored, fetch_each, fetch_route};
 use crate::read::{Reader, decode_steps, name_of};
 use crate::storage::Storage;
-use crate::write::PackWriter;
+use crate::write::{PackWriter, hints};
 use crate::{Error, Id, Result};
 
 /// What a repair did, and what it could not mend.
@@ -91,7 +91,9 @@ pub(crate) fn repair(storage: &Storage, dry_run: bool) -> Result<RepairReport> {
         if let Some(lock) = &lock {
             catalog.refresh()?;
             saved.into_iter().try_for_each(|id| prove_without(&catalog, id, pack))?;
-            catalog.announce(&packs.take_closed())?;
+            let copies = packs.take_closed();
+            catalog.announce(&copies)?;
+            histories.iter().try_for_each(|it| hints::replace_pack(it, pack, &copies))?;
             // No writer is at work, but one that comes after this lease has lapsed must keep away.
             let retirement = lock.retire(vec![pack], Vec::new())?;
             lock.delete_packs(&[pack])?;

@@ -14,8 +14,7 @@ use crate::storage::Storage;
 /// can then be mended from parity, pulled again or forgotten.
 pub(super) fn hold_places_of_vanished(storage: &Storage, lock: &Lock) -> Result<()> {
     for (model, slot) in vanished(storage, &History::of_all_models(storage)?)? {
-        lock.check()?;
-        storage.backend().put(&keys::revision(&model, slot), "", IfPresent::Keep)?;
+        lock.put_fenced(&keys::revision(&model, slot), Default::default(), IfPresent::Keep)?;
     }
     Ok(())
 }
@@ -36,8 +35,12 @@ pub(super) fn rewrite_healed(storage: &Storage, lock: Option<&Lock>) -> Result<V
     for key in storage.healer.healed() {
         if let Some(lock) = lock {
             let Some(object) = storage.healer.mended(&key, storage.observer())? else { continue };
-            lock.check()?;
-            storage.backend().put(&key, object, IfPresent::Replace)?;
+            match key.starts_with(keys::MODELS) {
+                true => lock.put_fenced(&key, object, IfPresent::Replace)?,
+                false => lock
+                    .check()
+                    .and_then(|()| storage.backend().put(&key, object, IfPresent::Replace))?,
+            };
         }
         rewritten.push(key);
     }

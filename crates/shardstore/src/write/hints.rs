@@ -12,7 +12,8 @@ use crate::catalog::Catalog;
 use crate::catalog::packs::Packs;
 use crate::format::config::Feature;
 use crate::format::notes;
-use crate::history::keys;
+use crate::history::{History, keys};
+use crate::id::PackId;
 use crate::parallel::batches;
 use crate::read::Reader;
 use crate::storage::Storage;
@@ -30,8 +31,22 @@ pub(crate) fn read(storage: &Storage, model: &str, revision: Id) -> Result<Optio
     Ok(hint.and_then(|bytes| notes::parse(&key, &bytes)).map(Packs::from_iter))
 }
 
-pub(crate) fn write(storage: &Storage, revision: &Revision, packs: &Packs) -> Result<()> {
-    let key = keys::hint(revision.model(), revision.id());
+/// Names `copies` in place of `pack` in each hint of the model that has it.
+pub(crate) fn replace_pack(history: &History, pack: PackId, copies: &Packs) -> Result<()> {
+    let History { storage, model, hinted, .. } = history;
+    let replace = |&revision: &Id| {
+        let Some(mut hint) = read(storage, model, revision)? else { return Ok(()) };
+        if hint.remove(&pack).is_none() {
+            return Ok(());
+        }
+        hint.extend(copies);
+        write(storage, model, revision, &hint)
+    };
+    storage.request_each(hinted, replace).map(drop)
+}
+
+pub(crate) fn write(storage: &Storage, model: &str, revision: Id, packs: &Packs) -> Result<()> {
+    let key = keys::hint(model, revision);
     let note = notes::encode(&key, packs.iter().map(|(pack, size)| (*pack, *size)));
     storage.backend().put(&key, note, IfPresent::Replace).map(drop)
 }

@@ -168,28 +168,33 @@ impl Writer {
         self.lock()?.refuse_retired(revision.model(), revision.id())?;
         let spare = lock::is_doubted(self.storage(), revision.id())?
             .then(|| keys::spare(revision.model(), revision.into()));
-        self.publish_with(revision, spare)
+        self.publish_with(revision, spare, IfPresent::Replace)
     }
 
     /// Makes a revision visible that no store has had before.
     pub fn publish_new(&self, revision: &Revision) -> Result<()> {
-        self.publish_with(revision, None)
+        self.publish_with(revision, None, IfPresent::Keep)
     }
 
-    fn publish_with(&self, revision: &Revision, spare: Option<String>) -> Result<()> {
+    fn publish_with(
+        &self,
+        revision: &Revision,
+        spare: Option<String>,
+        if_present: IfPresent,
+    ) -> Result<()> {
         let (storage, lock) = (self.storage(), self.lock()?);
         let mut news = Packs::new();
         if hints::are_kept(storage)? {
             // A failure here most often means that `gc` went ahead after the lease had lapsed.
             let packs = self.secure(revision).or_else(|error| lock.check().and(Err(error)))?;
-            hints::write(storage, revision, &packs)?;
+            hints::write(storage, revision.model(), revision.id(), &packs)?;
             news.extend(packs.iter().filter(|_| lock.found_abandoned()));
         }
         news.extend(self.take_unannounced());
         self.catalog.announce(&news)?;
         storage.workers.go_on()?;
         for key in spare.into_iter().chain([keys::revision(revision.model(), revision.into())]) {
-            lock.put_fenced(&key, revision.object.clone(), IfPresent::Replace)?;
+            lock.put_fenced(&key, revision.object.clone(), if_present)?;
         }
         Ok(())
     }

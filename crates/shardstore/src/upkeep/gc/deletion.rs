@@ -5,11 +5,11 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::revisions::{self, Revisions};
-use super::scope::{Certainty, MightNeed};
 use super::proof::decode_each;
+use super::revisions::{self, Revisions};
+use super::scope::might_need;
 use crate::catalog::Catalog;
 use crate::catalog::packs::Packs;
 use crate::history::History;
@@ -33,6 +33,7 @@ pub(super) struct Deleter<'a> {
     /// The revisions that the plan keeps whole, by model.
     covered: Option<HashMap<String, HashSet<Id>>>,
     leftovers: HashSet<Id>,
+    listing_time: Duration,
     pub tally: Tally,
 }
 
@@ -47,8 +48,17 @@ pub(super) struct Tally {
 
 impl<'a> Deleter<'a> {
     pub fn new(catalog: &Arc<Catalog>, lock: &'a Lock, deadline: Option<Instant>) -> Self {
-        let (pending, covered, leftovers, tally) = Default::default();
-        Self { catalog: catalog.clone(), lock, deadline, pending, covered, leftovers, tally }
+        let (pending, covered, leftovers, listing_time, tally) = Default::default();
+        Self {
+            catalog: catalog.clone(),
+            lock,
+            deadline,
+            pending,
+            covered,
+            leftovers,
+            listing_time,
+            tally,
+        }
     }
 
     /// Takes over what an earlier `gc` has retired, and says whether there was anything.
@@ -77,6 +87,10 @@ impl<'a> Deleter<'a> {
         self.catalog.avoid(packs.iter().copied());
         self.pending.push_back(self.lock.retire(packs, Vec::new())?);
         let must_wait = self.pending.len() >= MOST_PENDING;
+        // Each deletion lists the revisions, so for each second that takes, one more round shares it.
+        if !must_wait && self.pending.len() as u64 <= self.listing_time.as_secs() {
+            return Ok(());
+        }
         self.delete_due(if must_wait { self.deadline } else { Some(Instant::now()) })
     }
 
@@ -104,47 +118,46 @@ impl<'a> Deleter<'a> {
     }
 
     fn delete_due(&mut self, wait_until: Option<Instant>) -> Result<()> {
-        while let Some(first) = self.pending.front_mut()
-            && self.lock.outwait(first, wait_until)?
-            && let Some(due) = self.pending.pop_front()
-        {
+        loop {
+            let mut due = Vec::new();
+            // What is due goes at once, without waiting for the rest.
+            while let Some(first) = self.pending.front_mut()
+                && self.lock.outwait(
+                    first,
+                    if due.is_empty() { wait_until } else { Some(Instant::now()) },
+                )?
+            {
+                due.extend(self.pending.pop_front());
+            }
+            if due.is_empty() {
+                return Ok(());
+            }
             self.delete(due)?;
         }
-        Ok(())
     }
 
-    fn delete(&mut self, due: Retirement) -> Result<()> {
-        let (catalog, mut spared) = (self.catalog.clone(), HashSet::new());
-        let is_foreseen = self.covered.is_some() && !self.lock.admits_writers();
-        if due.retired.packs.is_empty() || !is_foreseen {
-            let revisions = Revisions::load(catalog.storage())?;
-            let leftovers = std::mem::take(&mut self.leftovers);
-            let deleted = revisions.delete(self.lock, &due.retired.revisions, &leftovers)?;
-            self.tally.removed_revisions += deleted.len();
-            if due.retired.packs.is_empty() || !deleted.is_empty() {
+    fn delete(&mut self, due: Vec<Retirement>) -> Result<()> {
+        let catalog = self.catalog.clone();
+        let mut packs = Vec::from_iter(due.iter().flat_map(|it| &it.retired.packs).copied());
+        let retired = HashSet::from_iter(due.iter().flat_map(|it| &it.retired.revisions).copied());
+        let leftovers = std::mem::take(&mut self.leftovers);
+        let has_revisions = self.covered.is_none() || retired.len() + leftovers.len() > 0;
+        let mut spared = HashSet::new();
+        if has_revisions || self.lock.admits_writers() {
+            let began = Instant::now();
+            let (revisions, mut deleted) = (Revisions::load(catalog.storage())?, HashSet::new());
+            self.listing_time = began.elapsed();
+            if has_revisions {
+                deleted = revisions.delete(self.lock, &retired, &leftovers)?;
+                self.tally.removed_revisions += deleted.len();
                 // No writer copies these revisions in again while they are retired.
                 signing::drop_orphans(catalog.storage())?;
             }
-            // Even one that is forgotten may yet be brought back.
-            let mut others = Vec::from_iter(revisions.all().filter(|(model, slot)| {
-                let covered =
-                    self.covered.as_ref().and_then(|it| it.get(&revisions.histories[*model].model));
-                !deleted.contains(&(*model, slot.id))
-                    && !covered.is_some_and(|it| it.contains(&slot.id))
-            }));
-            others.retain(|_| !due.retired.packs.is_empty());
-            for some in others.chunks(256) {
-                let hint_of = |(model, slot): &(usize, Slot)| {
-                    hints::read(catalog.storage(), &revisions.histories[*model].model, slot.id)
-                };
-                for (&(model, slot), hint) in
-                    some.iter().zip(catalog.storage().request_each(some, hint_of)?)
-                {
-                    spared.extend(self.secure(&revisions.histories[model], slot, hint)?);
-                }
+            if !packs.is_empty() {
+                spared = self.secure_all(&revisions, &deleted)?;
             }
         }
-        let packs = Vec::from_iter(due.retired.packs.difference(&spared).copied());
+        packs.retain(|pack| !spared.contains(pack));
         if !packs.is_empty() {
             let sizes: Vec<u64> = packs.iter().filter_map(|pack| catalog.size_of(*pack)).collect();
             self.lock.delete_packs(&packs)?;
@@ -152,7 +165,29 @@ impl<'a> Deleter<'a> {
             self.tally.removed_bytes += sizes.iter().sum::<u64>();
             catalog.exclude(&packs)?;
         }
-        self.lock.conclude(due, &spared)
+        due.into_iter().try_for_each(|it| self.lock.conclude(it, &spared))
+    }
+
+    /// Secures each revision that the plan does not cover. Even a forgotten one may be brought back.
+    fn secure_all(
+        &mut self,
+        revisions: &Revisions,
+        deleted: &HashSet<(usize, Id)>,
+    ) -> Result<HashSet<PackId>> {
+        let (storage, mut spared) = (self.catalog.storage().clone(), HashSet::new());
+        let name = |model: usize| &revisions.histories[model].model;
+        let is_settled = |&(model, slot): &(usize, Slot)| {
+            let covered = self.covered.as_ref().and_then(|it| it.get(name(model)));
+            deleted.contains(&(model, slot.id)) || covered.is_some_and(|it| it.contains(&slot.id))
+        };
+        for some in Vec::from_iter(revisions.all().filter(|it| !is_settled(it))).chunks(256) {
+            let hints =
+                storage.request_each(some, |it| hints::read(&storage, name(it.0), it.1.id))?;
+            for (&(model, slot), hint) in some.iter().zip(hints) {
+                spared.extend(self.secure(&revisions.histories[model], slot, hint)?);
+            }
+        }
+        Ok(spared)
     }
 
     /// Makes a revision whole without the retired packs. If it is damaged, gives those to spare.
@@ -163,18 +198,11 @@ impl<'a> Deleter<'a> {
         hint: Option<Packs>,
     ) -> Result<HashSet<PackId>> {
         let catalog = self.catalog.clone();
-        if let Some(mut hint) = hint {
-            let is_new = |pack: PackId| catalog.size_of(pack).is_none();
-            // Without a plan the store has just been listed, so a pack that is not in view has gone.
-            let is_sound = |pack: &PackId| {
-                !catalog.is_retired(*pack) && (self.covered.is_some() || !is_new(*pack))
-            };
-            if hint.keys().all(is_sound) {
+        if let Some(hint) = hint {
+            // A pack that is not in view may be new, or an earlier `gc` may have deleted it.
+            let is_all_there = catalog.include_if_there(&hint)?;
+            if is_all_there && !hint.keys().any(|pack| catalog.is_retired(*pack)) {
                 return Ok(HashSet::new());
-            }
-            hint.retain(|pack, _| is_new(*pack) && is_sound(pack));
-            if !hint.is_empty() {
-                catalog.include(hint)?;
             }
         }
         let damage = loop {
@@ -187,8 +215,7 @@ impl<'a> Deleter<'a> {
             }
         };
         self.tally.damaged.push(history.name_of(slot.id));
-        let needs = MightNeed::of(&catalog, history, slot)?;
-        if needs.certainty == Certainty::None { Err(damage) } else { Ok(needs.packs) }
+        might_need(&catalog, history, slot)?.ok_or(damage)
     }
 
     fn rescue(&mut self, revision: &Revision) -> Result<()> {
@@ -217,6 +244,11 @@ impl<'a> Deleter<'a> {
         for ids in batches(at_risk, 1 << 16, |_| 1) {
             decode_each(catalog, ids?, |id| catalog.route(*id))?;
         }
-        revisions::unless_full(hints::write(&storage, revision, &needs.packs))
+        revisions::unless_full(hints::write(
+            &storage,
+            revision.model(),
+            revision.id(),
+            &needs.packs,
+        ))
     }
 }

@@ -159,7 +159,11 @@ impl Run<'_> {
 
         let is_idle = revisions.forgotten().next().is_none() && plan.retirements.is_empty();
         if !is_idle {
-            suspects::leave_word(storage, &scope.suspects)?;
+            suspects::leave_word(
+                &catalog,
+                &scope.suspects,
+                plan.retirements.iter().map(|it| it.pack),
+            )?;
         }
         deleter.begin(&revisions)?;
         // These are of processes that died, or are notes and leases, whose writers try again.
@@ -209,7 +213,7 @@ impl Run<'_> {
                 if let Some(needs) = needs.filter(|needs| needs.unmet.is_empty())
                     && hints::read(storage, &history.model, slot.id)?.as_ref() != Some(&needs.packs)
                 {
-                    hints::write(storage, &revision, &needs.packs)?;
+                    hints::write(storage, &history.model, slot.id, &needs.packs)?;
                 }
             }
             Ok(())

@@ -35,10 +35,6 @@ pub(super) struct Scope {
     pub suspects: Suspects,
     /// The names of the revisions that were set aside as damaged.
     pub damaged: Vec<String>,
-    /// The packs that no hint names.
-    unclaimed: HashSet<PackId>,
-    /// Whether a `gc` stopped before it had brought the hints up to date.
-    has_stale_hints: bool,
 }
 
 impl Scope {
@@ -51,8 +47,7 @@ impl Scope {
     ) -> Result<Self> {
         let storage = catalog.storage();
         let is_young = |time: SystemTime| writers_began.is_some_and(|began| time > began);
-        let left_over = suspects::left_over(storage)?;
-        let mut scope = Self { has_stale_hints: left_over.is_some(), ..Self::default() };
+        let mut scope = Self::default();
 
         let mut small =
             Vec::from_iter(listing.iter().filter(|it| {
@@ -66,7 +61,7 @@ impl Scope {
 
         // An earlier version, which may use any other store, does not keep the hints up to date.
         if !options.thorough && storage.config()?.has(Feature::Leases) {
-            let earlier = left_over.unwrap_or(Some(HashSet::new()));
+            let earlier = suspects::left_over(storage)?.map(|it| it.into_keys());
             let both = suspects::of_forgotten(catalog, revisions)?.zip(earlier);
             scope.suspects = both.map(|(new, earlier)| {
                 let damaged = catalog.damage.packs().into_iter();
@@ -74,14 +69,14 @@ impl Scope {
             });
         }
 
-        scope.unclaimed.extend(listing.iter().map(|it| it.0));
+        let mut unclaimed: HashSet<PackId> = listing.iter().map(|it| it.0).collect();
         let hint_of = |&(model, slot): &(usize, Slot)| match hints::are_kept(storage)? {
             true => hints::read(storage, &revisions.histories[model].model, slot.id),
             false => Ok(None),
         };
         for some in Vec::from_iter(revisions.all()).chunks(256) {
             for (&revision, hint) in some.iter().zip(storage.request_each(some, hint_of)?) {
-                hint.iter().flatten().for_each(|(pack, _)| _ = scope.unclaimed.remove(pack));
+                hint.iter().flatten().for_each(|(pack, _)| _ = unclaimed.remove(pack));
                 let is_sound = |(pack, size): (&PackId, &u64)| {
                     scope.suspects.as_ref().is_some_and(|suspects| !suspects.contains(pack))
                         && catalog.size_of(*pack) == Some(*size)
@@ -96,7 +91,7 @@ impl Scope {
         }
         // A writer that is at work may be about to need the first, and a damaged revision has the second.
         let is_anothers = |&&(pack, _, time): &&(PackId, u64, SystemTime)| {
-            (is_young(time) && scope.unclaimed.contains(&pack)) || catalog.is_retired(pack)
+            (is_young(time) && unclaimed.contains(&pack)) || catalog.is_retired(pack)
         };
         scope.held.extend(Vec::from_iter(listing.iter().filter(is_anothers).map(|it| it.0)));
         Ok(scope)
@@ -111,68 +106,49 @@ impl Scope {
         revision: (usize, Slot),
         damage: Error,
     ) -> Result<()> {
-        let needs = MightNeed::of(catalog, history, revision.1)?;
-        match needs.certainty {
-            Certainty::Sure => {}
-            // A pack of its hint is missing. `repair` may have moved the rest of that one.
-            Certainty::ButForMovedRecords if !self.has_stale_hints => {
-                self.held.extend(&self.unclaimed);
-            }
-            _ => return Err(damage),
-        }
-        self.held.extend(needs.packs);
+        self.held.extend(might_need(catalog, history, revision.1)?.ok_or(damage)?);
         self.revisions.retain(|other| *other != revision);
         self.damaged.push(history.name_of(revision.1.id));
         Ok(())
     }
 }
 
-/// The packs that a damaged revision might need, should its lost parts come back.
-pub(super) struct MightNeed {
-    pub packs: HashSet<PackId>,
-    pub certainty: Certainty,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Certainty {
-    Sure,
-    ButForMovedRecords,
-    None,
-}
-
-impl MightNeed {
-    pub fn of(catalog: &Arc<Catalog>, history: &History, slot: Slot) -> Result<Self> {
-        let (reader, revision) =
-            (Reader::over(catalog), unless_damaged(revisions::read(history, slot))?);
-        let (mut packs, mut is_all_named) = (HashSet::new(), revision.is_some());
-        for named in revision.iter().flat_map(|revision| hints::ids_of(&reader, revision)) {
-            let Some((id, _)) = unless_damaged(named)? else {
-                is_all_named = false;
+/// The packs that a damaged revision might need, should its lost parts come back. `None` if nothing
+/// tells which those are.
+pub(super) fn might_need(
+    catalog: &Arc<Catalog>,
+    history: &History,
+    slot: Slot,
+) -> Result<Option<HashSet<PackId>>> {
+    let (reader, revision) =
+        (Reader::over(catalog), unless_damaged(revisions::read(history, slot))?);
+    let (mut packs, mut is_all_named) = (HashSet::new(), revision.is_some());
+    for named in revision.iter().flat_map(|revision| hints::ids_of(&reader, revision)) {
+        let Some((id, _)) = unless_damaged(named)? else {
+            is_all_named = false;
+            continue;
+        };
+        let (mut waiting, mut seen) = (vec![id], HashSet::<Id>::new());
+        while let Some(id) = waiting.pop() {
+            if let Some(plan) = catalog.plan(id)? {
+                packs.extend(plan.iter().map(|entry| entry.pack));
                 continue;
-            };
-            let (mut waiting, mut seen) = (vec![id], HashSet::<Id>::new());
-            while let Some(id) = waiting.pop() {
-                if let Some(plan) = catalog.plan(id)? {
-                    packs.extend(plan.iter().map(|entry| entry.pack));
-                    continue;
-                }
-                for entry in catalog.entries(id)? {
-                    packs.insert(entry.pack);
-                    waiting.extend(entry.header.needs().filter(|id| seen.insert(*id)));
-                }
+            }
+            for entry in catalog.entries(id)? {
+                packs.insert(entry.pack);
+                waiting.extend(entry.header.needs().filter(|id| seen.insert(*id)));
             }
         }
-        // What is lost cannot name its base or its chunks, but the hint has their packs.
-        let hint = hints::read(catalog.storage(), &history.model, slot.id)?;
-        let certainty = match &hint {
-            _ if is_all_named => Certainty::Sure,
-            Some(hint) if hint.keys().all(|pack| catalog.size_of(*pack).is_some()) => {
-                Certainty::Sure
-            }
-            Some(_) => Certainty::ButForMovedRecords,
-            None => Certainty::None,
-        };
-        packs.extend(hint.into_iter().flatten().map(|(pack, _)| pack));
-        Ok(Self { packs, certainty })
     }
+    // What is lost cannot name its base or its chunks, but the hint has their packs.
+    let hint = hints::read(catalog.storage(), &history.model, slot.id)?;
+    let unfinished = suspects::left_over(catalog.storage())?;
+    // The records of a pack that `gc` has deleted may lie anywhere now.
+    let has_moved = |pack: &PackId| {
+        catalog.size_of(*pack).is_none()
+            && unfinished.as_ref().is_none_or(|it| it.get(pack) == Some(&true))
+    };
+    let is_told = is_all_named || hint.as_ref().is_some_and(|hint| !hint.keys().any(has_moved));
+    packs.extend(hint.into_iter().flatten().map(|(pack, _)| pack));
+    Ok(is_told.then_some(packs))
 }

@@ -1,6 +1,6 @@
 //! The packs in which forgotten revisions may have left garbage.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::revisions::{self, Revisions, unless_full};
@@ -11,7 +11,6 @@ use crate::catalog::ledger::Ledger;
 use crate::error::unless_damaged;
 use crate::format::config::Feature;
 use crate::format::notes;
-use crate::history::History;
 use crate::history::keys::Slot;
 use crate::id::PackId;
 use crate::read::Reader;
@@ -24,18 +23,29 @@ const KEY: &str = "suspects";
 /// `None` stands for every pack.
 pub(super) type Suspects = Option<HashSet<PackId>>;
 
-/// What a `gc` that did not finish had yet to look into, if there was one.
-pub(super) fn left_over(storage: &Storage) -> Result<Option<Suspects>> {
-    let parse = |body: &[u8]| Some(notes::parse(KEY, body)?.into_iter().map(|it| it.0).collect());
-    Ok(storage.backend().read(KEY, None)?.map(|body| parse(&body)))
+/// What a `gc` that did not finish has left. Each pack says whether it meant to delete it, in which
+/// case hints may name it although it has gone. `None` if that cannot be read.
+pub(super) fn left_over(storage: &Storage) -> Result<Option<HashMap<PackId, bool>>> {
+    let Some(body) = storage.backend().read(KEY, None)? else { return Ok(Some(HashMap::new())) };
+    Ok(notes::parse(KEY, &body)
+        .map(|it| it.into_iter().map(|(pack, flag)| (pack, flag != 0)).collect()))
 }
 
-pub(super) fn leave_word(storage: &Storage, suspects: &Suspects) -> Result<()> {
+pub(super) fn leave_word(
+    catalog: &Catalog,
+    suspects: &Suspects,
+    retiring: impl Iterator<Item = PackId>,
+) -> Result<()> {
+    let (storage, view) = (catalog.storage(), catalog.view());
     if !storage.config()?.has(Feature::Leases) {
         return Ok(());
     }
-    let body = suspects.as_ref().map(|it| notes::encode(KEY, it.iter().map(|pack| (*pack, 0))));
-    unless_full(storage.backend().put(KEY, body.unwrap_or_default(), IfPresent::Replace).map(drop))
+    let every = view.packs.keys().filter(|_| suspects.is_none());
+    let mut packs: HashMap<_, _> =
+        suspects.iter().flatten().chain(every).map(|it| (*it, false)).collect();
+    packs.extend(left_over(storage)?.into_iter().flatten().chain(retiring.map(|it| (it, true))));
+    let body = notes::encode(KEY, packs.into_iter().map(|(pack, flag)| (pack, flag.into())));
+    unless_full(storage.backend().put(KEY, body, IfPresent::Replace).map(drop))
 }
 
 pub(super) fn clear(storage: &Storage) -> Result<()> {
@@ -46,11 +56,10 @@ pub(super) fn of_forgotten(catalog: &Arc<Catalog>, revisions: &Revisions) -> Res
     let (mut suspects, forgotten) = (HashSet::new(), Vec::from_iter(revisions.forgotten()));
     for of_model in forgotten.chunk_by(|a, b| a.0 == b.0) {
         let history = &revisions.histories[of_model[0].0];
-        let slots: Vec<Slot> = of_model.iter().map(|it| it.1).collect();
-        if unless_damaged(add_by_ids(catalog, history, &slots, &mut suspects))?.is_some() {
+        if unless_damaged(add_by_ids(catalog, revisions, of_model, &mut suspects))?.is_some() {
             continue;
         }
-        for slot in slots {
+        for (_, slot) in of_model {
             let Some(hint) = hints::read(catalog.storage(), &history.model, slot.id)? else {
                 return Ok(None);
             };
@@ -60,34 +69,52 @@ pub(super) fn of_forgotten(catalog: &Arc<Catalog>, revisions: &Revisions) -> Res
     Ok(Some(suspects))
 }
 
-/// Leaves out what the live revisions next to them still name, such as a tokenizer. Its pack would
-/// bring every revision that shares it into scope.
+/// Leaves out what the live revisions next to them still name, such as a tokenizer, and the bases that
+/// those share. Such a pack would bring every revision that needs it into scope.
 fn add_by_ids(
     catalog: &Arc<Catalog>,
-    history: &History,
-    forgotten: &[Slot],
+    revisions: &Revisions,
+    forgotten: &[(usize, Slot)],
     suspects: &mut HashSet<PackId>,
 ) -> Result<()> {
-    let (reader, live) = (Reader::over(catalog), history.live());
-    let neighbours_of = |slot: &Slot| {
-        let after = live.partition_point(|other| other < slot);
-        live[after.saturating_sub(1)..live.len().min(after + 1)].iter().copied()
-    };
-    let settled = Ledger::new(catalog.storage())?;
-    for slot in forgotten.iter().flat_map(neighbours_of).collect::<BTreeSet<Slot>>() {
-        hints::ids_of(&reader, &revisions::read(history, slot)?)
-            .try_for_each(|it| settled.put(&[&it?.0.0], &[]))?;
+    const SETTLED: &[u8] = b"s";
+    const SHARED_BASES: &[u8] = b"b";
+    let (reader, notes) = (Reader::over(catalog), Ledger::new(catalog.storage())?);
+    let read = |(model, slot): (usize, Slot)| revisions::read(&revisions.histories[model], slot);
+    let (mut neighbours, live) = (BTreeSet::new(), revisions.histories[forgotten[0].0].live());
+    for &(model, slot) in forgotten {
+        let after = live.partition_point(|other| *other < slot);
+        let beside = &live[after.saturating_sub(1)..live.len().min(after + 1)];
+        neighbours.extend(beside.iter().map(|slot| (model, *slot)));
+        let base = read((model, slot))?.base().and_then(|base| {
+            let model = revisions.histories.iter().position(|it| it.model == base.model)?;
+            Some((model, revisions.histories[model].find(base.revision)?))
+        });
+        neighbours.extend(base.filter(|base| !revisions.is_forgotten(*base)));
     }
-    for &slot in forgotten {
-        let revision = revisions::read(history, slot)?;
-        for named in hints::ids_of(&reader, &revision) {
+    for neighbour in neighbours {
+        for named in hints::ids_of(&reader, &read(neighbour)?) {
+            let (id, _) = named?;
+            notes.put(&[SETTLED, &id.0], &[])?;
+            catalog
+                .route(id)?
+                .iter()
+                .try_for_each(|it| notes.put(&[SHARED_BASES, &it.header.id.0], &[]))?;
+        }
+    }
+    for &revision in forgotten {
+        for named in hints::ids_of(&reader, &read(revision)?) {
             let mut waiting = vec![named?.0];
             while let Some(id) = waiting.pop() {
-                if settled.get(&[&id.0])?.is_none() {
-                    settled.put(&[&id.0], &[])?;
-                    for entry in catalog.entries(id)? {
-                        suspects.insert(entry.pack);
-                        waiting.extend(entry.header.needs());
+                if notes.get(&[SETTLED, &id.0])?.is_some() {
+                    continue;
+                }
+                notes.put(&[SETTLED, &id.0], &[])?;
+                for entry in catalog.entries(id)? {
+                    suspects.insert(entry.pack);
+                    for need in entry.header.needs() {
+                        waiting
+                            .extend(notes.get(&[SHARED_BASES, &need.0])?.is_none().then_some(need));
                     }
                 }
             }

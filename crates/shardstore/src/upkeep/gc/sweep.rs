@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use super::deletion::Deleter;
 use super::family::Recoding;
-use super::proof::decode_each;
 use super::plan::{Plan, Retirement};
+use super::proof::decode_each;
 use super::{GcReport, mark};
 use crate::catalog::{Catalog, packs};
 use crate::format::pack::Entry;
 use crate::format::record::{BaseChunk, BaseRef, Record};
 use crate::id::PackId;
 use crate::parallel::{ITEM_WEIGHT, batches};
-use crate::read::fetch::fetch_each;
 use crate::read::Reader;
+use crate::read::fetch::fetch_each;
 use crate::write::{PackWriter, copying};
 use crate::{Error, Id, Result};
 
@@ -30,7 +30,7 @@ struct Sweep<'a, 'b> {
     known_damage: usize,
 }
 
-/// `false` if the time ran out. It always retires one round, so that every run gets somewhere.
+/// `false` if the time ran out. It always does one round, so that every run gets somewhere.
 pub(super) fn run(
     catalog: &Arc<Catalog>,
     plan: &Plan,
@@ -68,6 +68,9 @@ pub(super) fn run(
         recoded += round.len() as u64;
         report.recoded_chunks += round.len() as u64;
         sweep.recode(round)?;
+        if recoded < plan.recodings && sweep.deleter.is_out_of_time() {
+            return Ok(false);
+        }
     }
 }
 
