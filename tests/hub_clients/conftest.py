@@ -3,10 +3,14 @@
 import json
 import os
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
+# llama.cpp sends only a token of this shape.
+WRITE_TOKEN, READ_TOKEN = "hf_" + "w" * 34, "hf_" + "r" * 34
 
 
 class Store:
@@ -22,9 +26,9 @@ class Store:
         return json.loads(ran.stdout)
 
     @contextmanager
-    def serve(self, **variables):
+    def serve(self, *flags, **variables):
         """Gives the server's address."""
-        command = [*self.command, "serve", "--listen", "127.0.0.1:0"]
+        command = [*self.command, "serve", "--listen", "127.0.0.1:0", *map(str, flags)]
         variables = {**self.variables, **variables}
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=variables) as server:
             try:
@@ -37,6 +41,43 @@ class Store:
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     return Store(tmp_path_factory.mktemp("store") / "store")
+
+
+class Hub:
+    """A server that takes uploads, and clients that know no other."""
+
+    write_token, read_token = WRITE_TOKEN, READ_TOKEN
+
+    def __init__(self, url, home):
+        self.url = url
+        self.variables = {
+            **os.environ,
+            "HF_ENDPOINT": url,
+            "HF_HOME": str(home),
+            "HF_HUB_CACHE": str(home / "hub"),
+            "HF_TOKEN": WRITE_TOKEN,
+            "HF_HUB_DISABLE_XET": "0",
+            "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+        }
+
+    def run(self, *command, **variables):
+        variables = {**self.variables, **variables}
+        ran = subprocess.run(
+            command, capture_output=True, stdin=subprocess.DEVNULL, env=variables, errors="replace"
+        )
+        assert ran.returncode == 0, ran.stderr
+        return ran.stdout
+
+    def hf(self, *arguments, **variables):
+        return self.run(sys.executable, "-m", "huggingface_hub.cli.hf", *arguments, **variables)
+
+
+@pytest.fixture(scope="module")
+def hub(store, tmp_path_factory):
+    home = tmp_path_factory.mktemp("hub")
+    (home / "tokens").write_text(f"ann {WRITE_TOKEN} write team/\neve {READ_TOKEN} read\n")
+    with store.serve("--tokens", home / "tokens", "--allow-uploads") as url:
+        yield Hub(url, home)
 
 
 @pytest.fixture

@@ -1,17 +1,19 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde_json::json;
-use shardstore_hub::{Error, ServeOptions, Server, Token, Tokens};
+use shardstore_hub::{Error, HubSettings, ServeOptions, Server, Token, Tokens};
 
 use super::import::failure;
 use crate::context::Context;
 use crate::failure::{Failure, Outcome, Status};
 use crate::page::Page;
+use crate::units::{parse_duration, parse_size};
 
 /// Memory grows with each thread, and a server stays up beside other work.
 const MAX_DEFAULT_THREADS: usize = 8;
 
-/// Serve the store as a read-only Hugging Face Hub
+/// Serve the store as a Hugging Face Hub
 ///
 /// Point a client's HF_ENDPOINT at it. Its revisions are tags, ids, and `main` for the latest.
 #[derive(clap::Args)]
@@ -28,23 +30,76 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     tokens: Option<PathBuf>,
 
-    /// Listen beyond loopback without a token, so that whoever can connect can read every model
+    /// Let whoever can connect read every model without a token, even beyond loopback
     #[arg(long)]
     allow_anonymous: bool,
+
+    /// Make revisions from what the bearers of write tokens upload
+    #[arg(long)]
+    allow_uploads: bool,
+
+    /// The most that one upload may hold, and that one token may have awaiting its commit
+    #[arg(long, value_name = "SIZE", default_value = "500GB", value_parser = parse_size)]
+    max_upload_size: u64,
+
+    /// Fetch models that the store lacks from this Hub, such as https://huggingface.co
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+
+    /// Leave out the upstream's files that match
+    #[arg(long, value_name = "GLOB", requires = "upstream")]
+    upstream_exclude: Vec<String>,
+
+    /// Fetch no model that is larger
+    #[arg(long, value_name = "SIZE", default_value = "500GB", value_parser = parse_size)]
+    max_fetch_size: u64,
+
+    /// Where uploads and fetched files wait to be stored [default: in the cache folder]
+    #[arg(long, value_name = "FOLDER")]
+    staging_dir: Option<PathBuf>,
+
+    /// The address by which clients reach the server, if a proxy hides it
+    #[arg(long, value_name = "URL")]
+    public_url: Option<String>,
+
+    /// Add a line of JSON to this file for each request; `-` is stderr
+    #[arg(long, value_name = "FILE")]
+    access_log: Option<PathBuf>,
+
+    /// How long transfers may go on after Ctrl-C or SIGTERM
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = parse_duration)]
+    grace: Duration,
 }
 
 impl Args {
-    pub fn run(self, context: &Context) -> Outcome {
+    fn options(&self, context: &Context) -> shardstore_hub::Result<ServeOptions> {
         let mut options = ServeOptions::default();
-        options.allow_anonymous = self.allow_anonymous;
-        options.token = match self.token_file {
-            Some(file) => Some(Token::read(&file).map_err(explain)?),
+        options.token = match &self.token_file {
+            Some(file) => Some(Token::read(file)?),
             None => std::env::var_os("SHARDSTORE_SERVE_TOKEN")
                 .map(|token| Token::new(&token.to_string_lossy())),
         };
-        if let Some(file) = &self.tokens {
-            options.tokens = Tokens::read(file).map_err(explain)?;
-        }
+        options.tokens = self.tokens.as_deref().map(Tokens::read).transpose()?.unwrap_or_default();
+        options.allow_anonymous = self.allow_anonymous;
+        options.allow_uploads = self.allow_uploads;
+        options.max_upload_bytes = self.max_upload_size;
+        options.upstream = self.upstream.clone().map(|endpoint| {
+            let mut hub = HubSettings::from_variables(std::env::vars_os());
+            (hub.endpoint, hub.offline) = (endpoint, false);
+            hub
+        });
+        options.upstream_exclude = self.upstream_exclude.clone();
+        options.max_fetch_bytes = self.max_fetch_size;
+        options.staging_dir = (self.staging_dir.clone())
+            .or_else(|| context.settings.cache_dir.as_ref().map(|cache| cache.join("downloads")));
+        options.public_url = self.public_url.clone();
+        options.access_log = self.access_log.clone();
+        options.grace = self.grace;
+        Ok(options)
+    }
+
+    pub fn run(self, context: &Context) -> Outcome {
+        let options = self.options(context).map_err(explain)?;
         let mut settings = context.settings.clone();
         if settings.threads == 0 {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -55,7 +110,8 @@ impl Args {
         let url = format!("http://{}", server.address());
         context.print(&json!({ "url": url, "store": store.location() }), |page| {
             page.line(format!("Serving {} at {url}", store.location()));
-            let token = if options.token.is_some() { " and HF_TOKEN" } else { "" };
+            let has_tokens = options.token.is_some() || self.tokens.is_some();
+            let token = if has_tokens { " and HF_TOKEN" } else { "" };
             page.line(format!("Set HF_ENDPOINT{token} in clients. Ctrl-C stops it."));
         })?;
         let warn = |error: &shardstore::Error| {
@@ -72,8 +128,9 @@ fn explain(error: Error) -> Failure {
     let hint = match error {
         Error::Listen { .. } => Some("give --listen a free address and port, like 127.0.0.1:8081"),
         Error::Exposed { .. } => {
-            Some("give --token-file or SHARDSTORE_SERVE_TOKEN, or else --allow-anonymous")
+            Some("give --tokens, --token-file or SHARDSTORE_SERVE_TOKEN, or else --allow-anonymous")
         }
+        Error::NoWriter => Some("give --tokens a file with a line like `alice TOKEN write`"),
         _ => None,
     };
     failure(error, hint.map(Into::into))

@@ -50,14 +50,6 @@ impl Digest {
         }
     }
 
-    /// The digest to serve `file` under.
-    pub fn served(file: &FileEntry) -> Self {
-        match Self::recorded(file) {
-            Some(known @ (Self::Sha256(_) | Self::GitSha1(_))) => known,
-            _ => Self::Content(file.content),
-        }
-    }
-
     pub fn to_record(&self) -> Option<String> {
         (!matches!(self, Self::Content(_))).then(|| self.to_string())
     }

@@ -47,6 +47,8 @@ pub enum Error {
     Listen { address: String, cause: io::Error },
     #[error("{address} would let other machines read the whole store without a token")]
     Exposed { address: String },
+    #[error("uploads are allowed, but no token may write")]
+    NoWriter,
 }
 
 impl Error {
@@ -68,6 +70,7 @@ impl Error {
             Self::OtherFileCached { .. } => "in_the_way",
             Self::Listen { .. } => "listen",
             Self::Exposed { .. } => "exposed",
+            Self::NoWriter => "no_writer",
         }
     }
 
@@ -77,6 +80,11 @@ impl Error {
             Self::Store(error) => error.is_data_problem(),
             other => matches!(other, Self::Mismatch { .. } | Self::MissingShards { .. }),
         }
+    }
+
+    /// Whether a Hub said no, and might say yes to a token.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self, Self::UnknownRepo { .. } | Self::Gated { .. } | Self::AccessDenied { .. })
     }
 
     pub(crate) fn invalid(what: &'static str, value: impl ToString, reason: impl ToString) -> Self {

@@ -1,7 +1,7 @@
 //! Connects a store to the Hugging Face Hub, in both directions.
 //!
 //! [`import`] makes a revision from a repo on the Hub or in its local cache. A [`Server`] answers
-//! the Hub's read-only routes from a store, so that unmodified clients load its revisions.
+//! the Hub's routes from a store, so that unmodified clients load its revisions and upload new ones.
 //!
 //! Calls block and never touch the terminal. [`HubSettings`] stands in for the environment, but
 //! for proxies and certificates, which the HTTP client finds by itself.

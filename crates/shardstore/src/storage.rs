@@ -25,6 +25,8 @@ pub(crate) struct Storage {
     backend: Arc<dyn Backend>,
     pub healer: Arc<Healer>,
     pub workers: Workers,
+    /// Who new revisions and the moves of tags are by.
+    pub author: Arc<str>,
     /// How far ahead this machine's clock is taken to be. Only tests set it.
     pub clock_skew: SignedDuration,
     /// A store with more packs keeps a journal. Only tests change it.
@@ -70,6 +72,7 @@ impl Storage {
         settings: &Settings,
     ) -> Result<Self> {
         let workers = Workers::new(settings.threads)?;
+        let author = settings.author.as_str().into();
         let (settings, config) = (settings.clone(), KnownConfig::default());
         let healer = Arc::new(Healer::over(backend.clone(), &config));
         let backend = Arc::new(Layer::over(backend, &config));
@@ -79,6 +82,7 @@ impl Storage {
             backend,
             healer,
             workers,
+            author,
             clock_skew: SignedDuration::ZERO,
             // One request lists so many.
             packs_worth_listing: 1000,

@@ -41,6 +41,13 @@ impl Store {
         Self { storage: self.storage.with_observer(observer) }
     }
 
+    /// The same store, with new revisions and the moves of tags being by `author`.
+    pub fn with_author(&self, author: &str) -> Self {
+        let mut storage = self.storage.clone();
+        storage.author = author.into();
+        Self { storage }
+    }
+
     /// The store's absolute path or its address.
     pub fn location(&self) -> &str {
         self.storage.location()

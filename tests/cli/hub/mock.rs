@@ -166,7 +166,7 @@ fn answer(files: &Tree, request: &Request) -> Reply {
     let Some((_, route)) = request.target.split_once("/api/models/org/tiny/") else {
         return Reply::new(401, "").with("X-Error-Code", "RepoNotFound");
     };
-    if ["revision/main", "revision/refs%2Fpr%2F1"].contains(&route) {
+    if ["revision/main", &format!("revision/{COMMIT}"), "revision/refs%2Fpr%2F1"].contains(&route) {
         let siblings = Vec::from_iter(files.keys().map(|path| json!({ "rfilename": path })));
         return Reply::new(200, json!({ "sha": COMMIT, "siblings": siblings }).to_string());
     }

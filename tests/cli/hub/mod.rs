@@ -8,4 +8,8 @@ mod pages;
 mod serve;
 mod serve_under_load;
 mod served;
+mod tokens;
+mod uploads;
+mod upstream;
+mod watching;
 mod whole_cache;

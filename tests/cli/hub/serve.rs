@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 use shardstore_fixtures::{Model, noise, read_tree, write_file};
 
-use super::mock::{MockHub, README_ID, Reply, SHARD, etag, sandbox_with_repo};
+use super::mock::{COMMIT, MockHub, README_ID, Reply, SHARD, etag, sandbox_with_repo};
 use super::served::Served;
 use crate::sandbox::{Ran, Sandbox};
 
@@ -62,7 +62,7 @@ fn a_tree_lists_one_folder_or_all() {
 }
 
 #[test]
-fn an_etag_looks_like_a_hash_only_if_it_is_that_hash() {
+fn files_have_the_hubs_hashes_which_are_worked_out_once() {
     let sandbox = sandbox_with_repo();
     sandbox.ok("commit repo plain");
     MockHub::honest(&sandbox).import(&sandbox, "org/tiny").ends_with(0);
@@ -74,9 +74,22 @@ fn an_etag_looks_like_a_hash_only_if_it_is_that_hash() {
         answer.headers["etag"].trim_matches('"').to_owned()
     };
     let shard = fs::read(sandbox.path("repo").join(SHARD)).unwrap();
-    assert_eq!(etag_of("org/tiny", SHARD), etag(SHARD, &shard));
-    assert_eq!(etag_of("org/tiny", "README.md"), README_ID);
-    assert!(etag_of("plain", SHARD).starts_with("shardstore-"));
+    for model in ["org/tiny", "plain", "plain"] {
+        assert_eq!(etag_of(model, SHARD), etag(SHARD, &shard));
+        assert_eq!(etag_of(model, "README.md"), README_ID);
+    }
+    assert_eq!(served.metric("", "hashed_bytes_total"), shard.len() as u64 + 6);
+
+    let tree = served.get("/api/models/plain/tree/main?recursive=true").json();
+    served.stop();
+    let served = Served::start(&sandbox, "");
+    assert_eq!(served.get("/api/models/plain/tree/main?recursive=true").json(), tree);
+    assert_eq!(served.metric("", "hashed_bytes_total"), 0);
+    let imported = served.get(&format!("/org/tiny/resolve/{COMMIT}/README.md"));
+    assert_eq!(
+        (imported.headers["x-repo-commit"].clone(), imported.text()),
+        (COMMIT.into(), "hello\n".into())
+    );
 }
 
 #[test]
@@ -157,7 +170,8 @@ fn unknown_names_and_escaping_paths_get_the_right_4xx() {
     assert_eq!(served.get("/api/models/../refs").status, 400);
     assert_eq!(served.get("/config").status, 404);
     for method in ["POST", "PUT", "DELETE"] {
-        assert_eq!(served.ask(method, "/api/models/org/tiny", &[]).status, 405);
+        served.ask(method, "/api/models/org/tiny", &[]).refuses(405, "only GET,HEAD");
+        served.ask(method, "/api/repos/move", &[]).refuses(404, "lacks that part of the Hub");
     }
     assert_eq!(served.stop().stderr, "");
 }

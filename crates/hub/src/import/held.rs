@@ -19,7 +19,7 @@ pub(super) fn reuse<'a>(
     let mut search = Search { draft, missing: files.iter().collect() };
     let own = revisions(&job.store, job.model)?;
     search.by_digest(own.iter().flat_map(Revision::files).chain(noted))?;
-    if !search.missing.is_empty() {
+    if !search.missing.is_empty() && !job.options.reuses_only_own_files {
         for other in job.store.models()?.iter().filter(|other| other.model != job.model) {
             let revisions = revisions(&job.store, &other.model)?;
             search.by_digest(revisions.iter().flat_map(Revision::files))?;

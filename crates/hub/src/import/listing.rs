@@ -13,14 +13,16 @@ use crate::digest::{Digest, is_hex};
 use crate::wire::{self, TreeEntry};
 use crate::{Error, Result};
 
-pub(super) struct RemoteFile {
+#[derive(Clone, Debug)]
+pub(crate) struct RemoteFile {
     pub path: String,
     pub size: u64,
     pub digest: Digest,
 }
 
 /// One commit of a repo.
-pub(super) struct Listing {
+#[derive(Clone, Debug)]
+pub(crate) struct Listing {
     pub commit: String,
     /// The wanted files, sorted by path.
     pub files: Vec<RemoteFile>,

@@ -5,6 +5,7 @@ mod client;
 mod download;
 mod held;
 mod listing;
+mod peek;
 mod remote;
 mod retry;
 mod shards;
@@ -17,6 +18,9 @@ use serde::Serialize;
 use shardstore::{CommitOptions, CommitReport, Draft, Globs, Notice, Observer, Store};
 
 pub use self::cache::{CacheImportReport, ImportedSnapshot, UnimportedSnapshot, import_cache};
+pub(crate) use self::listing::Listing;
+pub(crate) use self::peek::peek;
+pub(crate) use self::spool::Spool;
 use crate::digest::Digest;
 use crate::{Error, HubSettings, Result, wire};
 
@@ -38,6 +42,10 @@ pub struct ImportOptions {
     pub downloads: usize,
     /// Where files wait between download and store. By default the system's temporary folder.
     pub download_dir: Option<PathBuf>,
+    /// Set for a server's clients, who must not get another model's file by a Hub's naming its hash.
+    pub(crate) reuses_only_own_files: bool,
+    /// The files to take, if the Hub has been asked already.
+    pub(crate) listing: Option<Listing>,
 }
 
 /// What an import stored, and where it came from.

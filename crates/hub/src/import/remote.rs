@@ -21,8 +21,10 @@ const FLUSH_EVERY: u64 = 256 << 20;
 pub(super) fn import(job: &Job, hub: &HubSettings) -> Result<ImportReport> {
     let client = Client::new(job, hub)?;
     job.observer.begin("listing", 0);
-    let Listing { commit, files, left_out } =
-        list(&client, job.repo, job.revision, |path| job.wants(path))?;
+    let Listing { commit, files, left_out } = match job.options.listing.clone() {
+        Some(listing) => listing,
+        None => list(&client, job.repo, job.revision, |path| job.wants(path))?,
+    };
     let spool = Spool::new(job.options.download_dir.as_deref(), job.repo)?;
     let mut draft = job.draft(&commit, files.iter().map(|file| file.size))?;
     let missing = held::reuse(job, &mut draft, &files, &spool.noted())?;

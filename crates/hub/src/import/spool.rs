@@ -14,7 +14,7 @@ use crate::error::IoContext;
 const PREFIX: &str = "shardstore-import-";
 const LOCK: &str = "lock";
 
-pub(super) struct Spool {
+pub(crate) struct Spool {
     folder: TempDir,
     _lock: File,
     /// Outlives an import that fails, so that the next one knows what the packs already hold.

@@ -18,6 +18,8 @@ use crate::{Error, Result, Token, wire};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Access {
     name: Option<String>,
+    /// Whether no token of the server's was shown.
+    pub is_anonymous: bool,
     pub may_write: bool,
     /// Whether the server's own token for its upstream is used for them, and they see what it got.
     pub may_borrow: bool,
@@ -117,6 +119,7 @@ fn parse_line(words: &[&str]) -> Result<([u8; 32], Access), &'static str> {
     }
     let access = Access {
         name: Some((*name).into()),
+        is_anonymous: false,
         may_write: level == "write",
         may_borrow: level != *rights,
         prefixes: prefixes.iter().map(|prefix| (*prefix).into()).collect(),
@@ -138,7 +141,17 @@ impl Gate {
             tokens.0.entry(Sha256::digest(lone.secret()?).into()).or_default();
         }
         let is_open = tokens.is_empty() || (allow_anonymous && lone.is_none());
-        Ok(Self { tokens, anonymous: is_open.then(Arc::default) })
+        let anonymous = is_open.then(|| Access { is_anonymous: true, ..Access::default() }.into());
+        Ok(Self { tokens, anonymous })
+    }
+
+    pub fn has_tokens(&self) -> bool {
+        !self.tokens.is_empty()
+    }
+
+    /// Whether anyone may read.
+    pub fn is_open(&self) -> bool {
+        self.anonymous.is_some()
     }
 
     /// Clients send their token for the real Hub unasked, so an open server ignores a wrong one.

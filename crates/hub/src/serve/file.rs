@@ -19,11 +19,11 @@ use futures_util::{StreamExt, stream};
 use shardstore::{Error, Revision, Snapshot};
 use tokio::sync::mpsc;
 
-use super::api;
+use super::hashing::Patience;
 use super::range::{self, Wanted};
-use super::refusal::Refusal;
-use super::site::Site;
-use crate::digest::Digest;
+use super::refusal::{Answer, Refusal};
+use super::repo::{Files, Repo};
+use super::site::{Site, blocking};
 use crate::wire::REPO_COMMIT;
 
 /// The first window is short, because the status line waits for it.
@@ -33,18 +33,18 @@ const WINDOW: u64 = 4 << 20;
 
 type Window = Result<Vec<Bytes>, Refusal>;
 
-pub(super) async fn answer(
-    site: Arc<Site>,
-    revision: Revision,
-    path: String,
-    request: &Parts,
-) -> Result<Response, Refusal> {
-    let file = revision.file(&path).map_err(|_| Refusal::no_entry(&revision, &path))?;
-    let (size, etag) = (file.size, format!("\"{}\"", Digest::served(file).etag()));
+pub(super) async fn answer(site: &Arc<Site>, repo: Repo, path: String, request: &Parts) -> Answer {
+    // A look at a file's header is no reason to read all of it.
+    let is_part = request.headers.contains_key(RANGE) && !request.headers.contains_key(IF_RANGE);
+    let patience = if is_part { Patience::None } else { Patience::Brief };
+    let entry = repo.entries(site, |other| other == path, patience).await?.pop();
+    let entry = entry.ok_or_else(|| repo.no_entry(&path))?;
+    let size = entry.size.unwrap_or_default();
+    let etag = format!("\"{}\"", entry.lfs.map_or(entry.oid, |large| large.oid));
     let is_current = request.headers.get(IF_RANGE).is_none_or(|known| *known == *etag);
     let asked = request.headers.get(RANGE).filter(|_| is_current);
     let head = Response::builder()
-        .header(REPO_COMMIT, api::commit_of(revision.id()))
+        .header(REPO_COMMIT, &repo.commit)
         .header(ETAG, etag)
         .header(ACCEPT_RANGES, "bytes")
         .header(CONTENT_TYPE, "application/octet-stream");
@@ -58,9 +58,14 @@ pub(super) async fn answer(
         Wanted::Unsatisfiable => return Err(Refusal::bad_range(size)),
     };
     let head = head.header(CONTENT_LENGTH, range.end - range.start);
-    let body = match request.method == Method::HEAD || range.is_empty() {
-        true => Body::empty(),
-        false => body(site, revision, path, range).await?,
+    let has_body = request.method != Method::HEAD && !range.is_empty();
+    let body = match repo.files {
+        Files::Stored(revision) if has_body => body(site.clone(), revision, path, range).await?,
+        Files::Upstream(fetch) if has_body => {
+            body(site.clone(), fetch.stored(site, request).await?, path, range).await?
+        }
+        Files::Upstream(fetch) => fetch.begin(site).map(|_| Body::empty())?,
+        Files::Stored(_) | Files::None => Body::empty(),
     };
     Ok(head.body(body).expect("these headers are ASCII"))
 }
@@ -75,7 +80,7 @@ async fn body(
 ) -> Result<Body, Refusal> {
     let (sender, mut windows) = mpsc::channel(1);
     tokio::spawn(read_windows(site, revision, path, range, sender));
-    let first = windows.recv().await.ok_or_else(|| Refusal::of_failure("interrupted"))??;
+    let first = windows.recv().await.ok_or(Error::Cancelled)??;
     let later = stream::poll_fn(move |context| windows.poll_recv(context));
     let pieces = stream::iter([Ok(first)]).chain(later).flat_map(|window| {
         stream::iter(match window {
@@ -102,18 +107,18 @@ async fn read_windows(
         (left.start, len) = (window.end, WINDOW);
         let (opener, revision, path) = (site.clone(), revision.clone(), path.clone());
         let open = snapshot.take();
-        let read = tokio::task::spawn_blocking(move || {
+        let read = blocking(move || {
             let snapshot = open.map_or_else(|| opener.snapshot(&revision), Ok)?;
             let mut pieces = Pieces::default();
             snapshot.read_file(&path, window, &mut pieces)?;
             Ok((snapshot, pieces.0))
         });
-        match read.await.unwrap_or(Err(Error::Cancelled)) {
+        match read.await {
             Ok((open, pieces)) => {
                 snapshot = Some(open);
                 slot.send(Ok(pieces));
             }
-            Err(error) => return slot.send(Err(site.fail(&error))),
+            Err(refusal) => return slot.send(Err(site.report(refusal))),
         }
     }
 }

@@ -1,53 +1,53 @@
-//! A read-only Hub over a store.
+//! A Hub over a store.
 
-#[allow(dead_code, reason = "uploads come next")]
 mod access;
 mod api;
 mod file;
+mod hashing;
+mod metrics;
+mod options;
 mod range;
 mod refusal;
+mod repo;
+mod request;
 mod route;
 mod site;
-#[allow(dead_code, reason = "the pages come next")]
+mod turns;
+mod upload;
+mod upstream;
 mod view;
+mod visit;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::routing::get;
 use axum::serve::ListenerExt;
 use shardstore::{Observer, Store};
 use socket2::{SockRef, TcpKeepalive};
 
 pub(crate) use self::access::Access;
-use self::access::Gate;
 pub use self::access::Tokens;
+pub use self::options::ServeOptions;
 use self::site::Site;
 pub(crate) use self::view::View;
+use self::visit::AccessLog;
+use crate::import::Spool;
 use crate::{Error, Result, Token};
 
 /// They only copy decoded bytes to sockets.
 const SOCKET_THREADS: usize = 4;
 const CANCEL_POLL: Duration = Duration::from_millis(50);
-/// How long answers that are under way may go on once the server is told to stop.
-const GRACE: Duration = Duration::from_secs(3);
+/// How long work that no client waits for may take to notice that the server has stopped.
+const WIND_DOWN: Duration = Duration::from_secs(3);
+/// Time for the answer to a commit to leave, when that commit was all that kept the server up.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
 /// How long a connection may be silent before the system asks whether its client is still there.
 const KEEPALIVE: Duration = Duration::from_secs(60);
-
-/// Who may read from a [`Server`].
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ServeOptions {
-    /// Answer only requests that bear this token.
-    pub token: Option<Token>,
-    /// Also answer those that bear one of these, as far as its rights go.
-    pub tokens: Tokens,
-    /// Listen beyond loopback even without a token.
-    pub allow_anonymous: bool,
-}
 
 /// A socket on which a store is about to be served.
 #[derive(Debug)]
@@ -61,13 +61,19 @@ pub struct Server {
 impl Server {
     /// Listens on `address`, such as `127.0.0.1:8080`. Port 0 takes any free one.
     ///
-    /// Fails if there is no store, or if the address is not loopback and `options` do not allow that.
+    /// Fails if the address is not loopback and `options` do not allow that. It also fails if there
+    /// is no store, unless uploads or an upstream are to fill one.
     pub fn bind(store: &Store, address: &str, options: &ServeOptions) -> Result<Self> {
         let cannot_listen = |cause| Error::Listen { address: address.into(), cause };
         let choices: Vec<_> = address.to_socket_addrs().map_err(cannot_listen)?.collect();
         options.token.as_ref().map(Token::secret).transpose()?;
         if !may_listen(&choices, options) {
             return Err(Error::Exposed { address: address.into() });
+        }
+        check(options)?;
+        if options.allow_uploads || options.upstream.is_some() {
+            Spool::new(options.staging_dir.as_deref(), "uploads")?;
+            store.create_if_absent()?;
         }
         store.models()?;
         let listener = TcpListener::bind(&choices[..]).map_err(cannot_listen)?;
@@ -82,7 +88,9 @@ impl Server {
     }
 
     /// Answers requests until `observer` cancels. `on_failure` hears of each request that the store
-    /// could not answer, as when it meets damage.
+    /// could not answer, as when it meets damage, and of each fetch that failed.
+    ///
+    /// Then it takes no new connection, gives transfers their grace, and lets commits finish.
     ///
     /// On Linux this turns off transparent huge pages for the process. Every thread would hold
     /// several that are mostly empty, which doubles or triples a server's memory.
@@ -93,17 +101,30 @@ impl Server {
     ) -> Result<()> {
         #[cfg(target_os = "linux")]
         let _ = rustix::thread::disable_transparent_huge_pages(true);
-        let Self { store, listener, address, options } = self;
-        let gate = Gate::new(options.token.as_ref(), &options.tokens, options.allow_anonymous)?;
-        let site = Arc::new(Site::new(&store, gate, Box::new(on_failure)));
+        let site = Arc::new(Site::new(&self, observer.clone(), Box::new(on_failure))?);
+        let Self { listener, address, options, .. } = self;
         let cannot_listen = |cause| Error::Listen { address: address.to_string(), cause };
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(SOCKET_THREADS).enable_all().build();
         let runtime = runtime.map_err(cannot_listen)?;
-        let outcome = runtime.block_on(serve(listener, site, observer));
-        runtime.shutdown_timeout(GRACE);
+        let outcome = runtime.block_on(serve(listener, site, observer, options.grace));
+        runtime.shutdown_timeout(WIND_DOWN);
         outcome.map_err(cannot_listen)
     }
+}
+
+/// Finds what is wrong with `options` before the server is announced.
+fn check(options: &ServeOptions) -> Result<()> {
+    if options.allow_uploads && !options.tokens.has_writer() {
+        return Err(Error::NoWriter);
+    }
+    if let Some(hub) = &options.upstream {
+        upstream::origin_of("upstream", &hub.endpoint)?;
+        hub.find_token()?.as_ref().map(Token::secret).transpose()?;
+        options.excluded()?;
+    }
+    options.public_url.as_ref().map(|url| upstream::origin_of("public URL", url)).transpose()?;
+    options.access_log.as_deref().map(AccessLog::open).transpose().map(drop)
 }
 
 fn may_listen(addresses: &[SocketAddr], options: &ServeOptions) -> bool {
@@ -117,21 +138,50 @@ async fn serve(
     listener: TcpListener,
     site: Arc<Site>,
     observer: Arc<dyn Observer>,
+    grace: Duration,
 ) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| {
         _ = stream.set_nodelay(true);
         _ = SockRef::from(&*stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
     });
     // A model's name has one part or two, which no pattern of a router can tell apart.
-    let app = Router::new().fallback(get(site::answer)).with_state(site);
+    let app = Router::new().fallback(site::answer).with_state(site.clone());
+    let app = app.into_make_service_with_connect_info::<SocketAddr>();
     let serving = axum::serve(listener, app).with_graceful_shutdown(cancelled(observer.clone()));
     let out_of_patience = async {
         cancelled(observer).await;
-        tokio::time::sleep(GRACE).await;
+        tokio::time::sleep(grace).await;
+        if commits_end(&site).await {
+            tokio::time::sleep(LAST_WORDS).await;
+        }
     };
-    tokio::select! {
+    tokio::spawn(sweep_uploads(site.clone()));
+    let outcome = tokio::select! {
         outcome = serving => outcome,
         () = out_of_patience => Ok(()),
+    };
+    // A commit goes on when its client has left.
+    commits_end(&site).await;
+    outcome
+}
+
+/// Says whether there were any to wait for.
+async fn commits_end(site: &Site) -> bool {
+    let mut has_waited = false;
+    while site.uploads.as_ref().is_some_and(|it| it.committing.load(Ordering::SeqCst) > 0) {
+        has_waited = true;
+        tokio::time::sleep(CANCEL_POLL).await;
+    }
+    has_waited
+}
+
+async fn sweep_uploads(site: Arc<Site>) {
+    while site.uploads.is_some() {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let site = site.clone();
+        tokio::task::spawn_blocking(move || {
+            site.uploads.iter().for_each(|uploads| uploads.staging.drop_idle(Instant::now()));
+        });
     }
 }
 

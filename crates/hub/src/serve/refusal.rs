@@ -1,50 +1,91 @@
 //! Answers that say no, in the form from which clients pick their exception.
 
-use axum::http::header::{ACCEPT, CONTENT_RANGE, WWW_AUTHENTICATE};
+use axum::body::Body;
+use axum::http::header::{ACCEPT, ALLOW, CONTENT_RANGE, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::json;
-use shardstore::{Error, Revision};
+use shardstore::Error;
 
-use super::api;
-use crate::wire::{ERROR_CODE, ERROR_MESSAGE, REPO_COMMIT};
+use super::{api, request};
+use crate::wire::{ERROR_CODE, ERROR_MESSAGE};
 
 const MAX_HEADER_CHARS: usize = 300;
+const UNKNOWN_MODEL: &str = "RepoNotFound";
 
+pub(super) type Answer = Result<Response, Refusal>;
+
+#[derive(Clone)]
 pub(super) struct Refusal {
     status: StatusCode,
     message: String,
     headers: Vec<(HeaderName, String)>,
+    has_body: bool,
+    /// A fault of the server's own. It may name paths and buckets, so it is only for the log.
+    pub cause: Option<Box<Error>>,
 }
 
 impl Refusal {
-    fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), headers: Vec::new() }
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { status, message: message.into(), headers: Vec::new(), has_body: true, cause: None }
     }
 
-    fn with(mut self, name: HeaderName, value: impl Into<String>) -> Self {
+    pub fn with(mut self, name: HeaderName, value: impl Into<String>) -> Self {
         self.headers.push((name, value.into()));
         self
     }
 
-    fn not_found(code: &str, message: String) -> Self {
-        Self::new(StatusCode::NOT_FOUND, message).with(HeaderName::from_static(ERROR_CODE), code)
+    pub fn with_code(self, code: &str) -> Self {
+        self.with(HeaderName::from_static(ERROR_CODE), code)
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
+    pub fn too_large(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+    }
+
+    pub fn not_found(code: &str, message: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message).with_code(code)
+    }
+
+    pub fn unknown_model(message: impl Into<String>) -> Self {
+        Self::not_found(UNKNOWN_MODEL, message)
+    }
+
+    pub fn is_unknown_model(&self) -> bool {
+        self.headers.iter().any(|(name, code)| name == ERROR_CODE && code == UNKNOWN_MODEL)
     }
 
     pub fn bad_path() -> Self {
-        Self::new(StatusCode::BAD_REQUEST, "a path must be UTF-8, without `..` or empty parts")
+        Self::bad_request("a path must be UTF-8, without `..` or empty parts")
     }
 
     pub fn no_route() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "this server has only the Hub's routes that read models")
+        let message = "this server lacks that part of the Hub: it lists, sends, takes and tags \
+            models, and has no datasets, Spaces, pull requests or settings; \
+            to delete a model, run `shardstore forget` on its store";
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+
+    /// One route was released with no body in this answer, so its words are only in a header.
+    pub fn wrong_method(allowed: &str, is_bare: bool) -> Self {
+        let message = format!("this server takes only {allowed} at that address");
+        let refusal = Self::new(StatusCode::METHOD_NOT_ALLOWED, message).with(ALLOW, allowed);
+        Self { has_body: !is_bare, ..refusal }
     }
 
     /// A browser asks its user for a password only if it is told to, and only by that name.
     pub fn unauthorized(request: &Parts) -> Self {
-        let accepted = request.headers.get(ACCEPT).and_then(|it| it.to_str().ok());
-        let (challenge, how) = match accepted.is_some_and(|it| it.contains("text/html")) {
+        let (challenge, how) = match request::header(request, ACCEPT).contains("text/html") {
             true => ("Basic realm=\"shardstore: your token is the password\"", "the password"),
             false => ("Bearer", "HF_TOKEN"),
         };
@@ -57,38 +98,47 @@ impl Refusal {
             .with(CONTENT_RANGE, format!("bytes */{size}"))
     }
 
-    /// Clients remember this for the commit, so it is never the answer to a passing fault.
-    pub fn no_entry(revision: &Revision, path: &str) -> Self {
-        Self::not_found("EntryNotFound", format!("{} has no `{path}`", revision.reference()))
-            .with(HeaderName::from_static(REPO_COMMIT), api::commit_of(revision.id()))
+    /// For an error of the store while it takes what a client sent.
+    pub fn of_writing(error: Error) -> Self {
+        match error {
+            Error::Invalid { .. } => Self::bad_request(error.to_string()),
+            Error::BrokenModel { .. } => Self::bad_request(format!(
+                "{error}; no revision was made. Upload a whole model in one commit, and delete \
+                 the files that it replaces, as with `hf upload --delete '*'`"
+            )),
+            Error::TagExists { .. } => Self::new(StatusCode::CONFLICT, error.to_string()),
+            other => other.into(),
+        }
     }
+}
 
-    /// `None` if the fault is not the request's.
-    pub fn of_unknown_name(error: &Error) -> Option<Self> {
-        let code = match error {
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let status = match &error {
             Error::UnknownModel { .. } | Error::Invalid { what: "model name", .. } => {
-                "RepoNotFound"
+                return Self::unknown_model(error.to_string());
             }
             Error::UnknownRevision { .. }
             | Error::AmbiguousRevision { .. }
             | Error::Forgotten { .. }
-            | Error::Invalid { .. } => "RevisionNotFound",
-            _ => return None,
+            | Error::Invalid { .. } => {
+                return Self::not_found("RevisionNotFound", error.to_string());
+            }
+            _ if error.code() == "no_space" => StatusCode::INSUFFICIENT_STORAGE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Some(Self::not_found(code, error.to_string()))
-    }
-
-    /// The details name paths and buckets, so they are for whoever runs the server.
-    pub fn of_failure(code: &str) -> Self {
-        let message = format!("the store cannot give this ({code}); the server's log says why");
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+        let message =
+            format!("the store cannot do this ({}); the server's log says why", error.code());
+        Self { cause: Some(error.into()), ..Self::new(status, message) }
     }
 }
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let mut response =
-            (self.status, api::json(&json!({ "error": self.message }))).into_response();
+        let mut response = match self.has_body {
+            true => (self.status, api::json(&json!({ "error": self.message }))).into_response(),
+            false => (self.status, Body::empty()).into_response(),
+        };
         let message: String = self.message.chars().take(MAX_HEADER_CHARS).collect();
         let message = utf8_percent_encode(&message, CONTROLS).to_string();
         let message = (HeaderName::from_static(ERROR_MESSAGE), message);

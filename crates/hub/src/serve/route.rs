@@ -1,53 +1,143 @@
-//! What the path of a request asks for.
+//! What the method and path of a request ask for.
 
+use axum::http::Method;
 use percent_encoding::percent_decode_str;
 
 use super::refusal::Refusal;
 use crate::wire;
 
-#[derive(Debug, PartialEq, Eq)]
+/// Below this lie the addresses to which uploads send their bytes. No model can be called `-`.
+pub(super) const TRANSFERS: &str = "/api/-/uploads/";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Route {
     Models,
-    Refs { model: String },
-    Info { model: String, revision: String },
-    Tree { model: String, revision: String, folder: String },
-    File { model: String, revision: String, path: String },
+    WhoAmI,
+    Metrics,
+    CheckCard,
+    Create,
+    Read(String, Read),
+    Write(String, Write),
 }
 
-/// The ways to read `path`. There can be two, as `a/refs` is a model or the refs of `a`.
-pub(super) fn readings(path: &str) -> Result<Vec<Route>, Refusal> {
-    let path = path.strip_suffix('/').unwrap_or(path);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Read {
+    Refs,
+    AuthCheck,
+    Info { revision: String },
+    Commits { revision: String },
+    Paths { revision: String },
+    Tree { revision: String, folder: String },
+    File { revision: String, path: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Write {
+    AuthCheck,
+    Preupload { revision: String },
+    XetToken,
+    LfsBatch,
+    Commit { revision: String },
+    Tag { revision: String },
+    Untag { tag: String },
+    Branch { name: String },
+}
+
+impl Route {
+    /// Its label in metrics, which must never hold a model's name.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Metrics => "metrics",
+            Self::Read(_, Read::File { .. }) => "file",
+            Self::Write(_, Write::Commit { .. }) => "commit",
+            Self::CheckCard | Self::Create | Self::Write(..) => "write",
+            Self::Models | Self::WhoAmI | Self::Read(..) => "read",
+        }
+    }
+
+    fn methods(&self) -> &'static str {
+        match self {
+            Self::Write(_, Write::Untag { .. }) => "DELETE",
+            Self::Write(_, Write::AuthCheck | Write::XetToken) => "GET,HEAD",
+            Self::Read(_, Read::Paths { .. }) | Self::Write(..) => "POST",
+            Self::CheckCard | Self::Create => "POST",
+            Self::Models | Self::WhoAmI | Self::Metrics | Self::Read(..) => "GET,HEAD",
+        }
+    }
+}
+
+/// The ways to read a request, of which there is at least one. There can be two, as `a/refs` is a
+/// model or the refs of `a`.
+pub(super) fn readings(method: &Method, path: &str) -> Result<Vec<Route>, Refusal> {
     let decode = |part| {
         let part = percent_decode_str(part).decode_utf8().ok();
         part.filter(|part| wire::is_plain_path(part))
     };
-    let parts: Option<Vec<_>> = path.split('/').skip(1).map(decode).collect();
-    let parts = parts.ok_or_else(Refusal::bad_path)?;
+    let parts = path.strip_suffix('/').unwrap_or(path).split('/').skip(1);
+    let parts = parts.map(decode).collect::<Option<Vec<_>>>().ok_or_else(Refusal::bad_path)?;
     let parts: Vec<&str> = parts.iter().map(|part| &**part).collect();
-    let (is_api, parts) = match &parts[..] {
-        [] | ["api", "models"] => return Ok(vec![Route::Models]),
-        ["api", "models", rest @ ..] => (true, rest),
-        all => (false, all),
+    let mut routes = match &parts[..] {
+        [] | ["api", "models"] => vec![Route::Models],
+        ["api", "whoami-v2"] => vec![Route::WhoAmI],
+        ["api", "validate-yaml"] => vec![Route::CheckCard],
+        ["api", "repos", "create"] => vec![Route::Create],
+        ["metrics"] => vec![Route::Metrics],
+        ["api", "models", rest @ ..] => by_name(rest, |model, rest| of_api(method, model, rest)),
+        all => by_name(all, of_repo),
     };
+    let first = routes.first().cloned().ok_or_else(Refusal::no_route)?;
+    routes.retain(|route| route.methods().split(',').any(|allowed| allowed == method));
+    match routes.is_empty() {
+        true => Err(Refusal::wrong_method(first.methods(), first == Route::Models)),
+        false => Ok(routes),
+    }
+}
+
+fn by_name(parts: &[&str], read: impl Fn(String, &[&str]) -> Option<Route>) -> Vec<Route> {
     let read = |name_parts: usize| {
         let (model, rest) = parts.split_at_checked(name_parts)?;
-        let model = Some(model.join("/")).filter(|model| wire::is_repo_name(model))?;
-        Some(match (is_api, rest) {
-            (true, []) => Route::Info { model, revision: "main".into() },
-            (true, ["refs"]) => Route::Refs { model },
-            (true, ["revision", revision @ ..]) if !revision.is_empty() => {
-                Route::Info { model, revision: revision.join("/") }
-            }
-            (true, ["tree", revision, folder @ ..]) => {
-                Route::Tree { model, revision: (*revision).into(), folder: folder.join("/") }
-            }
-            (false, ["resolve", revision, path @ ..]) if !path.is_empty() => {
-                Route::File { model, revision: (*revision).into(), path: path.join("/") }
-            }
-            _ => return None,
-        })
+        read(Some(model.join("/")).filter(|model| wire::is_repo_name(model))?, rest)
     };
-    Ok([2, 1].into_iter().filter_map(read).collect())
+    [2, 1].into_iter().filter_map(read).collect()
+}
+
+fn of_api(method: &Method, model: String, rest: &[&str]) -> Option<Route> {
+    let revision = rest.get(1..).unwrap_or_default().join("/");
+    Some(match rest {
+        [] => Route::Read(model, Read::Info { revision: "main".into() }),
+        ["refs"] => Route::Read(model, Read::Refs),
+        ["auth-check"] => Route::Read(model, Read::AuthCheck),
+        ["revision", _, ..] => Route::Read(model, Read::Info { revision }),
+        ["commits", _, ..] => Route::Read(model, Read::Commits { revision }),
+        ["paths-info", _, ..] => Route::Read(model, Read::Paths { revision }),
+        ["tree", revision, folder @ ..] => Route::Read(
+            model,
+            Read::Tree { revision: (*revision).into(), folder: folder.join("/") },
+        ),
+        ["auth-check", "write"] => Route::Write(model, Write::AuthCheck),
+        ["preupload", _, ..] => Route::Write(model, Write::Preupload { revision }),
+        ["xet-write-token", _, ..] => Route::Write(model, Write::XetToken),
+        ["commit", _, ..] => Route::Write(model, Write::Commit { revision }),
+        ["branch", _, ..] => Route::Write(model, Write::Branch { name: revision }),
+        ["tag", _, ..] if method == Method::DELETE => {
+            Route::Write(model, Write::Untag { tag: revision })
+        }
+        ["tag", _, ..] => Route::Write(model, Write::Tag { revision }),
+        _ => return None,
+    })
+}
+
+fn of_repo(model: String, rest: &[&str]) -> Option<Route> {
+    match rest {
+        ["resolve", revision, path @ ..] if !path.is_empty() => {
+            let file = Read::File { revision: (*revision).into(), path: path.join("/") };
+            Some(Route::Read(model, file))
+        }
+        ["info", "lfs", "objects", "batch"] => {
+            Some(Route::Write(model.strip_suffix(".git")?.into(), Write::LfsBatch))
+        }
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -56,10 +146,10 @@ mod tests {
 
     #[test]
     fn names_of_one_and_two_parts_are_both_tried() {
-        let info = Route::Info { model: "a/refs".into(), revision: "main".into() };
-        let refs = Route::Refs { model: "a".into() };
-        assert_eq!(readings("/api/models/a/refs").ok().unwrap(), [info, refs]);
-        let file = Route::File { model: "a".into(), revision: "r/1".into(), path: "x/y z".into() };
-        assert_eq!(readings("/a/resolve/r%2F1/x/y%20z").ok().unwrap(), [file]);
+        let read = |path| readings(&Method::GET, path).ok().unwrap();
+        let info = Route::Read("a/refs".into(), Read::Info { revision: "main".into() });
+        assert_eq!(read("/api/models/a/refs"), [info, Route::Read("a".into(), Read::Refs)]);
+        let file = Read::File { revision: "r/1".into(), path: "x/y z".into() };
+        assert_eq!(read("/a/resolve/r%2F1/x/y%20z"), [Route::Read("a".into(), file)]);
     }
 }

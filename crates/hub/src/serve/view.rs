@@ -25,7 +25,10 @@ pub(crate) struct View {
 
 impl View {
     pub(super) fn new(store: Store, access: Arc<Access>) -> Self {
-        Self { store, access }
+        Self {
+            store: access.name().map_or_else(|| store.clone(), |it| store.with_author(it)),
+            access,
+        }
     }
 
     pub fn access(&self) -> &Access {
@@ -84,6 +87,14 @@ impl View {
         log.truncate(count);
         log.retain(|entry| self.may_see(&entry.meta));
         Ok((log, has_more))
+    }
+
+    /// Oldest first.
+    pub fn revisions(&self, model: &str) -> Result<Vec<Revision>> {
+        self.check(model)?;
+        let mut revisions = self.store.revisions(model)?;
+        revisions.retain(|revision| self.may_see(revision.meta()));
+        Ok(revisions)
     }
 
     pub fn tags(&self, model: &str) -> Result<Vec<(String, Id)>> {

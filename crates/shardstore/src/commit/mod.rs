@@ -45,8 +45,6 @@ use crate::{Globs, Id, RevisionRef};
 pub struct CommitOptions {
     /// Says what the revision is.
     pub message: String,
-    /// Who it is by, in place of the author in the store's settings.
-    pub author: Option<String>,
     /// Tags to pin it with. One that pins another revision fails the commit.
     pub tags: Vec<String>,
     /// Keys and values to find it by, as in `model@step=500`.

@@ -137,7 +137,7 @@ impl<'a> Publication<'a> {
             parent: parent.as_ref().map(Revision::id),
             base: self.report.base.clone(),
             replaces: None,
-            author: self.options.author.as_ref().unwrap_or(&storage.settings().author).clone(),
+            author: storage.author.to_string(),
             message: self.options.message.clone(),
             meta: self.options.meta.clone(),
             files: self.files.clone(),

@@ -63,7 +63,7 @@ pub(super) struct Link {
 impl Mover {
     pub fn now(storage: &Storage) -> Self {
         let host = rustix::system::uname().nodename().to_string_lossy().into();
-        Self { author: storage.settings().author.clone(), host, time: storage.now() }
+        Self { author: storage.author.to_string(), host, time: storage.now() }
     }
 }
 
