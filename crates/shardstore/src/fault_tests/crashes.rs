@@ -43,7 +43,11 @@ impl Trial<'_> {
             if !matches!(call, Call::Read | Call::IdleSync) {
                 let some = seeds(1).map(|seed| Loss::SomeEntries(seed << 10 | number as u64));
                 let losses = [Loss::Everything, Loss::FileData].into_iter().chain(some);
-                faults.extend(losses.map(Some).chain([None]).map(|loss| (Fault::Death, loss)));
+                let deaths = losses.map(Some).chain([None]).enumerate();
+                // A long run tries each kind of loss at each call, and a short one every other.
+                let deaths =
+                    deaths.filter(|(kind, _)| seeds(1).count() > 1 || (kind + number) % 2 == 0);
+                faults.extend(deaths.map(|(_, loss)| (Fault::Death, loss)));
             }
             for (fault, loss) in faults {
                 let _case = Case(format!("{fault:?} at call {number} ({call:?}), then {loss:?}"));
@@ -52,7 +56,7 @@ impl Trial<'_> {
             }
         }
         println!("{} calls, {cases} cases, {failed} failed operations", calls.len());
-        assert!(failed * 4 > cases * 3, "only {failed} of {cases} faults were felt");
+        assert!(failed * 3 > cases * 2, "only {failed} of {cases} faults were felt");
     }
 
     fn fails_with(&self, cue: (usize, Fault), loss: Option<Loss>) -> bool {

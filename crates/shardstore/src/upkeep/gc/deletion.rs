@@ -33,6 +33,8 @@ pub(super) struct Deleter<'a> {
     /// The revisions that the plan keeps whole, by model.
     covered: Option<HashMap<String, HashSet<Id>>>,
     leftovers: HashSet<Id>,
+    /// Until the next `gc` has word of the garbage, only the hints of deleted revisions tell of it.
+    drops_hints: bool,
     listing_time: Duration,
     pub tally: Tally,
 }
@@ -48,7 +50,7 @@ pub(super) struct Tally {
 
 impl<'a> Deleter<'a> {
     pub fn new(catalog: &Arc<Catalog>, lock: &'a Lock, deadline: Option<Instant>) -> Self {
-        let (pending, covered, leftovers, listing_time, tally) = Default::default();
+        let (pending, covered, leftovers, drops_hints, listing_time, tally) = Default::default();
         Self {
             catalog: catalog.clone(),
             lock,
@@ -56,6 +58,7 @@ impl<'a> Deleter<'a> {
             pending,
             covered,
             leftovers,
+            drops_hints,
             listing_time,
             tally,
         }
@@ -68,7 +71,8 @@ impl<'a> Deleter<'a> {
     }
 
     /// Retires the forgotten `revisions`. The plan covers the others.
-    pub fn begin(&mut self, revisions: &Revisions) -> Result<()> {
+    pub fn begin(&mut self, revisions: &Revisions, drops_hints: bool) -> Result<()> {
+        self.drops_hints = drops_hints;
         let covered = self.covered.insert(HashMap::new());
         for (model, slot) in revisions.kept() {
             covered.entry(revisions.histories[model].model.clone()).or_default().insert(slot.id);
@@ -76,7 +80,7 @@ impl<'a> Deleter<'a> {
         self.leftovers = revisions.leftovers();
         let forgotten: Vec<Id> = revisions.forgotten().map(|it| it.1.id).collect();
         if forgotten.is_empty() && self.leftovers.is_empty() {
-            return revisions.delete(self.lock, &HashSet::new(), &self.leftovers).map(drop);
+            return revisions.delete(self.lock, &HashSet::new(), &self.leftovers, false).map(drop);
         }
         self.pending.push_back(self.lock.retire(Vec::new(), forgotten)?);
         self.delete_due(Some(Instant::now()))
@@ -148,7 +152,7 @@ impl<'a> Deleter<'a> {
             let (revisions, mut deleted) = (Revisions::load(catalog.storage())?, HashSet::new());
             self.listing_time = began.elapsed();
             if has_revisions {
-                deleted = revisions.delete(self.lock, &retired, &leftovers)?;
+                deleted = revisions.delete(self.lock, &retired, &leftovers, self.drops_hints)?;
                 self.tally.removed_revisions += deleted.len();
                 // No writer copies these revisions in again while they are retired.
                 signing::drop_orphans(catalog.storage())?;

@@ -157,15 +157,10 @@ impl Run<'_> {
             return Ok(());
         };
 
-        let is_idle = revisions.forgotten().next().is_none() && plan.retirements.is_empty();
-        if !is_idle {
-            suspects::leave_word(
-                &catalog,
-                &scope.suspects,
-                plan.retirements.iter().map(|it| it.pack),
-            )?;
-        }
-        deleter.begin(&revisions)?;
+        let (retiring, is_idle) =
+            (plan.retirements.iter().map(|it| it.pack), plan.retirements.is_empty());
+        let has_left_word = is_idle || suspects::leave_word(&catalog, &scope.suspects, retiring)?;
+        deleter.begin(&revisions, has_left_word)?;
         // These are of processes that died, or are notes and leases, whose writers try again.
         for object in storage.backend().list(Local::INCOMING)? {
             if writers_began.is_none_or(|began| object.modified <= began) {

@@ -94,6 +94,7 @@ impl Revisions {
         lock: &Lock,
         retired: &HashSet<Id>,
         leftovers: &HashSet<Id>,
+        drops_hints: bool,
     ) -> Result<HashSet<(usize, Id)>> {
         let mut deleted = HashSet::new();
         for (model, history) in self.histories.iter().enumerate() {
@@ -128,8 +129,11 @@ impl Revisions {
                 marks.retain(|id| !doubted.contains(id) || !is_gone(id));
             }
             let marks = marks.into_iter().map(|id| keys::forgotten(name, *id));
-            let hints =
-                history.hinted.iter().filter(|it| is_gone(it)).map(|id| keys::hint(name, *id));
+            let hints = history
+                .hinted
+                .iter()
+                .filter(|it| drops_hints && is_gone(it))
+                .map(|id| keys::hint(name, *id));
             let keys: Vec<String> = marks.chain(hints).collect();
             storage.request_each(&keys, |key| storage.backend().delete(key))?;
         }

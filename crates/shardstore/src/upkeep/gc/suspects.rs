@@ -3,8 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::revisions::{self, Revisions, unless_full};
-use crate::Result;
+use super::revisions::{self, Revisions};
 use crate::backend::IfPresent;
 use crate::catalog::Catalog;
 use crate::catalog::ledger::Ledger;
@@ -16,6 +15,7 @@ use crate::id::PackId;
 use crate::read::Reader;
 use crate::storage::Storage;
 use crate::write::hints;
+use crate::{Id, Result};
 
 /// Names them while a `gc` is under way, since their revisions are deleted first.
 const KEY: &str = "suspects";
@@ -31,21 +31,25 @@ pub(super) fn left_over(storage: &Storage) -> Result<Option<HashMap<PackId, bool
         .map(|it| it.into_iter().map(|(pack, flag)| (pack, flag != 0)).collect()))
 }
 
+/// `false` if the disk has no room for it.
 pub(super) fn leave_word(
     catalog: &Catalog,
     suspects: &Suspects,
     retiring: impl Iterator<Item = PackId>,
-) -> Result<()> {
+) -> Result<bool> {
     let (storage, view) = (catalog.storage(), catalog.view());
     if !storage.config()?.has(Feature::Leases) {
-        return Ok(());
+        return Ok(true);
     }
     let every = view.packs.keys().filter(|_| suspects.is_none());
     let mut packs: HashMap<_, _> =
         suspects.iter().flatten().chain(every).map(|it| (*it, false)).collect();
     packs.extend(left_over(storage)?.into_iter().flatten().chain(retiring.map(|it| (it, true))));
     let body = notes::encode(KEY, packs.into_iter().map(|(pack, flag)| (pack, flag.into())));
-    unless_full(storage.backend().put(KEY, body, IfPresent::Replace).map(drop))
+    match storage.backend().put(KEY, body, IfPresent::Replace) {
+        Err(error) if error.is_lack_of_room() => Ok(false),
+        outcome => outcome,
+    }
 }
 
 pub(super) fn clear(storage: &Storage) -> Result<()> {
@@ -64,6 +68,14 @@ pub(super) fn of_forgotten(catalog: &Arc<Catalog>, revisions: &Revisions) -> Res
                 return Ok(None);
             };
             suspects.extend(hint.into_keys());
+        }
+    }
+    // On a full disk, `gc` leaves the hints of what it has deleted in place of word.
+    for history in &revisions.histories {
+        let present: HashSet<Id> = history.slots.iter().map(|slot| slot.id).collect();
+        for &id in history.hinted.iter().filter(|id| !present.contains(id)) {
+            let hint = hints::read(catalog.storage(), &history.model, id)?;
+            suspects.extend(hint.into_iter().flatten().map(|(pack, _)| pack));
         }
     }
     Ok(Some(suspects))
