@@ -95,14 +95,17 @@ class Bench:
         self.proxy = Proxy(urlsplit(os.environ["SHARDSTORE_TEST_S3"]).port or 80)
         self.bucket = f"s3://test/{uuid.uuid4().hex}"
 
-    def run(self, cache: str, store: str, *args: str | Path, delay: float = 0.0) -> Traffic:
-        environment = {
+    def environment(self, cache: str, store: str) -> dict[str, str]:
+        return {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.proxy.listener.getsockname()[1]}",
             "AWS_ACCESS_KEY_ID": "writer-key",
             "AWS_SECRET_ACCESS_KEY": "writer-secret",
             "SHARDSTORE_CACHE": str(self.folder / cache),
             "SHARDSTORE_STORE": store,
         }
+
+    def run(self, cache: str, store: str, *args: str | Path, delay: float = 0.0) -> Traffic:
+        environment = self.environment(cache, store)
         self.proxy.delay = delay
         self.proxy.traffic = traffic = Traffic()
         began = time.perf_counter()

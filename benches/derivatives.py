@@ -24,7 +24,7 @@ PURE = ["Q8_0", "Q4_0", "Q5_0"]
 K_QUANTS = ["Q4_K_M", "Q6_K"]
 
 
-def llama_cpp(tool: str, *arguments: str | Path) -> None:
+def llama_cpp(tool: str, *arguments: str | Path) -> str:
     """Runs one of llama.cpp's tools, which are installed in the build cache if they are missing."""
     script = (
         '. scripts/env.sh && conda_environment llama.cpp "$0" && echo "$SHARDSTORE_BUILD_CACHE"'
@@ -36,6 +36,7 @@ def llama_cpp(tool: str, *arguments: str | Path) -> None:
     done = subprocess.run([path, *arguments], capture_output=True, text=True, errors="replace")
     if done.returncode != 0:
         raise BenchError(f"{tool} exited with {done.returncode}:\n{done.stderr[-2000:]}")
+    return done.stdout
 
 
 def file_in(folder: Path, name: str) -> Path:

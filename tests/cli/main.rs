@@ -15,6 +15,7 @@ mod history;
 mod hub;
 mod manual;
 mod modules;
+mod mount;
 mod protect;
 mod reliability;
 mod remote;

@@ -13,6 +13,7 @@ mod hub_cache;
 mod import;
 mod list;
 mod log;
+mod mount;
 mod protect;
 mod repair;
 mod resolve;
@@ -34,6 +35,7 @@ pub enum Command {
     Commit(commit::Args),
     Checkout(checkout::Args),
     Export(export::Args),
+    Mount(mount::Args),
     Cat(cat::Args),
     List(list::Args),
     Log(log::Args),
@@ -66,6 +68,7 @@ impl Command {
             Self::Commit(args) => args.run(context),
             Self::Checkout(args) => args.run(context),
             Self::Export(args) => args.run(context),
+            Self::Mount(args) => args.run(context),
             Self::Cat(args) => args.run(context),
             Self::List(args) => args.run(context),
             Self::Log(args) => args.run(context),

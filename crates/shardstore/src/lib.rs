@@ -40,6 +40,7 @@ mod error;
 pub mod export;
 #[cfg(test)]
 mod fault_tests;
+mod file_chunks;
 mod file_hashes;
 mod files;
 mod footprint;
@@ -83,6 +84,7 @@ pub use self::checkout::{CheckoutOptions, CheckoutReport};
 pub use self::commit::{CommitOptions, CommitReport, Draft, DraftPart, FilePart, TensorData};
 pub use self::describe::{DescribeOptions, Description, FileDescription, SetDescription, Stats};
 pub use self::error::{Error, Result};
+pub use self::file_chunks::FileChunk;
 pub use self::file_hashes::HubHashes;
 pub use self::footprint::Footprint;
 pub use self::format::revision::{FileEntry, Revision, RevisionRef, WeightSet};

@@ -156,6 +156,13 @@ pub(crate) fn revisions(storage: &Storage, model: &str) -> Result<Vec<Revision>>
     history.readable(&history.live())
 }
 
+pub(crate) fn revision_ids(storage: &Storage, model: &str) -> Result<Vec<(Id, Timestamp)>> {
+    let time =
+        |nanoseconds: u64| Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default();
+    let slots = History::load(storage, model)?.live();
+    Ok(slots.into_iter().map(|slot| (slot.id, time(slot.time))).collect())
+}
+
 /// Follows some tensors from one revision to the next.
 struct TensorWatch<'a> {
     reader: Reader,

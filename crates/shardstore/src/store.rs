@@ -5,6 +5,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use crate::diff::{self, Diff, DiffOptions, Side};
 use crate::export::{self, ExportOptions, ExportReport};
 use crate::signing::{self, PublicKey, SignReport, Signature, SignatureCheck, SigningKey};
@@ -166,6 +168,17 @@ impl Store {
     /// The models that have a revision, sorted by name.
     pub fn models(&self) -> Result<Vec<ModelSummary>> {
         log::models(&self.storage)
+    }
+
+    /// The names of the models, sorted, from one listing. Unlike [`Self::models`], it reads no
+    /// revision, and so also has those whose revisions are all forgotten.
+    pub fn model_names(&self) -> Result<Vec<String>> {
+        history::model_names(&self.storage)
+    }
+
+    /// The id and time of each revision that is not forgotten, oldest first. None is read.
+    pub fn revision_ids(&self, model: &str) -> Result<Vec<(Id, Timestamp)>> {
+        log::revision_ids(&self.storage, model)
     }
 
     /// The revisions of `model`, newest first. The observer hears of any that cannot be read.

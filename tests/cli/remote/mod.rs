@@ -5,6 +5,7 @@ mod faults;
 mod folders;
 mod locks;
 mod machine;
+mod mount;
 mod proxy;
 mod tags;
 mod traffic;
