@@ -35,6 +35,7 @@ def test_from_the_front_page_to_the_tensor_that_changed_most(site, open_page, as
 
     tab(page, "Drift").click()
     expect(page.locator(".heat tr:has(.heat-11) th")).to_have_text("model.layers.17")
+    expect(page.get_by_text("Moved most")).to_contain_text("model.layers.17,")
     assert_fits(page, "drift")
     for name in ["Files", "Tensors", "Revisions", "Tags"]:
         tab(page, name).click()

@@ -34,7 +34,14 @@ pub fn import_all(context: &Context, repo: Option<&str>, options: &ImportOptions
             ));
         }
     });
-    context.print_verdict(report.failed.is_empty(), &report, |page| list(page, &report))
+    context.print_verdict(report.failed.is_empty(), &report, |page| {
+        list(page, &report);
+        if !options.include.is_empty() || !options.commit.exclude.is_empty() {
+            page.line("It holds only their files that the patterns let through.");
+        } else if report.failed.is_empty() {
+            page.line("`hf cache rm model/REPO` frees a repo, and `checkout REV --to-cache` puts it back.");
+        }
+    })
 }
 
 fn list(page: &mut Page, report: &CacheImportReport) {
@@ -68,11 +75,6 @@ fn list(page: &mut Page, report: &CacheImportReport) {
             size(stored),
             size(bytes)
         ));
-    }
-    if failed == 0 {
-        page.line(
-            "`hf cache rm model/REPO` frees a repo, and `checkout REV --to-cache` puts it back.",
-        );
     }
 }
 

@@ -68,6 +68,8 @@ fn main_stays_the_latest_when_an_old_snapshot_comes_late() {
     cache_snapshot(&sandbox.path(REPO), &commit('a'), "v1", repo_without(&sandbox, |_| false));
     sandbox.run("import org/tiny --from-cache --all").ends_with(0).says("2 of 2 snapshots");
     assert_eq!(latest_commit(&sandbox), COMMIT);
+    assert_eq!(sandbox.json("show org/tiny~1")["meta"]["hub.refs"], "v1");
+    assert!(!sandbox.ok(&format!("{IMPORT_ALL} --exclude notes")).contains("hf cache rm"));
 }
 
 #[test]

@@ -106,6 +106,7 @@ fn measure(view: &View, store: &Store, watch: &Watch, model: &str, ends: [Id; 2]
     });
     let mut layers = Vec::from_iter(layers);
     layers.sort_by(|a, b| b.peak().total_cmp(&a.peak()).then_with(|| a.name.cmp(&b.name)));
+    let most = layers.first().filter(|it| it.peak() > 0.0).map(|it| (it.name.clone(), it.peak()));
     let dropped = layers.len().saturating_sub(MOST_LAYERS);
     layers.truncate(MOST_LAYERS);
     layers.sort_by_cached_key(|layer| natural_key(&layer.name));
@@ -120,6 +121,9 @@ fn measure(view: &View, store: &Store, watch: &Watch, model: &str, ends: [Id; 2]
             p.quiet {
                 "Over the tensors that changed, at "
                 @if later < steps { (later) " of " } (count(steps, "later revision")) "."
+            }
+            @if let Some((layer, peak)) = most {
+                p { "Moved most: " b.name { (name(&layer)) } ", by " (figure(Some(peak))) "." }
             }
             div.drift {
                 (chart(&layers, &points, &offsets)) (grid(model, &layers, &points).render())

@@ -7,7 +7,7 @@ use shardstore_views::diff::summary::clip;
 use super::{Visit, frame, revisions};
 
 /// Of tags, and of revisions. Any other can be typed.
-const MOST_CHOICES: usize = 200;
+const MOST_CHOICES: usize = 100;
 const WIDEST_LABEL: usize = 48;
 
 pub(super) struct Choices {

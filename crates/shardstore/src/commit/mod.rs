@@ -59,6 +59,8 @@ pub struct CommitOptions {
     /// Code nothing on other chunks, so that a checkout reads only these files' own records. Chunks
     /// that the store has as changes or predictions are stored again.
     pub standalone: bool,
+    /// Put the revision just before the model's latest, which so stays the latest.
+    pub before_latest: bool,
 }
 
 /// What a commit stored, and what that cost.

@@ -130,6 +130,12 @@ impl<'a> Publication<'a> {
         let (storage, parent) = (self.writer.storage(), self.history.latest()?);
         let now = storage.now();
         let earlier_time = save.map(|save| self.time_among_newer(save, now)).transpose()?.flatten();
+        let earlier_time = match parent.as_ref().filter(|_| self.options.before_latest) {
+            Some(latest) => {
+                Some(order::before(self.history.whole()?, keys::Slot::from(latest).time))
+            }
+            None => earlier_time,
+        };
         let time = earlier_time.unwrap_or_else(|| order::last(&self.history, now));
         let manifest = Manifest {
             time,

@@ -66,8 +66,9 @@ pub struct UnimportedSnapshot {
 
 /// Stores every snapshot in the local Hub cache, or every one of `repo`, and changes nothing there.
 ///
-/// A repo's snapshots go in the order in which they were downloaded, and `main` last. One that fails
-/// does not stop the others. One that a revision already holds is checked again, and makes no new one.
+/// A repo's snapshots go in the order in which they were downloaded, and `main` last. Only `main`
+/// takes the place of a latest revision that was there before. A snapshot that fails does not stop
+/// the others. One that a revision already holds is checked again, and makes no new one.
 pub fn import_cache(
     store: &Store,
     repo: Option<&str>,
@@ -101,15 +102,11 @@ impl CacheImportReport {
             let written = snapshots.join(commit).metadata().and_then(|it| it.modified());
             (main.as_ref() == Some(commit), written.ok())
         });
-        let mut has_grown = false;
+        let has_latest = job.store.resolve(job.model).is_ok();
         for commit in commits {
-            let must_be_latest = has_grown && main.as_ref() == Some(&commit);
-            match import_snapshot(job, repo, &commit, must_be_latest) {
-                Ok(None) => {}
-                Ok(Some(imported)) => {
-                    has_grown |= imported.created && imported.model == job.model;
-                    self.snapshots.push(imported);
-                }
+            let before_latest = has_latest && main.as_ref() != Some(&commit);
+            match import_snapshot(job, repo, &commit, before_latest) {
+                Ok(imported) => self.snapshots.extend(imported),
                 Err(error) if job.observer.is_cancelled() => return Err(error),
                 Err(error) => self.failed.push(UnimportedSnapshot {
                     repo: job.repo.into(),
@@ -128,7 +125,7 @@ fn import_snapshot(
     job: &Job,
     repo: &Path,
     commit: &str,
-    must_be_latest: bool,
+    before_latest: bool,
 ) -> Result<Option<ImportedSnapshot>> {
     let snapshot = Snapshot::read(repo, commit)?;
     if snapshot.files.is_empty() {
@@ -137,8 +134,9 @@ fn import_snapshot(
     let mut plan = Plan::new(job, &snapshot)?;
     // A download that was cut short is kept too, so that the whole cache can go.
     plan.options.commit.allow_broken |= plan.lacks.is_some();
+    plan.options.commit.before_latest = before_latest;
     let mut draft = plan.fill()?;
-    let holder = plan.holder(&mut draft)?.filter(|_| !must_be_latest || plan.lacks.is_some());
+    let holder = plan.holder(&mut draft)?;
     let lacks = plan.lacks.clone();
     let (model, revision, created, bytes, stored_bytes) = match holder {
         Some(holder) => (holder.model().into(), holder.id(), false, holder.bytes(), 0),
