@@ -91,6 +91,8 @@ pub enum Error {
     UnknownObject { object: String },
     #[error("chunk {} did not decode to the bytes it was made from", id.short())]
     SelfCheck { id: Id },
+    #[error("the update failed halfway, and the tensors are now a mix of revisions: {cause}")]
+    PartlyUpdated { cause: Box<Error> },
     #[error("interrupted")]
     Cancelled,
 }
@@ -137,6 +139,7 @@ impl Error {
             Self::Damaged { .. } => "damaged",
             Self::UnknownObject { .. } => "unknown_object",
             Self::SelfCheck { .. } => "self_check",
+            Self::PartlyUpdated { .. } => "partly_updated",
             Self::Cancelled => "interrupted",
         }
     }

@@ -122,6 +122,36 @@ impl Store {
         commit::commit_tensors(&self.storage, tensors, files, model, options)
     }
 
+    /// Begins a series of commits from memory, each of which moves `tag` if one is given. The
+    /// publisher keeps the last step, so it need not read bases from the store.
+    pub fn publisher(&self, model: &str, tag: Option<&str>) -> Result<crate::Publisher> {
+        crate::publisher::publisher(&self.storage, model, tag)
+    }
+
+    /// Begins to keep `tensors` at the revision that `selector` names, such as `model@live`.
+    ///
+    /// This checks that they fit it and hashes them, but changes none. They may hold any revision,
+    /// or none; the nearer it is, the less an update fetches.
+    pub fn follow(
+        &self,
+        selector: &str,
+        tensors: &[crate::LiveTensor],
+        options: &crate::FollowOptions,
+    ) -> Result<crate::Follower> {
+        crate::follow::follow(&self.storage, selector, tensors, options)
+    }
+
+    /// Blocks until `selector` names another revision than `held`, and gives it. `None` if the
+    /// timeout passes first.
+    pub fn wait(
+        &self,
+        selector: &str,
+        held: Option<Id>,
+        options: &crate::WaitOptions,
+    ) -> Result<Option<Revision>> {
+        crate::follow::wait(&self.storage, selector, held, options)
+    }
+
     /// Makes `folder` hold the files of `revision`, each verified and durable.
     ///
     /// Files that are already right stay. A file is replaced or removed only if some revision of

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use shardstore_formats::dtype_bits;
 
-use super::draft::{MadeSource, draft};
+use super::draft::{Draft, MadeSource, draft};
 use super::{CommitOptions, CommitReport};
 use crate::shards::{self, DEFAULT_SHARD_SIZE, Entry};
 use crate::source::Joined;
@@ -14,10 +14,10 @@ use crate::{Error, Result};
 /// A tensor in memory, for [`Store::commit_tensors`](crate::Store::commit_tensors).
 #[derive(Clone, Copy)]
 pub struct TensorData<'a> {
-    name: &'a str,
+    pub(crate) name: &'a str,
     dtype: &'a str,
     shape: &'a [u64],
-    bytes: &'a [u8],
+    pub(crate) bytes: &'a [u8],
 }
 
 impl<'a> TensorData<'a> {
@@ -40,6 +40,18 @@ pub(crate) fn commit_tensors(
     files: &[(&str, &[u8])],
     model: &str,
     options: &CommitOptions,
+) -> Result<CommitReport> {
+    draft_tensors(storage, tensors, files, model, options, |_| Ok(()))
+}
+
+/// Commits them through a draft that `prepare` has seen first.
+pub(crate) fn draft_tensors(
+    storage: &Storage,
+    tensors: &[TensorData],
+    files: &[(&str, &[u8])],
+    model: &str,
+    options: &CommitOptions,
+    prepare: impl FnOnce(&mut Draft) -> Result<()>,
 ) -> Result<CommitReport> {
     let mut names = HashSet::new();
     if let Some(tensor) = tensors.iter().find(|tensor| !names.insert(tensor.name)) {
@@ -82,6 +94,7 @@ pub(crate) fn commit_tensors(
         all.iter().map(|(path, bytes)| MadeSource { path, size: bytes.size(), bytes }).collect();
     let bytes = sources.iter().map(|source| source.size).sum();
     let mut draft = draft(storage, model, options, bytes)?;
+    prepare(&mut draft)?;
     storage.observer().begin("committing", bytes);
     draft.add_made(&sources, Vec::new())?;
     let left_out = left_out.into_iter().map(|(path, _)| path.to_owned()).collect();

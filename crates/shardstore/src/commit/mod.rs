@@ -30,7 +30,7 @@ pub(crate) use self::draft::{MadeSource, draft};
 pub(crate) use self::each::commit_each;
 pub(crate) use self::folder::commit;
 pub use self::memory::TensorData;
-pub(crate) use self::memory::commit_tensors;
+pub(crate) use self::memory::{commit_tensors, draft_tensors};
 pub(crate) use self::part::draft_part;
 pub use self::part::{DraftPart, FilePart};
 pub(crate) use self::publish::record_reading;

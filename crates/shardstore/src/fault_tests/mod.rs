@@ -6,6 +6,7 @@ mod at_hand;
 mod crashes;
 mod cron;
 mod disk;
+mod follow;
 mod gc;
 mod healing;
 mod history;

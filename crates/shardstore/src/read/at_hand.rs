@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use shardstore_codec::Codec;
 
-use super::Reader;
 use super::fetch::{Stored, fetch_each, fetch_route};
+use super::{Reader, hints};
 use crate::catalog::{Plan, plan};
 use crate::format::pack::Entry;
 use crate::format::record::{Header, Kind};
@@ -36,6 +36,13 @@ impl Reader {
     /// A reader whose [`Self::record`] looks in `at_hand` before it asks the store.
     pub fn with_at_hand(&self, at_hand: Arc<dyn AtHand>) -> Self {
         Self { at_hand: Some(at_hand), ..self.clone() }
+    }
+
+    /// Takes in the packs that these revisions of `model` need, where it began with only another's.
+    pub fn include_revisions(&self, model: &str, revisions: &[Id]) -> Result<()> {
+        let storage = self.storage();
+        let hints = storage.request_each(revisions, |&id| hints::read(storage, model, id))?;
+        self.catalog.include(hints.into_iter().flatten().flatten().collect())
     }
 
     pub(super) fn record_at_hand(&self, id: Id) -> Option<Vec<u8>> {

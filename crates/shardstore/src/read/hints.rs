@@ -9,7 +9,7 @@ use crate::catalog::packs::Packs;
 use crate::format::notes;
 use crate::history::keys;
 use crate::storage::Storage;
-use crate::{Result, Revision};
+use crate::{Id, Result, Revision};
 
 pub(crate) fn catalog(storage: &Storage, revision: &Revision) -> Result<Arc<Catalog>> {
     if !storage.costs().gains_from_hints {
@@ -17,9 +17,13 @@ pub(crate) fn catalog(storage: &Storage, revision: &Revision) -> Result<Arc<Cata
     }
     let small_packs = Arc::new(SmallPacks::over(storage.backend().clone()));
     Catalog::hinted(&storage.through(small_packs.clone()), || {
-        let key = keys::hint(revision.model(), revision.id());
-        let hint = storage.backend().read(&key, None)?;
-        let packs = hint.and_then(|bytes| notes::parse(&key, &bytes)).map(Packs::from_iter);
+        let packs = read(storage, revision.model(), revision.id())?;
         Ok(packs.inspect(|packs| small_packs.choose_from(packs)))
     })
+}
+
+pub(super) fn read(storage: &Storage, model: &str, revision: Id) -> Result<Option<Packs>> {
+    let key = keys::hint(model, revision);
+    let hint = storage.backend().read(&key, None)?;
+    Ok(hint.and_then(|bytes| notes::parse(&key, &bytes)).map(Packs::from_iter))
 }

@@ -1,0 +1,62 @@
+//! Waits for a selector to name another revision.
+
+use std::time::{Duration, Instant};
+
+use crate::history::resolve;
+use crate::storage::Storage;
+use crate::{Error, Id, Result, Revision};
+
+/// The longest that a cancellation goes unnoticed.
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
+
+/// How long to wait for a revision, and how often to look.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WaitOptions {
+    /// By default there is no limit.
+    pub timeout: Option<Duration>,
+    /// The pause between two looks; a quarter of a second by default.
+    pub interval: Duration,
+}
+
+impl Default for WaitOptions {
+    fn default() -> Self {
+        Self { timeout: None, interval: Duration::from_millis(250) }
+    }
+}
+
+pub(crate) fn wait(
+    storage: &Storage,
+    selector: &str,
+    held: Option<Id>,
+    options: &WaitOptions,
+) -> Result<Option<Revision>> {
+    let began = Instant::now();
+    loop {
+        let revision = current(storage, selector)?;
+        if held != Some(revision.id()) {
+            return Ok(Some(revision));
+        }
+        let (waited, timeout) = (began.elapsed(), options.timeout.unwrap_or(Duration::MAX));
+        if waited >= timeout {
+            return Ok(None);
+        }
+        let next_look = waited.saturating_add(options.interval).min(timeout);
+        while let Some(left) = next_look.checked_sub(began.elapsed()) {
+            std::thread::sleep(left.min(LONGEST_SLEEP));
+            storage.workers.go_on()?;
+        }
+        storage.workers.go_on()?;
+    }
+}
+
+/// Looks once more if the revision seems to be gone, since it may be forgotten and collected between
+/// the read of the tag and its own.
+pub(super) fn current(storage: &Storage, selector: &str) -> Result<Revision> {
+    match resolve(storage, selector) {
+        Err(Error::UnknownRevision { .. } | Error::Forgotten { .. } | Error::Damaged { .. }) => {
+            resolve(storage, selector)
+        }
+        outcome => outcome,
+    }
+}
