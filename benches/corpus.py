@@ -12,7 +12,7 @@ Needs: pip install numpy ml_dtypes huggingface_hub
 import json
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +42,11 @@ def download(repo: str) -> Path:
 
 
 def read(repo: str) -> Tensors:
-    data = np.memmap(download(repo) / "model.safetensors", np.uint8, "r")
+    return read_shard(download(repo) / "model.safetensors")
+
+
+def read_shard(path: Path) -> Tensors:
+    data = np.memmap(path, np.uint8, "r")
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")
     header = json.loads(data[8:start].tobytes())
     header.pop("__metadata__", None)
@@ -102,19 +106,24 @@ def edits(out: Path) -> None:
     write_model(out / "05-cast-to-f32", {k: t.astype(np.float32) for k, t in base.items()}, 2)
 
 
-def steps(out: Path, count: int, sigma: float) -> None:
+def walk(start: Tensors, sigma: float) -> Iterator[Tensors]:
     """A random walk on F32 master weights, saved as BF16, as mixed-precision training does."""
     rng = np.random.default_rng(0)
     master = {}
-    for name, t in read(INSTRUCT).items():
+    for name, t in start.items():
         # Start anywhere inside the rounding interval, so that the first step is a typical one.
         bits = t.astype(np.float32).view(np.int32)
         jitter = rng.integers(-0x7FFF, 0x8000, t.shape, dtype=np.int32)
         master[name] = np.where(bits << 1 == 0, bits, bits + jitter).view(np.float32)
-    for step in range(count):
-        write_model(out / f"{step:02d}-step", {k: t.astype(bfloat16) for k, t in master.items()}, 2)
+    while True:
+        yield {k: t.astype(bfloat16) for k, t in master.items()}
         for t in master.values():
             t += rng.standard_normal(t.shape, dtype=np.float32) * np.float32(sigma)
+
+
+def steps(out: Path, count: int, sigma: float) -> None:
+    for step, tensors in zip(range(count), walk(read(INSTRUCT), sigma), strict=False):
+        write_model(out / f"{step:02d}-step", tensors, 2)
 
 
 WORKLOADS: dict[str, Callable[[Path], None]] = {

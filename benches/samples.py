@@ -23,6 +23,8 @@ class Sample:
     """The size of the files that went in or came out."""
     growth: int = 0
     """What a commit added to the whole store."""
+    read_bytes: int = 0
+    """What was read from a bucket and from files, where that is counted."""
 
 
 class Samples(list[Sample]):

@@ -11,6 +11,7 @@ from . import (
     browsing,
     derived,
     distributed,
+    follow,
     formats,
     hub,
     peers,
@@ -38,6 +39,7 @@ SUITES = {
     "trainer": Suite("training", trainer.run, trainer.tables),
     "formats": Suite("training", formats.run, formats.tables),
     "distributed": Suite("training", distributed.run, distributed.tables),
+    **{name: Suite("live", follow.run, follow.tables) for name in follow.CASES},
     **{name: Suite("derived", derived.run, derived.tables) for name in derived.MODELS},
 }
 GROUPS = {
