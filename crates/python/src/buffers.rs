@@ -61,3 +61,23 @@ pub fn fill_in_turns(
     }
     fill(turn)
 }
+
+/// Lends all of `buffers` to `work` at once. Fails if two of them overlap.
+pub fn lend_together<R>(
+    buffers: &mut [Buffer],
+    work: impl FnOnce(Vec<&mut [u8]>) -> PyResult<R>,
+) -> PyResult<R> {
+    let (count, mut work, mut outcome) = (buffers.len(), Some(work), None);
+    let filled = buffers.iter().filter(|buffer| !buffer.bytes().is_empty()).count();
+    fill_in_turns(buffers, |turn| {
+        if turn.len() < filled {
+            return Err(PyBufferError::new_err("the buffers overlap"));
+        }
+        let mut all: Vec<&mut [u8]> =
+            std::iter::repeat_with(Default::default).take(count).collect();
+        turn.into_iter().for_each(|(position, bytes)| all[position] = bytes);
+        outcome = work.take().map(|work| work(all)).transpose()?;
+        Ok(())
+    })?;
+    Ok(outcome.expect("there is always a last turn"))
+}

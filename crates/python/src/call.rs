@@ -1,8 +1,8 @@
 //! How a library call runs under Python: without the GIL, open to Ctrl-C, and with typed errors.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{panic, thread};
 
@@ -68,6 +68,37 @@ pub fn run<T: Send>(
         })
     });
     outcome?.map_err(|error| exception(py, &error))
+}
+
+/// An observer that passes everything on to the latest call.
+#[derive(Default)]
+pub struct Relay(Mutex<Option<Arc<Call>>>);
+
+impl Relay {
+    pub fn run<R: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce() -> shardstore::Result<R> + Send,
+    ) -> PyResult<R> {
+        run(py, |call| {
+            *locked(&self.0) = Some(call);
+            work()
+        })
+    }
+}
+
+impl Observer for Relay {
+    fn notice(&self, notice: &Notice) {
+        locked(&self.0).iter().for_each(|call| call.notice(notice));
+    }
+
+    fn is_cancelled(&self) -> bool {
+        locked(&self.0).as_ref().is_some_and(|call| call.is_cancelled())
+    }
+}
+
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn log(py: Python<'_>, notice: &Notice) -> PyResult<()> {

@@ -1,14 +1,14 @@
 //! A revision that ranks write together: the coordinator's draft, and each rank's part of it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use shardstore::{FilePart, Notice, Observer, Result};
+use shardstore::{FilePart, Result};
 
 use crate::buffers::Buffer;
-use crate::call::{self, Call};
+use crate::call::{Relay, locked};
 use crate::fork::{OwnProcess, Running};
 use crate::store::to_json;
 
@@ -108,31 +108,4 @@ impl<T: Send> Session<T> {
 
 fn ended() -> PyErr {
     PyValueError::new_err("this save has ended")
-}
-
-/// An observer that passes everything on to the latest call.
-#[derive(Default)]
-struct Relay(Mutex<Option<Arc<Call>>>);
-
-impl Relay {
-    fn run<R: Send>(&self, py: Python<'_>, work: impl FnOnce() -> Result<R> + Send) -> PyResult<R> {
-        call::run(py, |call| {
-            *locked(&self.0) = Some(call);
-            work()
-        })
-    }
-}
-
-impl Observer for Relay {
-    fn notice(&self, notice: &Notice) {
-        locked(&self.0).iter().for_each(|call| call.notice(notice));
-    }
-
-    fn is_cancelled(&self) -> bool {
-        locked(&self.0).as_ref().is_some_and(|call| call.is_cancelled())
-    }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,6 +7,8 @@ mod buffers;
 mod call;
 mod draft;
 mod fork;
+mod live;
+mod options;
 mod snapshot;
 mod store;
 
@@ -17,9 +19,13 @@ mod _native {
     #[pymodule_export]
     use crate::fork::{after_fork_in_child, before_fork};
     #[pymodule_export]
+    use crate::live::{Follower, Publisher};
+    #[pymodule_export]
+    use crate::options::{parse_duration, parse_size};
+    #[pymodule_export]
     use crate::snapshot::{Snapshot, Tensor};
     #[pymodule_export]
-    use crate::store::Store;
+    use crate::store::{Store, check};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

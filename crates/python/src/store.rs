@@ -1,48 +1,29 @@
 //! The store's operations. Options arrive as dictionaries, and reports leave as JSON.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use serde::Serialize;
 use shardstore::diff::{DiffOptions, Side};
+use shardstore::export::ExportOptions;
 use shardstore::{
-    CheckoutOptions, CommitOptions, Depth, Globs, Id, LogOptions, Result, Settings, TagOptions,
-    TensorData,
+    CheckOptions, CheckoutOptions, CopyOptions, Depth, FollowOptions, GcOptions, Globs, Id,
+    LogOptions, Result, Settings, TagOptions, WaitOptions,
 };
 
 use crate::buffers::Buffer;
 use crate::call;
 use crate::draft::{Draft, DraftPart, Session};
 use crate::fork::OwnProcess;
+use crate::live::{Follower, Live, Publisher};
+use crate::options::{Commit, Contents, Forget};
 use crate::snapshot::Snapshot;
 
 #[pyclass(frozen, module = "shardstore._native")]
 pub struct Store(OwnProcess<shardstore::Store>);
-
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Commit {
-    message: String,
-    tags: Vec<String>,
-    meta: BTreeMap<String, String>,
-    base: Option<String>,
-    exclude: Vec<String>,
-    allow_broken: bool,
-    standalone: bool,
-}
-
-impl Commit {
-    fn into_options(self) -> Result<CommitOptions> {
-        let mut options = CommitOptions::default();
-        (options.message, options.tags, options.meta) = (self.message, self.tags, self.meta);
-        (options.base, options.allow_broken) = (self.base, self.allow_broken);
-        (options.exclude, options.standalone) = (Globs::new(self.exclude)?, self.standalone);
-        Ok(options)
-    }
-}
 
 #[derive(FromPyObject)]
 enum Compared {
@@ -71,6 +52,19 @@ impl Store {
 
 pub fn to_json(report: &impl Serialize) -> PyResult<String> {
     serde_json::to_string(report).map_err(|cause| PyValueError::new_err(cause.to_string()))
+}
+
+#[pyfunction]
+pub fn check(
+    py: Python<'_>,
+    path: PathBuf,
+    deep: bool,
+    strict: bool,
+    threads: usize,
+) -> PyResult<String> {
+    let (mut options, mut settings) = (CheckOptions::default(), Settings::default());
+    (options.deep, options.strict, settings.threads) = (deep, strict, threads);
+    to_json(&call::run(py, |call| shardstore::check(path, &options, &settings, &*call))?)
 }
 
 #[pymethods]
@@ -117,18 +111,47 @@ impl Store {
     fn commit_tensors(
         &self,
         py: Python<'_>,
-        tensors: Vec<(String, String, Vec<u64>, Buffer)>,
-        files: Vec<(String, Buffer)>,
+        contents: Contents,
         model: &str,
         options: Commit,
     ) -> PyResult<String> {
         self.report(py, |store| {
-            let tensors = tensors
-                .iter()
-                .map(|(name, dtype, shape, it)| TensorData::new(name, dtype, shape, it.bytes()))
-                .collect::<Result<Vec<_>>>()?;
-            let files = Vec::from_iter(files.iter().map(|(path, it)| (&**path, it.bytes())));
-            store.commit_tensors(&tensors, &files, model, &options.into_options()?)
+            let options = options.into_options()?;
+            store.commit_tensors(&contents.tensors()?, &contents.files(), model, &options)
+        })
+    }
+
+    fn publisher(&self, py: Python<'_>, model: &str, tag: Option<&str>) -> PyResult<Publisher> {
+        Publisher::begin(py, &self.0, model, tag)
+    }
+
+    fn follow(
+        &self,
+        py: Python<'_>,
+        revision: &str,
+        tensors: Vec<Live>,
+        memory: Vec<Buffer>,
+        weight_set: Option<String>,
+        staging_bytes: Option<u64>,
+    ) -> PyResult<Follower> {
+        let mut options = FollowOptions::default();
+        (options.weight_set, options.staging_bytes) = (weight_set, staging_bytes);
+        Follower::begin(py, &self.0, revision, (&tensors, memory), &options)
+    }
+
+    fn wait(
+        &self,
+        py: Python<'_>,
+        revision: &str,
+        held: Option<&str>,
+        timeout: Option<Duration>,
+        interval: Duration,
+    ) -> PyResult<String> {
+        self.report(py, |store| {
+            let mut options = WaitOptions::default();
+            (options.timeout, options.interval) = (timeout, interval);
+            let moved = store.wait(revision, held.map(str::parse).transpose()?, &options)?;
+            Ok(moved.map(|it| it.reference()))
         })
     }
 
@@ -163,6 +186,53 @@ impl Store {
             options.force = force;
             store.checkout(&store.resolve(revision)?, &folder, &options)
         })
+    }
+
+    fn export(
+        &self,
+        py: Python<'_>,
+        revision: &str,
+        folder: PathBuf,
+        max_shard_size: u64,
+        tensors: Vec<String>,
+        allow_broken: bool,
+    ) -> PyResult<String> {
+        self.report(py, |store| {
+            let mut options = ExportOptions::default();
+            (options.max_shard_size, options.allow_broken) = (max_shard_size, allow_broken);
+            options.tensors = Globs::new(tensors)?;
+            store.export(&store.resolve(revision)?, &folder, &options)
+        })
+    }
+
+    fn copy_to(&self, py: Python<'_>, other: &Self, revision: &str, all: bool) -> PyResult<String> {
+        let mut options = CopyOptions::default();
+        options.all = all;
+        to_json(&call::run(py, |call| {
+            let other = other.0.with_observer(call.clone());
+            self.0.with_observer(call).copy_to(&other, revision, &options)
+        })?)
+    }
+
+    fn forget(&self, py: Python<'_>, revisions: Vec<String>, options: Forget) -> PyResult<String> {
+        self.report(py, |store| store.forget(&revisions, &options.into_options()?.1))
+    }
+
+    fn retain(&self, py: Python<'_>, model: &str, options: Forget) -> PyResult<String> {
+        self.report(py, |store| {
+            let (retention, options) = options.into_options()?;
+            store.retain(model, &retention, &options)
+        })
+    }
+
+    fn unforget(&self, py: Python<'_>, revision: &str, dry_run: bool) -> PyResult<String> {
+        self.report(py, |store| store.unforget(revision, dry_run))
+    }
+
+    fn gc(&self, py: Python<'_>, dry_run: bool, thorough: bool) -> PyResult<String> {
+        let mut options = GcOptions::default();
+        (options.dry_run, options.thorough) = (dry_run, thorough);
+        self.report(py, |store| store.gc(&options))
     }
 
     fn models(&self, py: Python<'_>) -> PyResult<String> {

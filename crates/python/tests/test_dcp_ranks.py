@@ -252,3 +252,20 @@ def test_a_killed_rank_leaves_a_revision_whole_or_absent(place, victim, moment, 
     assert store.verify()
     with store.open("m", "pt") as stored:
         assert all(torch.equal(stored.get_tensor(key), it) for key, it in whole(seed).items())
+
+
+def follow_shards(location):
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    placements = {"rows": Shard(0), "columns": Shard(1), "all": Replicate()}
+    tensors = {
+        name: distribute_tensor(torch.zeros(5, 7), mesh, [placement])
+        for name, placement in placements.items()
+    }
+    shardstore.Store(location).follow("m", tensors).update()
+    return [tensor.full_tensor().tolist() for tensor in tensors.values()]
+
+
+def test_each_rank_follows_its_own_shard_of_a_dtensor(store):
+    matrix = torch.arange(35.0).reshape(5, 7)
+    store.commit_tensors(dict.fromkeys(["rows", "columns", "all"], matrix), "m")
+    assert on_ranks(2, follow_shards, store.location) == [[matrix.tolist()] * 3] * 2

@@ -48,7 +48,7 @@ class Layout(NamedTuple):
         return cls("uint8", [*shape[:-1], size // rows] if rows and size % rows == 0 else [size])
 
 
-def as_numpy(data: bytearray, layout: Layout) -> Any:
+def as_numpy(data: bytearray | memoryview, layout: Layout) -> Any:
     import ml_dtypes
     import numpy
 
@@ -56,7 +56,7 @@ def as_numpy(data: bytearray, layout: Layout) -> Any:
     return numpy.frombuffer(data, dtype).reshape(layout.shape)
 
 
-def as_torch(data: bytearray, layout: Layout) -> Any:
+def as_torch(data: bytearray | memoryview, layout: Layout) -> Any:
     import torch
 
     dtype = getattr(torch, layout.dtype)

@@ -39,6 +39,10 @@ class DamagedError(ShardstoreError):
     """The store cannot give these bytes back."""
 
 
+class PartlyUpdatedError(ShardstoreError):
+    """An update failed and left the tensors a mix of revisions. One that succeeds mends that."""
+
+
 class StorageError(ShardstoreError, OSError):
     """A source, the disk or the bucket cannot be read or written."""
 
@@ -51,6 +55,7 @@ _CODES = {
     ConflictError: "tag_exists tag_moved tagged in_the_way source_changed lock_lost",
     BrokenModelError: "broken_model",
     DamagedError: "damaged",
+    PartlyUpdatedError: "partly_updated",
     StorageError: "io bad_source no_space permission_denied no_bucket access_denied bucket index",
 }
 _KINDS = {code: kind for kind, codes in _CODES.items() for code in codes.split()}
@@ -67,6 +72,7 @@ _NEXT_STEPS = {
     "nested_store": "keep the store somewhere else, or leave it out with exclude=",
     "in_the_way": "the store has no copy of them; move them, or discard them with force=True",
     "no_space": "free some space and try again; what was stored before is whole",
+    "partly_updated": "do not use them until an update() has succeeded",
     "damaged": "Store.verify() shows what this reaches, and committing a good copy heals it",
 }
 

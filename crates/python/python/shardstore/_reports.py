@@ -150,6 +150,134 @@ class VerifyReport:
         return self.ok
 
 
+@dataclass(frozen=True)
+class UpdateReport(RevisionRef):
+    """The revision that a follower's tensors now hold, and the one before, if that is known.
+
+    `changed` names the tensors whose bytes have changed since the last report.
+    """
+
+    previous: str | None
+    changed: list[str]
+    fetched_bytes: int
+
+
+@dataclass(frozen=True)
+class CheckedSet:
+    """A weight set that a check found."""
+
+    name: str
+    files: list[str]
+    shard_index: str | None
+    training_state: bool
+    tensors: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Unread:
+    """A place where weights may lie that no tensor accounts for."""
+
+    path: str
+    reason: str
+    missing: bool
+    alternative: bool
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """What the check of a folder found. It is true only if `ok` is."""
+
+    ok: bool
+    shards: int
+    tensors: int
+    weight_sets: list[CheckedSet]
+    findings: list[Finding]
+    contents_read: bool
+    unread: list[Unread]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+@dataclass(frozen=True)
+class ExportedSet:
+    """A weight set that an export wrote. `from_` is its name in the revision."""
+
+    name: str
+    from_: str
+    files: list[str]
+    shard_index: str | None
+    tensors: int
+    bytes: int
+    weights_id: str
+
+
+@dataclass(frozen=True)
+class ExportReport(RevisionRef):
+    """What an export wrote, and which files of the revision it left out."""
+
+    files: int
+    bytes: int
+    weight_sets: list[ExportedSet]
+    left_out: list[str]
+
+
+@dataclass(frozen=True)
+class TagConflict:
+    """A tag on which two stores disagree, and what it pins in each."""
+
+    tag: str
+    source: str
+    destination: str
+
+
+@dataclass(frozen=True)
+class CopyReport:
+    """What a push or pull copied. `present` counts the revisions that were there already."""
+
+    model: str
+    revisions: int
+    copied: list[str]
+    present: int
+    transferred_bytes: int
+    tags: list[str]
+    tag_conflicts: list[TagConflict]
+    moved_tags: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Forgotten(RevisionRef):
+    """A forgotten revision. If it only lost the files in `dropped`, another replaces it."""
+
+    time: datetime
+    replaced_by: str | None
+    dropped: list[str]
+
+
+@dataclass(frozen=True)
+class ForgetReport:
+    """What was forgotten, oldest first, and how many revisions stay as they were."""
+
+    forgotten: list[Forgotten]
+    kept: int
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class GcReport:
+    """What `gc` did, or would do. `stored_bytes` is the size of the packs that are left."""
+
+    dry_run: bool
+    removed_revisions: int
+    removed_packs: int
+    recoded_chunks: int
+    derived_chunks: int
+    written_bytes: int
+    freed_bytes: int
+    stored_bytes: int
+
+
 def parse(kind: type[T], text: str) -> T:
     return build(kind, json.loads(text))
 

@@ -5,16 +5,37 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from . import _native
+from ._arguments import (
+    CommitOptions,
+    Duration,
+    Files,
+    Revision,
+    StrPath,
+    Texts,
+    commit_options,
+    forget_options,
+    listed,
+    read_files,
+    size_of,
+)
 from ._arrays import describe
 from ._diff import Diff
-from ._errors import StorageError, invalid
+from ._errors import ConflictError, invalid
+from ._follower import Follower
+from ._live_tensors import Slices
+from ._publisher import Publisher
 from ._reports import (
     CheckoutReport,
+    CheckReport,
     CommitReport,
+    CopyReport,
+    ExportReport,
+    ForgetReport,
+    GcReport,
     LogEntry,
     ModelSummary,
     RevisionRef,
@@ -28,21 +49,6 @@ from ._snapshot import Snapshot
 if TYPE_CHECKING:
     import torch
     from numpy.typing import NDArray
-
-StrPath = str | os.PathLike[str]
-Revision = str | RevisionRef
-Texts = str | Iterable[str]
-Files = Mapping[str, bytes | os.PathLike[str]]
-
-
-class CommitOptions(TypedDict, total=False):
-    message: str
-    tags: Texts
-    meta: Mapping[str, object]
-    base: Revision | None
-    exclude: Texts
-    allow_broken: bool
-    standalone: bool
 
 
 class Store:
@@ -77,7 +83,7 @@ class Store:
         revision to code changes against, and `exclude` takes glob patterns.
         With `standalone`, the revision leans on no base and no source.
         """
-        return parse(CommitReport, self._handle.commit(source, model, _commit_options(**options)))
+        return parse(CommitReport, self._handle.commit(source, model, commit_options(**options)))
 
     def commit_each(
         self, sources: Iterable[StrPath], model: str, **options: Unpack[CommitOptions]
@@ -89,7 +95,7 @@ class Store:
         paths: list[StrPath] = (
             [sources] if isinstance(sources, str | os.PathLike) else list(sources)
         )
-        reports = self._handle.commit_each(paths, model, _commit_options(**options))
+        reports = self._handle.commit_each(paths, model, commit_options(**options))
         return parse(list[CommitReport], reports)
 
     def commit_tensors(
@@ -106,9 +112,40 @@ class Store:
         the call. The others are copied first. `files` gives the bytes or the `Path` of other files,
         by their names in the revision. The options are those of `commit`.
         """
-        parsed, others = _commit_options(**options), _read_files(files or {})
+        parsed, others = commit_options(**options), read_files(files or {})
         described = [describe(name, tensor) for name, tensor in tensors.items()]
-        return parse(CommitReport, self._handle.commit_tensors(described, others, model, parsed))
+        return parse(CommitReport, self._handle.commit_tensors((described, others), model, parsed))
+
+    def publisher(self, model: str, *, tag: str | None = None) -> Publisher:
+        """Begins a series of commits from memory, each of which moves `tag`.
+
+        The publisher keeps the last step, so it need not read bases from the store. `model@tag`
+        names both at once.
+        """
+        if tag is None and "@" in model:
+            model, _, tag = model.partition("@")
+        return Publisher(lambda: self._handle, model, tag)
+
+    def follow(
+        self,
+        revision: Revision,
+        tensors: Mapping[str, torch.Tensor | NDArray[Any]],
+        *,
+        slices: Slices | None = None,
+        weight_set: str | None = None,
+        staging_bytes: int | str | None = None,
+    ) -> Follower:
+        """Keeps `tensors` at what `revision` names, such as `model@live`, in place.
+
+        They may be any of the revision's tensors, and hold any values; the nearer those are, the
+        less is fetched. This call checks and hashes them, and `update()` changes them.
+
+        `slices` says which part of the stored tensor one of them is, as `numpy.s_[:, 512:1024]`
+        does. A DTensor needs no entry. `staging_bytes` bounds the memory for verified changes.
+        """
+        room = None if staging_bytes is None else size_of("staging_bytes", staging_bytes)
+        options = weight_set, room
+        return Follower(lambda: self._handle, str(revision), tensors, slices or {}, options)
 
     def checkout(
         self,
@@ -123,8 +160,24 @@ class Store:
 
         `force` discards files in the way, even though the store has no copy of them.
         """
-        globs = _listed(include), _listed(exclude)
+        globs = listed(include), listed(exclude)
         return parse(CheckoutReport, self._handle.checkout(str(revision), folder, *globs, force))
+
+    def export(
+        self,
+        revision: Revision,
+        folder: StrPath,
+        *,
+        max_shard_size: int | str = "5GB",
+        tensors: Texts = (),
+        allow_broken: bool = False,
+    ) -> ExportReport:
+        """Writes the model as safetensors, without its training state, into a new or empty folder.
+
+        `tensors` takes glob patterns. For the exact files, use `checkout`.
+        """
+        options = size_of("max_shard_size", max_shard_size), listed(tensors), allow_broken
+        return parse(ExportReport, self._handle.export(str(revision), folder, *options))
 
     @overload
     def open(
@@ -165,7 +218,7 @@ class Store:
 
     def log(self, model: str, *, tensors: Texts = (), limit: int | None = None) -> list[LogEntry]:
         """The revisions, newest first; with `tensors`, those that changed one that matches."""
-        entries = json.loads(self._handle.log(model, _listed(tensors), limit))
+        entries = json.loads(self._handle.log(model, listed(tensors), limit))
         return [build(LogEntry, {**entry, "model": model}) for entry in entries]
 
     def diff(
@@ -183,7 +236,7 @@ class Store:
         `expect_only` names the tensors that may have changed; both take glob patterns.
         """
         sides = [it if isinstance(it, os.PathLike) else str(it) for it in (old, new)]
-        globs = _listed(tensors), _listed(expect_only)
+        globs = listed(tensors), listed(expect_only)
         return parse(Diff, self._handle.diff(sides[0], sides[1], values, *globs))
 
     def resolve(self, revision: Revision) -> RevisionRef:
@@ -215,6 +268,63 @@ class Store:
             raise invalid("against= needs a revision")
         return parse(VerifyReport, self._handle.verify_against(str(revision), against))
 
+    def check(self, folder: StrPath, *, deep: bool = False, strict: bool = False) -> CheckReport:
+        """`shardstore.check`, on this store's number of threads."""
+        return parse(CheckReport, _native.check(folder, deep, strict, self._threads))
+
+    def push(self, revision: Revision, other: Store | StrPath, *, all: bool = False) -> CopyReport:
+        """Copies a revision and its tags to `other`, moving only what that lacks.
+
+        `all` takes every revision of the model. A tag that cannot move there raises
+        `ConflictError`, once the rest is copied.
+        """
+        return _copy(self, self._other(other), revision, all)
+
+    def pull(self, other: Store | StrPath, revision: Revision, *, all: bool = False) -> CopyReport:
+        """Like `push`, from `other` to this store."""
+        return _copy(self._other(other), self, revision, all)
+
+    def forget(
+        self,
+        revisions: Revision | Iterable[Revision],
+        *,
+        keep_last: int | None = None,
+        keep_within: Duration | None = None,
+        keep_every: int | timedelta | str | None = None,
+        files: Texts = (),
+        training_state: bool = False,
+        dry_run: bool = False,
+    ) -> ForgetReport:
+        """Marks revisions for `gc`: those named or, given a model, all that no `keep_` rule keeps.
+
+        A duration is a `timedelta` or a text such as `30d`, and `keep_every` is that or a number
+        of steps. With `files` or `training_state`, each revision only loses those.
+        """
+        given = [revisions] if isinstance(revisions, str | RevisionRef) else revisions
+        names = [str(it) for it in given]
+        if listed(files) and training_state:
+            raise invalid("give either files= or training_state=")
+        rules = keep_last, keep_within, keep_every
+        options = forget_options(
+            *rules, files=listed(files), training_state=training_state, dry_run=dry_run
+        )
+        if rules == (None, None, None):
+            return parse(ForgetReport, self._handle.forget(names, options))
+        if len(names) != 1:
+            raise invalid("the keep_ rules take one model at a time")
+        return parse(ForgetReport, self._handle.retain(names[0], options))
+
+    def unforget(self, revision: Revision, *, dry_run: bool = False) -> list[RevisionRef]:
+        """Brings back a forgotten revision, or all of a model's, if `gc` has not run."""
+        return parse(list[RevisionRef], self._handle.unforget(str(revision), dry_run))
+
+    def gc(self, *, dry_run: bool = False, thorough: bool = False) -> GcReport:
+        """Deletes forgotten revisions for good, and frees what nothing else needs.
+
+        `thorough` leaves nothing of them, however much must be rewritten for that.
+        """
+        return parse(GcReport, self._handle.gc(dry_run, thorough))
+
     def __repr__(self) -> str:
         return f"shardstore.Store({self._location!r})"
 
@@ -230,6 +340,29 @@ class Store:
     def _open(self, revision: str) -> _native.Snapshot:
         return self._handle.open(revision)
 
+    def _other(self, other: Store | StrPath) -> Store:
+        return other if isinstance(other, Store) else Store(other, threads=self._threads or None)
+
+
+def check(folder: StrPath, *, deep: bool = False, strict: bool = False) -> CheckReport:
+    """Says whether a folder or file is a whole model. Problems are reported, not raised.
+
+    `deep` reads the data too. `strict` fails on warnings, and on weights that cannot be read.
+    """
+    return parse(CheckReport, _native.check(folder, deep, strict, 0))
+
+
+def _copy(source: Store, destination: Store, revision: Revision, is_all: bool) -> CopyReport:
+    report = parse(CopyReport, source._handle.copy_to(destination._handle, str(revision), is_all))
+    if report.tag_conflicts:
+        tags = ", ".join(f"{report.model}@{it.tag}" for it in report.tag_conflicts)
+        raise ConflictError(
+            f"the revisions were copied, but {destination.location} keeps its own {tags}; "
+            "move a tag there with Store.tag(..., force=True)",
+            "tag_conflict",
+        )
+    return report
+
 
 def _store_of_rank(store: Store | StrPath | None) -> Store:
     """Unless the user has chosen a number of threads, the ranks of a node share its cores."""
@@ -240,44 +373,3 @@ def _store_of_rank(store: Store | StrPath | None) -> Store:
         return store if isinstance(store, Store) else Store(store)
     cores = min(len(os.sched_getaffinity(0)), (os.cpu_count() or 1) // int(ranks))
     return Store(store.location if isinstance(store, Store) else store, threads=max(1, cores))
-
-
-def _listed(texts: Texts) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
-
-
-def _read_files(files: Files) -> list[tuple[str, bytes]]:
-    return [(name, _read_file(name, source)) for name, source in files.items()]
-
-
-def _read_file(name: str, source: object) -> bytes:
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source)
-    # A string could be either, and a path that was stored as text would lose the file.
-    if not isinstance(source, os.PathLike):
-        raise invalid(f"give the file {name!r} as bytes or a Path, not {type(source).__name__}")
-    try:
-        return Path(source).read_bytes()
-    except OSError as cause:
-        message = f"cannot read {os.fspath(source)!r}: {cause.strerror}"
-        raise StorageError(message, "bad_source") from cause
-
-
-def _commit_options(
-    message: str = "",
-    tags: Texts = (),
-    meta: Mapping[str, object] | None = None,
-    base: Revision | None = None,
-    exclude: Texts = (),
-    allow_broken: bool = False,
-    standalone: bool = False,
-) -> dict[str, object]:
-    return {
-        "message": message,
-        "tags": _listed(tags),
-        "meta": {key: str(value) for key, value in (meta or {}).items()},
-        "base": None if base is None else str(base),
-        "exclude": _listed(exclude),
-        "allow_broken": allow_broken,
-        "standalone": standalone,
-    }

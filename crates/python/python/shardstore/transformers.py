@@ -16,9 +16,10 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
+from ._arguments import StrPath, listed
 from ._errors import NotFoundError, ShardstoreError
 from ._reports import CommitReport, Finding
-from ._store import Store, StrPath, _listed
+from ._store import Store
 
 __all__ = ["ShardstoreCallback"]
 
@@ -55,7 +56,7 @@ class ShardstoreCallback(TrainerCallback):
         self.store = store if isinstance(store, Store) else Store(store)
         self.reports: list[CommitReport] = []
         """One for each checkpoint that is stored, on rank 0."""
-        self._meta, self._exclude = dict(meta or {}), _listed(exclude)
+        self._meta, self._exclude = dict(meta or {}), listed(exclude)
         self._background = ThreadPoolExecutor(1, "shardstore")
         self._pending: Future[None] | None = None
         self._saved_step = -1

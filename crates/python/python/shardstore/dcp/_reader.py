@@ -13,10 +13,11 @@ from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPla
 from torch.futures import Future
 
 from .. import _native
+from .._arguments import Revision, StrPath
 from .._arrays import DTYPES, Bytes, bytes_of_torch
 from .._errors import ConflictError, invalid
 from .._reports import RevisionRef
-from .._store import Revision, Store, StrPath, _store_of_rank
+from .._store import Store, _store_of_rank
 from ._source import Source
 
 # How much is decoded in one call. It bounds the copies on their way to a GPU, and Ctrl-C's delay.

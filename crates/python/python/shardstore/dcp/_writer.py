@@ -20,18 +20,10 @@ from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
 from .. import _native
+from .._arguments import Files, Revision, StrPath, Texts, commit_options, read_files
 from .._errors import invalid
 from .._reports import CommitReport, parse
-from .._store import (
-    Files,
-    Revision,
-    Store,
-    StrPath,
-    Texts,
-    _commit_options,
-    _read_files,
-    _store_of_rank,
-)
+from .._store import Store, _store_of_rank
 from ._file import RankFile
 from ._metadata import METADATA
 
@@ -78,7 +70,7 @@ class StorageWriter(storage.StorageWriter):
         self.model = model
         self.report: CommitReport | None = None
         """That of the last save, in the process that coordinated it."""
-        self._options = _commit_options(message, tags, meta, base)
+        self._options = commit_options(message, tags, meta, base)
         self._files = dict(files or {})
         for path in self._files:
             if path.endswith((METADATA, ".distcp")):
@@ -103,7 +95,7 @@ class StorageWriter(storage.StorageWriter):
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         total = sum(_bytes_of(item) for plan in plans for item in plan.items)
         self.report = None
-        files = _read_files(self._files)
+        files = read_files(self._files)
         self._save = _Save(self.store._handle.draft(self.model, self._options, total), files)
         return [
             dataclasses.replace(plan, storage_data=_Share(rank, total))
