@@ -50,6 +50,12 @@ impl Store {
     }
 }
 
+/// The id that `revision` is or selects.
+fn expected(store: &shardstore::Store, revision: Option<&str>) -> Result<Option<Id>> {
+    let id_of = |it: &str| it.parse().or_else(|_| store.resolve(it).map(|it| it.id()));
+    revision.map(id_of).transpose()
+}
+
 pub fn to_json(report: &impl Serialize) -> PyResult<String> {
     serde_json::to_string(report).map_err(|cause| PyValueError::new_err(cause.to_string()))
 }
@@ -284,12 +290,30 @@ impl Store {
         expect: Option<&str>,
     ) -> PyResult<String> {
         self.report(py, |store| {
-            let id_of =
-                |it: &str| it.parse::<Id>().or_else(|_| store.resolve(it).map(|it| it.id()));
             let mut options = TagOptions::default();
-            (options.force, options.expect) = (force, expect.map(id_of).transpose()?);
+            (options.force, options.expect) = (force, expected(&store, expect)?);
             store.tag(&store.resolve(revision)?, name, &options)
         })
+    }
+
+    fn undo_tag(
+        &self,
+        py: Python<'_>,
+        model: &str,
+        name: &str,
+        expect: Option<&str>,
+    ) -> PyResult<String> {
+        self.report(py, |store| store.undo_tag(model, name, expected(&store, expect)?))
+    }
+
+    fn tag_log(
+        &self,
+        py: Python<'_>,
+        model: &str,
+        name: &str,
+        limit: Option<usize>,
+    ) -> PyResult<String> {
+        self.report(py, |store| store.tag_log(model, name, limit))
     }
 
     fn untag(&self, py: Python<'_>, model: &str, name: &str) -> PyResult<String> {

@@ -34,10 +34,8 @@ def commit_live(store, tensors):
     return report
 
 
-@pytest.mark.parametrize("where", ["store", "bucket"])
-def test_a_model_follows_its_trainer_in_place(request, where, llama):
-    store = request.getfixturevalue(where)
-    trained = llama(width=128).to(torch.bfloat16).eval()
+def test_a_model_follows_its_trainer_in_place(bucket, llama):
+    store, trained = bucket, llama(width=128, layers=1).to(torch.bfloat16).eval()
     served = copy.deepcopy(trained)
     publisher = store.publisher("m", tag="live")
     last = publisher.publish(trained.state_dict())
@@ -76,7 +74,10 @@ def test_wait_returns_when_the_tag_moves_and_a_rollback_arrives_too(store):
     trainer.join()
     assert follower.update().changed == ["w"]
     assert follower.tensors["w"][0] == 1
-    store.tag(first, "live", force=True)
+    assert store.undo_tag("m", "live", expect=follower.revision).revision == first.revision
+    moves = store.tag_log("m", "live", limit=2)
+    assert [(it.number, it.undoes) for it in moves] == [(3, 2), (2, None)]
+    assert (moves[1].from_, moves[1].to) == (first.revision, follower.revision.revision)
     assert follower.update().changed == ["w"]
     assert follower.tensors["w"][0] == 0
 

@@ -26,6 +26,9 @@ def test_push_and_pull_copy_what_is_missing(store, bucket, tmp_path):
     other = shardstore.Store(tmp_path / "other")
     assert other.pull(bucket, "m", all=True).revisions == 3
     assert other.resolve("m@prod").revision == steps[2].revision
+    bucket.tag(steps[1], "prod", force=True)
+    assert other.pull(bucket, "m@prod").moved_tags == ["prod"]
+    assert store.push("m@prod", bucket).tags_ahead == ["prod"]
     assert other.verify()
 
 

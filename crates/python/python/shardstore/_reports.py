@@ -117,6 +117,25 @@ class TagReport:
 
 
 @dataclass(frozen=True)
+class TagMove:
+    """One move of a tag, or with `refused` a try that lost to another.
+
+    `undoes` is the number of the move that it rolled back, and `copied` is when a push or pull
+    brought it. Earlier versions recorded neither who moved a tag nor when.
+    """
+
+    number: int | None
+    from_: str | None
+    to: str | None
+    time: datetime | None
+    author: str | None
+    host: str | None
+    undoes: int | None
+    copied: datetime | None
+    refused: bool
+
+
+@dataclass(frozen=True)
 class Damaged:
     """Something that cannot be given back."""
 
@@ -234,7 +253,10 @@ class TagConflict:
 
 @dataclass(frozen=True)
 class CopyReport:
-    """What a push or pull copied. `present` counts the revisions that were there already."""
+    """What a push or pull copied. `present` counts the revisions that were there already.
+
+    `tags` are new there, `moved_tags` have moved, and `tags_ahead` had moved on there and stay.
+    """
 
     model: str
     revisions: int
@@ -243,7 +265,8 @@ class CopyReport:
     transferred_bytes: int
     tags: list[str]
     tag_conflicts: list[TagConflict]
-    moved_tags: list[str] = field(default_factory=list)
+    moved_tags: list[str]
+    tags_ahead: list[str]
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ from ._reports import (
     LogEntry,
     ModelSummary,
     RevisionRef,
+    TagMove,
     TagReport,
     VerifyReport,
     build,
@@ -250,6 +251,15 @@ class Store:
         expected = expect.revision if isinstance(expect, RevisionRef) else expect
         return parse(TagReport, self._handle.tag(str(revision), name, force, expected))
 
+    def undo_tag(self, model: str, name: str, *, expect: Revision | None = None) -> TagReport:
+        """Rolls a tag back by one move; with `expect`, only if it pins that revision now."""
+        expected = expect.revision if isinstance(expect, RevisionRef) else expect
+        return parse(TagReport, self._handle.undo_tag(model, name, expected))
+
+    def tag_log(self, model: str, name: str, *, limit: int | None = None) -> list[TagMove]:
+        """The moves of a tag, newest first, with the tries that lost to them."""
+        return parse(list[TagMove], self._handle.tag_log(model, name, limit))
+
     def untag(self, model: str, name: str) -> TagReport:
         """Removes a tag. Its revision stays."""
         return parse(TagReport, self._handle.untag(model, name))
@@ -275,7 +285,7 @@ class Store:
     def push(self, revision: Revision, other: Store | StrPath, *, all: bool = False) -> CopyReport:
         """Copies a revision and its tags to `other`, moving only what that lacks.
 
-        `all` takes every revision of the model. A tag that cannot move there raises
+        `all` takes every revision of the model. A tag whose histories have forked raises
         `ConflictError`, once the rest is copied.
         """
         return _copy(self, self._other(other), revision, all)

@@ -8,7 +8,8 @@ use super::live::LiveTensor;
 use super::patch::Patch;
 use super::sites::{Held, Site};
 use crate::catalog::Plan;
-use crate::history::History;
+use crate::history::Recent;
+use crate::history::keys::Slot;
 use crate::read::fetch::{Stored, fetch_each};
 use crate::read::{AtHand, Reader};
 use crate::{Id, Result, Revision, Snapshot};
@@ -151,7 +152,8 @@ impl<'a> Staging<'a> {
         {
             return Ok(());
         }
-        let history = History::load(storage, self.revision.model())?;
+        let recent = Recent::load(storage, self.revision.model())?;
+        let history = recent.since(Slot::from(self.revision).time)?;
         let earlier =
             history.slots.iter().rev().skip_while(|it| it.id != self.revision.id()).skip(1);
         let skipped = earlier.map(|it| it.id).take_while(|id| Some(*id) != self.previous);

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::history::resolve;
+use crate::error::unless_damaged;
+use crate::history::{resolve, tags};
 use crate::storage::Storage;
-use crate::{Error, Id, Result, Revision};
+use crate::{Error, Id, Result, Revision, names};
 
 /// The longest that a cancellation goes unnoticed.
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
@@ -33,9 +34,11 @@ pub(crate) fn wait(
 ) -> Result<Option<Revision>> {
     let began = Instant::now();
     loop {
-        let revision = current(storage, selector)?;
-        if held != Some(revision.id()) {
-            return Ok(Some(revision));
+        if !is_tag_of(storage, selector, held)? {
+            let revision = current(storage, selector)?;
+            if held != Some(revision.id()) {
+                return Ok(Some(revision));
+            }
         }
         let (waited, timeout) = (began.elapsed(), options.timeout.unwrap_or(Duration::MAX));
         if waited >= timeout {
@@ -48,6 +51,13 @@ pub(crate) fn wait(
         }
         storage.workers.go_on()?;
     }
+}
+
+/// Whether `selector` is just a tag, which pins `held`. This takes less than resolving it.
+fn is_tag_of(storage: &Storage, selector: &str, held: Option<Id>) -> Result<bool> {
+    let is_plain = |&(model, tag): &_| names::check_model(model).and(names::check_tag(tag)).is_ok();
+    let Some((model, tag)) = selector.split_once('@').filter(is_plain) else { return Ok(false) };
+    Ok(held.is_some() && unless_damaged(tags::read(storage, model, tag))? == Some(held))
 }
 
 /// Looks once more if the revision seems to be gone, since it may be forgotten and collected between
