@@ -235,9 +235,15 @@ impl Store {
         self.report(py, |store| store.unforget(revision, dry_run))
     }
 
-    fn gc(&self, py: Python<'_>, dry_run: bool, thorough: bool) -> PyResult<String> {
+    fn gc(
+        &self,
+        py: Python<'_>,
+        dry_run: bool,
+        thorough: bool,
+        max_time: Option<Duration>,
+    ) -> PyResult<String> {
         let mut options = GcOptions::default();
-        (options.dry_run, options.thorough) = (dry_run, thorough);
+        (options.dry_run, options.thorough, options.max_time) = (dry_run, thorough, max_time);
         self.report(py, |store| store.gc(&options))
     }
 

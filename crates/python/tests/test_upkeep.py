@@ -53,7 +53,8 @@ def test_forget_marks_and_gc_frees(store):
     assert list(map(str, store.unforget("m"))) == [str(steps[0])]
     assert len(store.forget("m", keep_last=2).forgotten) == 4
     assert store.gc(dry_run=True).dry_run
-    report = store.gc(thorough=True)
+    report = store.gc(thorough=True, max_time="1h")
+    assert (report.stopped_early, report.damaged) == (False, [])
     assert report.removed_revisions == 4
     assert report.freed_bytes > 0
     assert len(store.log("m")) == 2

@@ -48,7 +48,10 @@ class StorageError(ShardstoreError, OSError):
 
 
 _CODES = {
-    NotFoundError: "no_store unknown_model unknown_revision unknown_file unknown_tensor forgotten",
+    NotFoundError: (
+        "no_store unknown_model unknown_revision unknown_file unknown_tensor forgotten "
+        "being_collected"
+    ),
     InvalidArgumentError: (
         "invalid_argument ambiguous_revision not_a_store nested_store nothing_to_commit"
     ),

@@ -289,7 +289,10 @@ class ForgetReport:
 
 @dataclass(frozen=True)
 class GcReport:
-    """What `gc` did, or would do. `stored_bytes` is the size of the packs that are left."""
+    """What `gc` did, or would do. `stored_bytes` is the size of the packs that are left.
+
+    `damaged` lists the damaged revisions and tags that it met. What they might need was left alone.
+    """
 
     dry_run: bool
     removed_revisions: int
@@ -299,6 +302,8 @@ class GcReport:
     written_bytes: int
     freed_bytes: int
     stored_bytes: int
+    stopped_early: bool
+    damaged: list[str]
 
 
 def parse(kind: type[T], text: str) -> T:

@@ -17,6 +17,7 @@ from ._arguments import (
     StrPath,
     Texts,
     commit_options,
+    duration_of,
     forget_options,
     listed,
     read_files,
@@ -328,12 +329,16 @@ class Store:
         """Brings back a forgotten revision, or all of a model's, if `gc` has not run."""
         return parse(list[RevisionRef], self._handle.unforget(str(revision), dry_run))
 
-    def gc(self, *, dry_run: bool = False, thorough: bool = False) -> GcReport:
+    def gc(
+        self, *, dry_run: bool = False, thorough: bool = False, max_time: Duration | None = None
+    ) -> GcReport:
         """Deletes forgotten revisions for good, and frees what nothing else needs.
 
-        `thorough` leaves nothing of them, however much must be rewritten for that.
+        `thorough` leaves nothing of them, however much must be rewritten for that. After
+        `max_time` it stops at the first chance, and the next `gc` goes on from there.
         """
-        return parse(GcReport, self._handle.gc(dry_run, thorough))
+        limit = None if max_time is None else duration_of("max_time", max_time)
+        return parse(GcReport, self._handle.gc(dry_run, thorough, limit))
 
     def __repr__(self) -> str:
         return f"shardstore.Store({self._location!r})"

@@ -64,9 +64,12 @@ fn is_tag_of(storage: &Storage, selector: &str, held: Option<Id>) -> Result<bool
 /// the read of the tag and its own.
 pub(super) fn current(storage: &Storage, selector: &str) -> Result<Revision> {
     match resolve(storage, selector) {
-        Err(Error::UnknownRevision { .. } | Error::Forgotten { .. } | Error::Damaged { .. }) => {
-            resolve(storage, selector)
-        }
+        Err(
+            Error::UnknownRevision { .. }
+            | Error::Forgotten { .. }
+            | Error::BeingCollected { .. }
+            | Error::Damaged { .. },
+        ) => resolve(storage, selector),
         outcome => outcome,
     }
 }

@@ -141,7 +141,7 @@ class StorageWriter(storage.StorageWriter):
 
 
 class _Save:
-    """The coordinator's draft, whose lock keeps `gc` away until the save has ended."""
+    """The coordinator's draft, whose lock keeps `gc` from deleting until the save has ended."""
 
     def __init__(self, draft: _native.Draft, files: list[tuple[str, bytes]]) -> None:
         self.draft, self.files = draft, files
