@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use shardstore_mount::{Error, Mount, MountOptions};
 
@@ -37,6 +38,9 @@ impl Args {
         // The allocator gives each of the mount's many threads its own huge pages, mostly unused.
         #[cfg(target_os = "linux")]
         let _ = rustix::thread::disable_transparent_huge_pages(true);
+        // Each revision that is being read holds the files of the index open.
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         let mut settings = context.settings.clone();
         if settings.threads == 0 {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);

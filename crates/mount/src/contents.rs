@@ -10,7 +10,7 @@ use shardstore::{Id, Result, Revision, Snapshot, Store};
 
 use crate::cache::{Cache, Slot};
 use crate::memo::Memo;
-use crate::read_ahead::{PARTS, ReadAhead};
+use crate::read_ahead::{PARTS, READ_AROUND, ReadAhead};
 
 /// Each has the index open. One that was closed is opened again when it is needed.
 const MOST_SNAPSHOTS: usize = 32;
@@ -69,7 +69,8 @@ impl Contents {
         }
         let snapshot = self.snapshot(file)?;
         let chunks = snapshot.chunks(&file.path, wanted.clone())?;
-        let segment = chunks.last().map(|last| last.segment.clone()).unwrap_or_default();
+        let aim = chunks.iter().rfind(|chunk| chunk.range.start <= wanted.start + READ_AROUND);
+        let segment = aim.map(|chunk| chunk.segment.clone()).unwrap_or_default();
         let ahead = self.read_ahead.lock().after((file.number, file.size), wanted.clone(), segment);
         for range in ahead {
             // If the queue is full, the reader fetches these bytes when it gets there.

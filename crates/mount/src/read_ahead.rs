@@ -7,9 +7,13 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-/// The kernel reads a little ahead itself, and its requests arrive out of order. Whatever is shorter
-/// than this says nothing of what the program wants.
-const NOISE: u64 = 1 << 20;
+/// A shorter run is not read ahead.
+const SHORTEST_RUN: u64 = 1 << 20;
+/// The kernel reads ahead too, by two requests of up to 1 MiB. Only a run that is further than this
+/// past its tensor shows that the program has gone on.
+const PAST_KERNEL: u64 = 3 << 20;
+/// The kernel reads around a page fault, so what the program wants may lie this far into a read.
+pub(crate) const READ_AROUND: u64 = 68 << 10;
 /// How far a run is read ahead, for each byte of it.
 const GROWTH: u64 = 2;
 /// A run's window is fetched in this many parts at once.
@@ -30,8 +34,8 @@ struct Run {
     read: Range<u64>,
     /// A header is read before any tensor, so going on from it shows no wish for the whole file.
     is_in_header: bool,
-    /// The end of the segment in which it grew longer than noise.
-    boundary: Option<u64>,
+    /// The end of the segment in which it began.
+    boundary: u64,
     planned_to: u64,
     used: Instant,
 }
@@ -41,7 +45,7 @@ impl ReadAhead {
         Self { budget, runs: Vec::new() }
     }
 
-    /// Notes that `read` is wanted of a file of `size` bytes, and ends in `segment`. Gives the ranges
+    /// Notes that `read` is wanted of a file of `size` bytes, for bytes in `segment`. Gives the ranges
     /// to fetch now.
     pub fn after(
         &mut self,
@@ -49,11 +53,11 @@ impl ReadAhead {
         read: Range<u64>,
         segment: Range<u64>,
     ) -> Vec<Range<u64>> {
-        let mut run = self.take_run(file, read, segment.start == 0);
+        let mut run = self.take_run(file, read, segment);
         let is_rival =
             |it: &&Run| it.planned_to > it.read.end && it.used.elapsed() < ABANDONED_AFTER;
         let share = self.budget / (1 + self.runs.iter().filter(is_rival).count() as u64);
-        let ranges = run.plan(segment.end, size, share, self.budget / PARTS);
+        let ranges = run.plan(size, share, self.budget / PARTS);
         if self.runs.len() == MOST_RUNS {
             self.runs.remove(0);
         }
@@ -61,27 +65,29 @@ impl ReadAhead {
         ranges
     }
 
-    fn take_run(&mut self, file: u64, read: Range<u64>, is_in_header: bool) -> Run {
+    fn take_run(&mut self, file: u64, read: Range<u64>, segment: Range<u64>) -> Run {
+        let (is_in_header, boundary) = (segment.start == 0, segment.end);
+        // The kernel's requests overtake each other.
+        let leeway = (512 << 10) + 2 * (read.end - read.start);
         let goes_on = |run: &Run| {
             (run.file, run.is_in_header) == (file, is_in_header)
-                && read.start.abs_diff(run.read.end) < NOISE
+                && read.start.abs_diff(run.read.end) <= leeway
         };
         let used = Instant::now();
         match self.runs.iter().rposition(goes_on).map(|at| self.runs.remove(at)) {
             Some(run) => Run { read: run.read.start..run.read.end.max(read.end), used, ..run },
-            None => Run { file, read, is_in_header, boundary: None, planned_to: 0, used },
+            None => Run { file, read, is_in_header, boundary, planned_to: 0, used },
         }
     }
 }
 
 impl Run {
-    fn plan(&mut self, segment_end: u64, size: u64, share: u64, part_len: u64) -> Vec<Range<u64>> {
-        let Some(len) = (self.read.end - self.read.start).checked_sub(NOISE) else {
+    fn plan(&mut self, size: u64, share: u64, part_len: u64) -> Vec<Range<u64>> {
+        let Some(len) = (self.read.end - self.read.start).checked_sub(SHORTEST_RUN) else {
             return Vec::new();
         };
-        let boundary = *self.boundary.get_or_insert(segment_end);
-        let limit = if self.read.end > boundary + NOISE { size } else { boundary };
-        let window = share.min(NOISE + GROWTH * len);
+        let limit = if self.read.end > self.boundary + PAST_KERNEL { size } else { self.boundary };
+        let window = share.min(SHORTEST_RUN + GROWTH * len);
         let (from, to) = (self.planned_to.max(self.read.end), limit.min(self.read.end + window));
         // A request for every read would be many small ones.
         if to <= from || (to < limit && to - from < part_len.min(window / 2)) {
@@ -103,7 +109,8 @@ mod tests {
 
     /// A header of 2 MiB, and then tensors of 100 MiB.
     fn read(plan: &mut ReadAhead, offset: u64) -> Vec<Range<u64>> {
-        let start = offset.checked_sub(2 * MIB).map(|it| offset - it % (100 * MIB));
+        let wanted = offset + READ_AROUND;
+        let start = wanted.checked_sub(2 * MIB).map(|it| wanted - it % (100 * MIB));
         let segment = start.map_or(0..2 * MIB, |start| start..start + 100 * MIB);
         plan.after((1, SIZE), offset..offset + STEP, segment)
     }
@@ -115,8 +122,8 @@ mod tests {
 
     #[test]
     fn one_tensor_is_read_ahead_to_its_end_and_no_further() {
-        for (start, end) in [(0, 102 * MIB), (102 * MIB - STEP, 202 * MIB)] {
-            assert_eq!(scan(start..end + 2 * STEP).last().unwrap().end, end);
+        for (start, end) in [(0, 102 * MIB), (102 * MIB - STEP / 2, 202 * MIB)] {
+            assert_eq!(scan(start..end + 2 * MIB).last().unwrap().end, end);
         }
     }
 
@@ -124,7 +131,7 @@ mod tests {
     fn a_whole_file_is_fetched_once_in_large_parts() {
         let ranges = scan(0..SIZE);
         assert!(ranges.is_sorted_by(|a, b| a.end <= b.start));
-        assert!(ranges.iter().map(|it| it.end - it.start).sum::<u64>() > SIZE - 5 * MIB);
+        assert!(ranges.iter().map(|it| it.end - it.start).sum::<u64>() > SIZE - 8 * MIB);
         assert!(ranges.len() < 150, "{}", ranges.len());
     }
 
