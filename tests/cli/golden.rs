@@ -44,6 +44,25 @@ fn the_golden_store_with_recipes_opens_whole() {
     WITH_RECIPES.iter().for_each(|name| sandbox.assert_checks_out(name, &format!("files/{name}")));
 }
 
+#[test]
+fn the_golden_store_with_tag_moves_opens_whole() {
+    let sandbox = Sandbox::new();
+    copy_tree(&golden("tag-moves"), &sandbox.path("store"));
+    assert_eq!(sandbox.json("verify")["revisions"], 3);
+    let log = sandbox.json("log m --tag prod");
+    let rows = log.as_array().unwrap().iter().rev();
+    let kinds = rows.map(|it| (it["number"].as_u64(), it["undoes"].as_u64(), it["copied"].is_string()));
+    let (copied, moved, refused) = ((Some(1), None, true), |it| (Some(it), None, false), (None, None, false));
+    assert!(kinds.eq([copied, moved(2), refused, moved(3), (Some(4), Some(3), false)]), "{log}");
+    // The tag's own object is a stale copy of move 3.
+    assert_eq!(sandbox.ok("cat m@prod notes.txt"), "1");
+    sandbox.run("resolve m@removed").ends_with(2);
+    for tag in ["prod", "removed"] {
+        sandbox.ok(&format!("tag m {tag} --undo"));
+        assert_eq!(sandbox.ok(&format!("cat m@{tag} notes.txt")), "0");
+    }
+}
+
 /// What follows knows nothing but `docs/format.md`.
 struct Bytes<'a>(&'a [u8]);
 

@@ -99,7 +99,7 @@ fn the_log_shows_each_move_and_undo_walks_back() {
             );
             from = to;
         }
-        sandbox.run("log m --tag prod -n 1").says("tester@").says("undoes move 2");
+        sandbox.run("log m --tag prod -n 1").says("tester on ").says("undoes move 2");
         sandbox.run("log m --tag prud").ends_with(2).says("did you mean prod");
         sandbox.run("tag m~1 prod --undo").ends_with(2).says("takes a model's name");
     }

@@ -75,7 +75,7 @@ fn print_moves(context: &Context, moves: &[TagMove]) -> Outcome {
                     it.time.map(time).unwrap_or_default(),
                     short(it.from),
                     short(it.to),
-                    who.cloned().collect::<Vec<_>>().join("@"),
+                    who.cloned().collect::<Vec<_>>().join(" on "),
                     remark_on(it),
                 ]
             }),

@@ -90,17 +90,18 @@ pub(crate) fn undo_tag(
     let pinned = tag.pin()?.map(|pin| pin.id);
     let refuse = |reason| Error::invalid("undoing the move of", format!("{model}@{name}"), reason);
     let number = tag.last.as_ref().map_or(0, Move::next_to_undo);
-    let Some(id) = tag.move_at(number)?.and_then(|reversed| reversed.from) else {
+    let reversed = tag.move_at(number)?;
+    if number > 0 && reversed.is_none() {
+        return Err(tag.damaged(format!("its move {number} cannot be read")));
+    }
+    let Some(id) = reversed.and_then(|reversed| reversed.from) else {
         return Err(refuse("its history has no earlier revision to go back to".into()));
     };
     let Some(slot) = Recent::load(storage, model)?.find(id)? else {
         return Err(refuse(format!("it was at {}, which is no longer in the store", id.short())));
     };
     let next = tag.move_at(number - 1)?.map_or(0, |before| before.next_to_undo());
-    let condition = match expect {
-        Some(expected) if pinned != expect => Condition::At(expected),
-        _ => Condition::Unmoved(tag.number(), pinned),
-    };
+    let condition = Condition::Unmoved(tag.number(), expect.or(pinned));
     let undo = Some(Undo { of: number, next });
     run(storage, model, name, &Change { undo, ..Change::new(Some(slot), condition) })
 }
