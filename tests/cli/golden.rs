@@ -51,8 +51,10 @@ fn the_golden_store_with_tag_moves_opens_whole() {
     assert_eq!(sandbox.json("verify")["revisions"], 3);
     let log = sandbox.json("log m --tag prod");
     let rows = log.as_array().unwrap().iter().rev();
-    let kinds = rows.map(|it| (it["number"].as_u64(), it["undoes"].as_u64(), it["copied"].is_string()));
-    let (copied, moved, refused) = ((Some(1), None, true), |it| (Some(it), None, false), (None, None, false));
+    let kinds =
+        rows.map(|it| (it["number"].as_u64(), it["undoes"].as_u64(), it["copied"].is_string()));
+    let (copied, moved, refused) =
+        ((Some(1), None, true), |it| (Some(it), None, false), (None, None, false));
     assert!(kinds.eq([copied, moved(2), refused, moved(3), (Some(4), Some(3), false)]), "{log}");
     // The tag's own object is a stale copy of move 3.
     assert_eq!(sandbox.ok("cat m@prod notes.txt"), "1");

@@ -1,8 +1,10 @@
-//! Machines that move one tag in a bucket.
+//! Machines that move and follow one tag in a bucket.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::machine::Machine;
+use shardstore_fixtures::{Model, assert_same_tree};
+
+use super::machine::{Machine, on_the_wire};
 use super::proxy::Fault;
 use crate::tags::{assert_one_of_the_movers_wins, commit_revisions};
 
@@ -50,4 +52,19 @@ fn late_requests_and_lost_answers_move_no_tag_wrongly() {
     assert_eq!(two.json("log m --tag prod").as_array().unwrap().len(), 4);
     // The config, the copy of the last move, a look for a later one, and the revision.
     assert_eq!(two.requests_of("resolve m@prod").len(), 4);
+}
+
+#[test]
+#[ignore = "needs the server of scripts/test-bucket"]
+fn a_node_that_has_the_step_before_fetches_only_the_change() {
+    let (trainer, first) = (Machine::new(), Model::new(1, 2, 512));
+    let node = trainer.other().with_read_only_keys();
+    trainer.commit(&first, "m --tag live");
+    node.ok("checkout m@live out");
+    trainer.commit(&first.stepped(0.01, 2), "m");
+    trainer.ok("tag m live --force");
+    let requests = node.requests_of("checkout m@live out");
+    assert_same_tree(&trainer.path("saved"), &node.path("out"));
+    assert!(on_the_wire(&requests) <= first.bytes() * 3 / 100, "{requests:#?}");
+    assert!(!requests.iter().any(|it| it.is("LIST", "packs")), "{requests:#?}");
 }

@@ -80,17 +80,18 @@ impl<'a> Plan<'a> {
 
         let Survey { identified, mut strangers, known_folders, .. } = survey;
         let is_entered = |path: &str| known_folders.contains(path) || is_under_wanted(path);
+        let mut replaced =
+            identified.values().filter(|(_, file)| same_in(revision, file).is_none());
+        let holder = |(_, file): &(_, _)| likely.iter().find(|it| same_in(it, file).is_some());
+        if let Some(holder) = replaced.find_map(holder) {
+            reader.add_packs_of(holder)?;
+        }
         for (found, file) in identified.into_values() {
-            let has_it = |it: &&Revision| {
-                it.find_file(&file.path).is_some_and(|own| own.content == file.content)
-            };
-            if let Some(own) =
-                revision.find_file(&file.path).filter(|it| it.content == file.content)
-            {
+            if let Some(own) = same_in(revision, &file) {
                 plan.kept.push((own, found));
             } else if reader.knows_file(&file)? {
                 plan.outgoing.push((found, Some(file)));
-            } else if let Some(previous) = previous.filter(has_it)
+            } else if let Some(previous) = previous.filter(|it| same_in(it, &file).is_some())
                 && recent.find(previous.id())?.is_none_or(|slot| recent.is_forgotten(slot.id))
             {
                 plan.outgoing.push((found, None));
@@ -168,6 +169,11 @@ impl<'a> Plan<'a> {
         }
         Ok(irreplaceable)
     }
+}
+
+/// The file of `revision` that has the path and the bytes of `file`.
+fn same_in<'r>(revision: &'r Revision, file: &FileEntry) -> Option<&'r FileEntry> {
+    revision.find_file(&file.path).filter(|own| own.content == file.content)
 }
 
 /// The live revisions just before and after `revision`, one of which a folder most likely holds.

@@ -42,6 +42,16 @@ impl Reader {
         Ok(Self::over(&hints::catalog(storage, revision)?))
     }
 
+    /// Adds the packs of a second revision, so that reading from it needs no listing either.
+    pub fn add_packs_of(&self, revision: &Revision) -> Result<()> {
+        if self.storage().costs().gains_from_hints
+            && let Some(packs) = hints::read(self.storage(), revision.model(), revision.id())?
+        {
+            self.catalog.include_if_there(&packs)?;
+        }
+        Ok(())
+    }
+
     pub fn storage(&self) -> &Storage {
         self.catalog.storage()
     }
