@@ -122,6 +122,9 @@ fn hint(error: &Error) -> Option<String> {
         Error::Bucket { .. } => {
             "check the network, the keys and AWS_ENDPOINT_URL, then run this again"
         }
+        Error::NoConditionalWrites { .. } => {
+            "use a server that honours `If-None-Match: *`; what is stored there can still be read and pulled"
+        }
         Error::Index { .. } => {
             "free some space, or point SHARDSTORE_CACHE at a folder that can be written"
         }

@@ -49,6 +49,9 @@ impl Args {
                 true => format!("Would remove {revisions} and {packs}, write about {written}, and free about {freed}."),
                 false => format!("Removed {revisions} and {packs}, wrote {written}, and freed {freed}. {left} is left."),
             });
+            if report.versioned {
+                page.line("The bucket has versioning, so what is removed keeps its room until a lifecycle rule expires noncurrent versions.");
+            }
             if report.stopped_early {
                 page.line("The time ran out. Run gc again to go on from here.");
             }

@@ -38,6 +38,8 @@ pub enum Error {
     AccessDenied { location: String, detail: String },
     #[error("cannot reach {location}: {detail}")]
     Bucket { location: String, detail: String },
+    #[error("the server of {location} does not honour conditional writes, which a store needs")]
+    NoConditionalWrites { location: String },
     #[error("the index at {} cannot be used: {detail}", path.display())]
     Index { path: PathBuf, detail: String },
     #[error("this command's lock on the store lapsed or was removed while it ran")]
@@ -116,6 +118,7 @@ impl Error {
             Self::NoBucket { .. } => "no_bucket",
             Self::AccessDenied { .. } => "access_denied",
             Self::Bucket { .. } => "bucket",
+            Self::NoConditionalWrites { .. } => "no_conditional_writes",
             Self::Index { .. } => "index",
             Self::LockLost => "lock_lost",
             Self::UnknownModel { .. } => "unknown_model",

@@ -54,7 +54,7 @@ impl Storage {
             )),
             address if address.contains("://") => {
                 let address = address.trim_end_matches('/');
-                let bucket = Bucket::open(address, &settings.bucket)?;
+                let bucket = Bucket::open(address, settings)?;
                 Self::over(address.to_owned(), None, Arc::new(bucket), settings)
             }
             _ => {

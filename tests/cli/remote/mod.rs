@@ -3,9 +3,12 @@
 mod bucket;
 mod faults;
 mod folders;
+mod keys;
 mod locks;
 mod machine;
+mod mock;
 mod mount;
 mod proxy;
+mod servers;
 mod tags;
 mod traffic;

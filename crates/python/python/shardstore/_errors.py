@@ -59,7 +59,8 @@ _CODES = {
     BrokenModelError: "broken_model",
     DamagedError: "damaged",
     PartlyUpdatedError: "partly_updated",
-    StorageError: "io bad_source no_space permission_denied no_bucket access_denied bucket index",
+    StorageError: "io bad_source no_space permission_denied no_bucket access_denied bucket index"
+    " no_conditional_writes",
 }
 _KINDS = {code: kind for kind, codes in _CODES.items() for code in codes.split()}
 _NEXT_STEPS = {

@@ -8,6 +8,7 @@ use shardstore_fixtures::noise;
 use super::IfPresent::{Keep, Replace};
 use super::disk::RealDisk;
 use super::{Backend, Bucket, Local};
+use crate::Settings;
 use crate::id::unique_name;
 
 fn keys(backend: &dyn Backend, folder: &str) -> Vec<(String, u64)> {
@@ -135,7 +136,9 @@ fn new_bucket() -> Bucket {
         ("AWS_ENDPOINT_URL", endpoint.as_str()),
         ("AWS_ACCESS_KEY_ID", "writer-key"),
         ("AWS_SECRET_ACCESS_KEY", "writer-secret"),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
     ];
-    let settings = settings.map(|(name, value)| (name.to_owned(), value.to_owned()));
-    Bucket::open(&format!("s3://test/{}/a b é", unique_name()), &settings.into()).unwrap()
+    let settings =
+        Settings::from_variables(settings.map(|(name, value)| (name.into(), value.into())));
+    Bucket::open(&format!("s3://test/{}/a b é", unique_name()), &settings).unwrap()
 }

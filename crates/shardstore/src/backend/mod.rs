@@ -15,6 +15,10 @@ pub(crate) use self::bucket::Bucket;
 pub(crate) use self::local::Local;
 use crate::Result;
 
+/// The empty object on which a bucket's conditional writes are tried. It lies where no version looks
+/// for a store's objects, and stays there so that the next machine needs only one request.
+pub(crate) const PROBE: &str = ".incoming/probe";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Object {
     pub key: String,
@@ -61,6 +65,12 @@ pub(crate) trait Backend: Send + Sync {
     /// Makes durable what can be seen at `key`. Another process may have died between making a
     /// change visible and making it durable, so this comes before relying on its work.
     fn make_durable(&self, key: &str) -> Result<()>;
+
+    /// Whether deleted objects keep their room, as in a bucket with versioning. It makes no request,
+    /// and knows best after some writes and deletions.
+    fn keeps_deleted(&self) -> bool {
+        false
+    }
 
     fn costs(&self) -> &'static Costs;
 }

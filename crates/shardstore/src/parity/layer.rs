@@ -80,6 +80,10 @@ impl Backend for Layer {
         self.backend.make_durable(key)
     }
 
+    fn keeps_deleted(&self) -> bool {
+        self.backend.keeps_deleted()
+    }
+
     fn costs(&self) -> &'static Costs {
         self.backend.costs()
     }

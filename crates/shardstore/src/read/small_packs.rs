@@ -73,6 +73,10 @@ impl Backend for SmallPacks {
         self.backend.make_durable(key)
     }
 
+    fn keeps_deleted(&self) -> bool {
+        self.backend.keeps_deleted()
+    }
+
     fn costs(&self) -> &'static Costs {
         self.backend.costs()
     }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use object_store::client::{HttpError, HttpErrorKind};
 
+use super::line::{Refusal, is_no_bucket};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     NoObject,
@@ -12,8 +14,13 @@ pub(super) enum Kind {
     PastTheEnd,
     Conflict,
     Denied,
-    /// The instance metadata service, which is asked last, gave no keys.
+    /// The keys have run out, and new ones may do.
+    Expired,
+    /// No keys are set up.
     NoKeys,
+    /// Where the keys come from gave none this time.
+    KeysFailed,
+    Unsupported,
     Unreachable,
     Silent,
     /// The server asked for patience, or the connection broke.
@@ -21,6 +28,7 @@ pub(super) enum Kind {
     Other,
 }
 
+#[derive(Clone, Debug)]
 pub(super) struct Failure {
     pub kind: Kind,
     pub detail: String,
@@ -34,42 +42,53 @@ impl Failure {
 
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
-        use object_store::Error::{AlreadyExists, NotFound};
-        let first: &(dyn Error + 'static) = &error;
-        let causes: Vec<_> = std::iter::successors(Some(first), |&it| it.source()).collect();
-        let transport = causes.iter().find_map(|it| it.downcast_ref::<HttpError>());
-        // The client's type for a refusal is private, so the status is taken from its text.
-        let text = error.to_string();
-        let status = between(&text, "status code: ", ':');
-        let number = status.and_then(|it| it.get(..3)?.parse::<u16>().ok());
-        // A server's XML can quote the request, signature and all, so only its code is shown.
-        let code = between(&text, "<Code>", '<');
-        let kind = match (code, number, transport.map(HttpError::kind)) {
-            _ if text.contains("/latest/api/token") => Kind::NoKeys,
-            (Some("NoSuchBucket" | "ContainerNotFound"), ..) => Kind::NoBucket,
-            _ if matches!(error, NotFound { .. }) => Kind::NoObject,
-            _ if matches!(error, AlreadyExists { .. }) => Kind::Conflict,
-            (Some("ExpiredToken" | "InvalidToken"), ..) | (_, Some(401 | 403), _) => Kind::Denied,
-            (Some("RequestTimeout" | "IncompleteBody"), ..) => Kind::Busy,
-            (_, Some(416), _) => Kind::PastTheEnd,
-            (_, Some(408 | 429 | 500 | 502..=599), _) => Kind::Busy,
-            (.., Some(HttpErrorKind::Connect | HttpErrorKind::Timeout)) => Kind::Unreachable,
-            (.., Some(_)) => Kind::Busy,
+        use object_store::Error::{AlreadyExists, NotFound, NotImplemented};
+        if let Some(refusal) = causes(&error).find_map(|it| it.downcast_ref::<Refusal>()) {
+            return refusal.into();
+        }
+        let transport = causes(&error).find_map(|it| it.downcast_ref::<HttpError>());
+        let kind = match (&error, transport.map(HttpError::kind)) {
+            (NotFound { .. }, _) => Kind::NoObject,
+            (AlreadyExists { .. }, _) => Kind::Conflict,
+            (NotImplemented { .. }, _) => Kind::Unsupported,
+            (_, Some(HttpErrorKind::Connect | HttpErrorKind::Timeout)) => Kind::Unreachable,
+            (_, Some(_)) => Kind::Busy,
+            (_, None) => Kind::Other,
+        };
+        Self { kind, detail: root_cause(&error) }
+    }
+}
+
+impl From<&Refusal> for Failure {
+    fn from(Refusal { status, code, region }: &Refusal) -> Self {
+        let kind = match (code.as_deref(), status.as_u16()) {
+            (Some(code), _) if is_no_bucket(code) => Kind::NoBucket,
+            (Some("ExpiredToken" | "InvalidToken" | "TokenRefreshRequired"), _) => Kind::Expired,
+            (Some("RequestTimeout" | "IncompleteBody"), _) => Kind::Busy,
+            (_, 401 | 403) => Kind::Denied,
+            (_, 416) => Kind::PastTheEnd,
+            (_, 501) => Kind::Unsupported,
+            (_, 408 | 429 | 500..=599) => Kind::Busy,
             _ => Kind::Other,
         };
-        let detail = match (status, code) {
-            (_, Some(code)) if kind == Kind::Denied => code.to_owned(),
-            (Some(status), Some(code)) => format!("{status} ({code})"),
-            (Some(status), None) => status.to_owned(),
-            (None, _) => {
-                let root = causes.last().unwrap_or(&first).to_string();
-                root.split('<').next().unwrap_or_default().trim().to_owned()
+        let detail = match (code, region) {
+            (Some(code), _) if matches!(kind, Kind::Denied | Kind::Expired) => code.clone(),
+            (_, Some(region)) if kind == Kind::Other => {
+                format!("{status}; the bucket is in {region}, so check AWS_REGION")
             }
+            (Some(code), _) => format!("{status} ({code})"),
+            (None, _) => status.to_string(),
         };
         Self { kind, detail }
     }
 }
 
-fn between<'a>(text: &'a str, start: &str, end: char) -> Option<&'a str> {
-    text.split_once(start)?.1.split(end).next()
+/// What lies at the bottom of `error`, without any XML that a server sent.
+pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let root = causes(error).last().unwrap_or(error).to_string();
+    root.split('<').next().unwrap_or_default().trim().to_owned()
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&it| it.source())
 }

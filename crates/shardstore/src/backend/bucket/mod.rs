@@ -1,32 +1,41 @@
 //! A store in an object store. Async begins and ends in this module.
 
+mod aws;
 mod client;
 mod failure;
-mod profile;
+mod line;
+mod probe;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use backon::{BlockingRetryable, ExponentialBuilder};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 use self::client::Client;
 use self::failure::{Failure, Kind};
 use super::{Backend, Costs, IfPresent, Object};
-use crate::{Error, Result};
+use crate::{Error, Result, Settings};
 
 /// How long a server may stay silent. A limit on whole requests would fail on slow lines.
 const SILENCE: Duration = Duration::from_secs(30);
 /// An upload shows no progress, so it gets the time that it would take at this many bytes a second.
 const SLOWEST_UPLOAD: u64 = 32 << 10;
 /// The tries for a server that is not known to be there, where a wrong address is the likely cause.
-const FEW_ATTEMPTS: u32 = 3;
+const FEW_ATTEMPTS: usize = 3;
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_millis(3200))
+    .with_jitter()
+    .without_max_times();
 
 pub(crate) struct Bucket {
     location: String,
@@ -34,13 +43,15 @@ pub(crate) struct Bucket {
     client: Client,
     /// Whether the last request that ended got its answer.
     is_answering: AtomicBool,
+    /// Where this machine remembers which servers have passed the probe.
+    cache_dir: Option<PathBuf>,
+    has_passed_probe: Mutex<bool>,
     /// `None` only while dropping.
     runtime: Option<Runtime>,
 }
 
 impl Bucket {
-    /// `settings` are named like the providers' environment variables.
-    pub fn open(location: &str, settings: &BTreeMap<String, String>) -> Result<Self> {
+    pub fn open(location: &str, settings: &Settings) -> Result<Self> {
         let invalid = |reason: &str| Error::invalid("store", location, reason);
         let (scheme, rest) = location.split_once("://").unwrap_or_default();
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
@@ -58,13 +69,15 @@ impl Bucket {
             return Err(invalid("a bucket's name has only letters, digits, `.`, `_` and `-`"));
         }
         let prefix = Path::parse(prefix).map_err(|e| invalid(&e.to_string()))?.to_string();
-        let client = Client::new(location, scheme, bucket, settings)?;
+        let client = Client::new(location, (scheme, bucket), &settings.bucket)?;
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
         Ok(Self {
             location: location.to_owned(),
             prefix,
             client,
             is_answering: false.into(),
+            cache_dir: settings.cache_dir.clone(),
+            has_passed_probe: false.into(),
             runtime: Some(runtime.map_err(|e| Error::io("start a client for", location, e))?),
         })
     }
@@ -74,48 +87,55 @@ impl Bucket {
     }
 
     /// Tries until the outcome is final. `None` when the object, but not the bucket, is missing.
-    ///
-    /// Every request here may be repeated. The client's own retries assume less, and leave out
-    /// deletions, conditional writes and listings that are cut short.
+    /// Every request here may be repeated.
     fn run<T>(
         &self,
         action: &str,
         request: impl AsyncFn(&Arc<dyn ObjectStore>) -> Result<T, Failure>,
     ) -> Result<Option<T>> {
         let runtime = self.runtime.as_ref().expect("the runtime lives as long as the bucket");
-        let mut attempt = 1;
-        let failure = loop {
-            let failure = match runtime.block_on(request(&self.client.objects)) {
-                Ok(value) => {
-                    self.is_answering.store(true, Ordering::Relaxed);
-                    return Ok(Some(value));
-                }
-                Err(failure) => failure,
-            };
-            let attempts = match failure.kind {
-                Kind::Busy => self.client.attempts,
-                Kind::Unreachable if self.is_answering.load(Ordering::Relaxed) => {
-                    self.client.attempts
-                }
-                Kind::Unreachable | Kind::Silent => self.client.attempts.min(FEW_ATTEMPTS),
-                _ => 1,
-            };
-            if attempt >= attempts {
-                break failure;
-            }
-            let pause = Duration::from_millis(50 << attempt.min(7));
-            std::thread::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
-            attempt += 1;
+        let Client { objects, keys, .. } = &self.client;
+        let attempt = async || {
+            let Some(keys) = keys else { return request(objects).await };
+            keys.prepare().await?;
+            request(objects).await.map_err(|failure| keys.judge(failure))
         };
-        self.is_answering.store(failure.kind == Kind::NoObject, Ordering::Relaxed);
+        let mut attempts = 0;
+        let outcome = (|| runtime.block_on(attempt()))
+            .retry(PAUSES)
+            .when(|failure| {
+                attempts += 1;
+                attempts < self.attempts_after(failure.kind)
+            })
+            .call();
+        let is_answered = outcome.as_ref().err().is_none_or(|it| it.kind == Kind::NoObject);
+        self.is_answering.store(is_answered, Ordering::Relaxed);
+        let failure = match outcome {
+            Ok(value) => return Ok(Some(value)),
+            Err(failure) => failure,
+        };
         let (location, detail) = (self.location.clone(), self.client.explain(&failure));
         match failure.kind {
             Kind::NoObject => Ok(None),
             Kind::NoBucket => Err(Error::NoBucket { location }),
-            Kind::Denied => {
+            Kind::Denied | Kind::Expired => {
                 Err(Error::AccessDenied { location, detail: format!("{detail}, when {action}") })
             }
             _ => Err(Error::Bucket { location, detail }),
+        }
+    }
+
+    /// How often in all a request is tried that fails in this way.
+    fn attempts_after(&self, kind: Kind) -> usize {
+        let (all, is_answering) = (self.client.attempts, self.is_answering.load(Ordering::Relaxed));
+        match kind {
+            Kind::Expired if self.client.keys.is_none() => 1,
+            Kind::Busy => all,
+            Kind::Unreachable | Kind::Expired if is_answering => all,
+            Kind::Unreachable | Kind::Expired | Kind::KeysFailed | Kind::Silent => {
+                all.min(FEW_ATTEMPTS)
+            }
+            _ => 1,
         }
     }
 
@@ -195,6 +215,7 @@ impl Backend for Bucket {
 
     fn write(&self, key: &str, parts: &[Bytes], if_present: IfPresent) -> Result<bool> {
         let path = self.path(key)?;
+        self.check_conditional_writes()?;
         let mode = match if_present {
             IfPresent::Keep => PutMode::Create,
             IfPresent::Replace => PutMode::Overwrite,
@@ -226,6 +247,10 @@ impl Backend for Bucket {
 
     fn make_durable(&self, _key: &str) -> Result<()> {
         Ok(())
+    }
+
+    fn keeps_deleted(&self) -> bool {
+        self.client.line.keeps_deleted()
     }
 
     fn costs(&self) -> &'static Costs {

@@ -24,7 +24,7 @@ use self::plan::Plan;
 use self::revisions::Revisions;
 use self::scope::Scope;
 use crate::Result;
-use crate::backend::Local;
+use crate::backend::{Local, PROBE};
 use crate::catalog::{Catalog, journal, packs};
 use crate::error::unless_damaged;
 use crate::format::config::Feature;
@@ -65,6 +65,8 @@ pub struct GcReport {
     pub written_bytes: u64,
     /// How much the packs shrank in all.
     pub freed_bytes: u64,
+    /// Whether the bucket has versioning, so that what was freed keeps its room all the same.
+    pub versioned: bool,
     /// The size of the packs that are left.
     pub stored_bytes: u64,
     /// The damaged revisions and tags that it met. What they might need was left alone.
@@ -123,6 +125,7 @@ impl Run<'_> {
             self.report.stopped_early |= derived.stopped_early;
         }
         self.report.freed_bytes = self.removed_bytes.saturating_sub(self.report.written_bytes);
+        self.report.versioned = self.storage.backend().keeps_deleted();
         self.report.damaged.sort();
         self.report.damaged.dedup();
         Ok(self.report)
@@ -163,7 +166,7 @@ impl Run<'_> {
         deleter.begin(&revisions, has_left_word)?;
         // These are of processes that died, or are notes and leases, whose writers try again.
         for object in storage.backend().list(Local::INCOMING)? {
-            if writers_began.is_none_or(|began| object.modified <= began) {
+            if object.key != PROBE && writers_began.is_none_or(|began| object.modified <= began) {
                 storage.backend().delete(&object.key)?;
             }
         }
