@@ -102,3 +102,24 @@ fn gc_renews_the_hints() {
     let requests = machine.other().requests_of("checkout m out");
     assert!(!requests.iter().any(|it| it.is("LIST", "packs")), "{requests:#?}");
 }
+
+#[test]
+#[ignore = "needs the server of scripts/test-bucket"]
+fn a_delta_commit_fetches_the_bases_of_what_changed_and_merges_the_requests() {
+    let (machine, first) = (Machine::new(), Model::new(1, 6, 512));
+    machine.commit(&first, "m");
+    let reads_for = |model: &Model, name: &str| {
+        let new = machine.other();
+        let report = new.commit(model, name);
+        let mut reads = new.proxy.take();
+        reads.retain(|it| it.is("GET", "/packs/"));
+        new.assert_checks_out(name, model);
+        assert!(reads.len() <= 16 && report["delta_bytes"].as_u64() > Some(0), "{reads:#?}");
+        on_the_wire(&reads)
+    };
+    let second = first.stepped(1.0, 2);
+    assert!(reads_for(&second, "m") < first.bytes());
+    let mut third = second.clone();
+    third.tensors[5] = second.stepped(1.0, 3).tensors[5].clone();
+    assert!(reads_for(&third, "m") < first.bytes() / 4);
+}

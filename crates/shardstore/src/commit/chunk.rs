@@ -43,6 +43,25 @@ pub(super) fn encode(
     Ok(vec![Record::of_chunk(id, bytes, element, None)?])
 }
 
+/// The stored chunk whose plan holds what [`encode`] will most likely read for `predecessor`.
+pub(super) fn likely_base(writer: &Writer, predecessor: Predecessor) -> Result<Option<Id>> {
+    let Some(plan) = writer.catalog.plan(predecessor.chunk.id)? else { return Ok(None) };
+    let chain = plan::chain(&plan);
+    let hops = hops_of(chain);
+    let (kept, _) = chain_policy::place(&hops, Hop { cost: likely_cost(&hops), distance: 1 });
+    let kept = if chain_policy::has_small_steps(&hops) { hops.len() } else { kept };
+    Ok(Some(chain[kept].header.id))
+}
+
+fn hops_of(chain: &[Entry]) -> Vec<Hop> {
+    chain.iter().filter_map(|link| Hop::of(&link.header)).collect()
+}
+
+/// Guesses that the next step costs what the last one did.
+fn likely_cost(hops: &[Hop]) -> u32 {
+    hops.last().filter(|hop| hop.distance == 1).map_or(1, |hop| hop.cost)
+}
+
 /// `plan` is that of the predecessor.
 fn in_chain(
     writer: &Writer,
@@ -51,7 +70,7 @@ fn in_chain(
     plan: &[Entry],
 ) -> Result<Vec<Record>> {
     let chain = plan::chain(plan);
-    let hops: Vec<Hop> = chain.iter().filter_map(|link| Hop::of(&link.header)).collect();
+    let hops = hops_of(chain);
     let (step, on_step) = (BaseRef { id: predecessor.chunk.id, distance: 1 }, Cell::new(None));
     let code_on = |link: BaseRef| {
         let base =
@@ -100,8 +119,8 @@ fn on_ancestor(
     predecessor: Predecessor,
     code_on: impl Fn(BaseRef) -> Result<Record>,
 ) -> Result<Option<Record>> {
-    // Guess that this step costs what the last one did; a wrong guess is mended below.
-    let mut cost = hops.last().filter(|hop| hop.distance == 1).map_or(1, |hop| hop.cost);
+    // A wrong guess is mended below.
+    let mut cost = likely_cost(hops);
     let mut limit = hops.len() + 1;
     loop {
         let (kept, distance) = chain_policy::place(hops, Hop { cost, distance: 1 });

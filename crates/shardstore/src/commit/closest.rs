@@ -53,8 +53,8 @@ pub(super) fn find(
     let score = |revision: Revision| {
         storage.workers.go_on()?;
         let bases = Bases::load(reader, revision)?;
-        let gains = probes.iter().map(|probe| gain(&bases, probe));
-        Ok((gains.sum::<Result<f64>>()? / probes.len() as f64, bases.revision().clone()))
+        let gains = storage.request_each(&probes, |probe| gain(&bases, probe))?;
+        Ok((gains.iter().sum::<f64>() / probes.len() as f64, bases.revision().clone()))
     };
     let scored: Vec<(f64, Revision)> =
         storage.workers.install(|| candidates.into_par_iter().map(score).collect::<Result<_>>())?;

@@ -8,16 +8,16 @@ use shardstore_folder::{CheckReport, Inspection, Stamp, inspect, inspect_reader,
 
 use super::base::Bases;
 use super::ingest::{Support, ingest};
-use super::kin::{Kin, stages};
+use super::kin::{Kin, history_beside, stages};
 use super::likely::Form;
 use super::publish::{Publication, Sameness};
 use super::search::{Loaded, Search};
 use super::source::{NamedPiece, Source, form_of};
 use super::window::is_stored;
-use super::{CommitOptions, CommitReport, Tally, closest};
+use super::{CommitOptions, CommitReport, Tally, closest, remembering};
 use crate::error::{IoContext, unless_damaged};
 use crate::format::revision::is_safe_path;
-use crate::history::{Recent, resolve};
+use crate::history::resolve;
 use crate::source::{Joined, MadeFile, Origin, Seekable};
 use crate::storage::Storage;
 use crate::weights::assess_stored;
@@ -94,9 +94,10 @@ impl Draft {
         open: impl FnOnce(&Storage) -> Result<Writer>,
     ) -> Result<Self> {
         check_request(model, options)?;
+        let storage = &remembering::over(storage);
         let named_base = options.base.as_deref().map(|base| resolve(storage, base)).transpose()?;
-        let writer = open(storage)?;
-        let kin = Kin::new(Recent::load(storage, model)?, named_base, options, expected_bytes)?;
+        let (writer, history) = history_beside(storage, model, || open(storage))?;
+        let kin = Kin::new(history, named_base, options, expected_bytes)?;
         Ok(Self {
             packs: PackWriter::new(storage),
             writer,

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::Tally;
+use super::ahead::{self, Based};
 use super::base::Bases;
 use super::search::Search;
 use super::set_aside::SetAside;
@@ -17,6 +18,7 @@ use crate::format::record::{Kind, Record};
 use crate::format::segments::{Blob, ChunkRef, content_id};
 use crate::hashing::{SpanHash, Window, hash_spans};
 use crate::parallel::{ITEM_WEIGHT, JOB_WEIGHT, batches};
+use crate::read::fetch::fetch_each;
 use crate::read::layouts::{PlacedChunk, list_of};
 use crate::source::SourceReader;
 use crate::spans::{Span, spans_of};
@@ -115,8 +117,15 @@ pub(super) fn ingest(
 
 impl Ingest<'_, '_, '_> {
     fn run_wave(&self, wave: &[Option<Item>], assembly: &mut Assembly) -> Result<()> {
-        let storage = self.writer.storage();
-        let (mut looked_up, mut begun) = (self.look_up_large(wave)?.into_iter(), HashSet::new());
+        let (storage, reader) = (self.writer.storage(), &self.writer.reader);
+        let based = self.bases_worth_fetching_ahead(wave)?;
+        let _lists = reader.fetch_ahead(based.iter().filter_map(|it| it.list))?;
+        let looked_up = self.look_up_large(wave)?;
+        let large = wave.iter().flatten().filter(|it| it.span.has_many_windows());
+        let stored = large.zip(&looked_up).filter(|(_, (_, list))| list.is_some());
+        let stored: HashSet<_> = stored.map(|(it, _)| (it.source.path, it.span.offset)).collect();
+        let needs = ahead::needs(self.writer, &based, |path, at| stored.contains(&(path, at)))?;
+        let (mut looked_up, mut begun) = (looked_up.into_iter(), HashSet::new());
         let tasks = wave.iter().flat_map(|&item| -> Box<dyn Iterator<Item = _>> {
             let Some(item) = item else { return Box::new([Ok(None)].into_iter()) };
             let (expected, damaged) =
@@ -150,9 +159,19 @@ impl Ingest<'_, '_, '_> {
             Some((_, Task::Mend(place))) => ITEM_WEIGHT + u64::from(place.chunk.len),
             _ => ITEM_WEIGHT,
         };
-        storage.workers.pipeline(
+        let needs_of = |(item, task): &(Item, Task)| match task {
+            Task::Read { window, .. } => {
+                needs.get(&(item.source.path, item.span.offset + window.offset)).cloned()
+            }
+            _ => None,
+        };
+        fetch_each(
+            storage,
             batches(tasks, JOB_WEIGHT, weigh),
-            |tasks| {
+            |tasks| tasks.iter().map(weigh).sum(),
+            |tasks| reader.routes_ahead(tasks.iter().flatten().filter_map(needs_of).flatten()),
+            |tasks, bases| {
+                let _bases = reader.lend(bases);
                 let mut source = SourceReader::default();
                 let mut run = |(item, task)| Ok((item, self.run(item, task, &mut source)?));
                 tasks
@@ -167,6 +186,13 @@ impl Ingest<'_, '_, '_> {
                 })
             },
         )
+    }
+
+    fn bases_worth_fetching_ahead<'a>(&self, wave: &[Option<Item<'a>>]) -> Result<Vec<Based<'a>>> {
+        let is_slow = self.writer.storage().costs().planning_horizon > 0;
+        let Some(bases) = self.support.bases.filter(|_| is_slow) else { return Ok(Vec::new()) };
+        let spans = wave.iter().flatten().map(|item| (item.source, item.span));
+        ahead::with_bases(self.writer, bases, &Vec::from_iter(spans))
     }
 
     /// For each blob of many windows: its id and, if the store has its list, its damaged chunks.

@@ -9,6 +9,7 @@ use super::likely::{self, Form, Offer, REVISIONS_BEFORE_STEPS};
 use super::source::Source;
 use crate::history::Recent;
 use crate::read::Reader;
+use crate::storage::Storage;
 use crate::{CommitOptions, Error, FileEntry, Result, Revision, RevisionRef, WeightSet};
 
 pub(super) struct Kin {
@@ -136,6 +137,29 @@ impl Kin {
         Ok(revision.model == self.history.model()
             && self.history.find(revision.revision)?.is_none())
     }
+}
+
+/// Runs `open`, which may make the store, and loads the history in which a base is sought. Where
+/// requests take time, the two go on at once.
+pub(super) fn history_beside<T>(
+    storage: &Storage,
+    model: &str,
+    open: impl FnOnce() -> Result<T>,
+) -> Result<(T, Recent)> {
+    let is_at_once = storage.costs().planning_horizon > 0
+        && match storage.config() {
+            Err(Error::NoStore { .. }) => false,
+            outcome => outcome.map(|_| true)?,
+        };
+    if !is_at_once {
+        return Ok((open()?, Recent::load(storage, model)?));
+    }
+    std::thread::scope(|scope| {
+        // The commit's storage remembers the latest revision, once it has been read.
+        let load = || Recent::load(storage, model).and_then(|it| it.latest().map(|_| it));
+        let (history, opened) = (scope.spawn(load), open()?);
+        Ok((opened, history.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
+    })
 }
 
 /// Groups `sources` by their form, originals first. Files without weights go with the first.

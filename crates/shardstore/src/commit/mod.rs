@@ -1,5 +1,6 @@
 //! Makes revisions: from a folder, from a series of folders, from memory, or file by file.
 
+mod ahead;
 mod base;
 mod chunk;
 mod closest;
@@ -14,6 +15,7 @@ mod memory;
 mod part;
 mod publish;
 mod recipes;
+mod remembering;
 mod search;
 mod set_aside;
 mod source;

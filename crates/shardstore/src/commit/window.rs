@@ -31,9 +31,7 @@ pub(super) enum SharedBase<'a> {
 impl<'a> SharedBase<'a> {
     pub fn new(writer: &Writer, base: Option<SpanBase>) -> Result<Self> {
         Ok(match base {
-            Some(SpanBase::Blob(blob, element)) => {
-                Self::Blob(BlobBase { blob, element, places: OnceLock::new() })
-            }
+            Some(SpanBase::Blob(blob, element)) => Self::Blob(BlobBase::new(blob, element)),
             Some(SpanBase::Gathered(base)) if writer.may_use(Feature::Recipes)? => {
                 Self::Gathered(base)
             }
@@ -50,8 +48,12 @@ pub(super) struct BlobBase {
 }
 
 impl BlobBase {
+    pub fn new(blob: Blob, element: Element) -> Self {
+        Self { blob, element, places: OnceLock::new() }
+    }
+
     /// The base's cuts within `window`, from its start and without a gap.
-    fn cuts(&self, writer: &Writer, span: Span, window: Window) -> Result<Vec<Cut>> {
+    pub fn cuts(&self, writer: &Writer, span: Span, window: Window) -> Result<Vec<Cut>> {
         let load = || {
             let list = unless_damaged(writer.reader.list(self.blob))?;
             Ok(list.into_iter().flat_map(|list| list.placed_at(0)).collect())
@@ -73,9 +75,9 @@ impl BlobBase {
     }
 }
 
-struct Cut {
-    range: Range<usize>,
-    predecessor: Option<Predecessor>,
+pub(super) struct Cut {
+    pub range: Range<usize>,
+    pub predecessor: Option<Predecessor>,
 }
 
 /// A window's chunks, and the records of those that the store lacked.

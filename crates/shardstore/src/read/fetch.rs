@@ -35,6 +35,7 @@ impl Request {
 }
 
 /// A record whose bytes can be asked for.
+#[derive(Clone)]
 pub(crate) struct Stored {
     pub entry: Entry,
     request: Arc<Request>,

@@ -5,6 +5,7 @@ pub(crate) mod fetch;
 pub(crate) mod hints;
 mod inspect;
 pub(crate) mod layouts;
+mod loans;
 mod ranges;
 mod small_packs;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub(crate) use self::at_hand::AtHand;
 use self::fetch::{Stored, fetch, fetch_each, fetch_route};
+use self::loans::Loans;
 pub(crate) use self::ranges::{PlacedBlob, StoredFiles};
 use crate::catalog::{Catalog, Plan};
 use crate::error::unless_damaged;
@@ -26,6 +28,7 @@ use crate::{Error, Id, Result, Revision};
 pub(crate) struct Reader {
     catalog: Arc<Catalog>,
     at_hand: Option<Arc<dyn AtHand>>,
+    loans: Arc<Loans>,
 }
 
 impl Reader {
@@ -34,7 +37,7 @@ impl Reader {
     }
 
     pub fn over(catalog: &Arc<Catalog>) -> Self {
-        Self { catalog: catalog.clone(), at_hand: None }
+        Self { catalog: catalog.clone(), at_hand: None, loans: Arc::default() }
     }
 
     /// A reader that, on a bucket, begins with only the packs that `revision` needs.
@@ -57,7 +60,7 @@ impl Reader {
     }
 
     pub fn chunk(&self, chunk: ChunkRef) -> Result<Vec<u8>> {
-        self.finish_chunk(chunk, &fetch_route(self.storage(), self.route(chunk.id)?))
+        self.finish_chunk(chunk, &self.plan_of(chunk.id)?)
     }
 
     /// The bytes of any id.
@@ -65,14 +68,27 @@ impl Reader {
         if let Some(bytes) = self.record_at_hand(id) {
             return Ok(bytes);
         }
-        self.finish(id, &fetch_route(self.storage(), self.route(id)?))
+        self.finish(id, &self.plan_of(id)?)
     }
 
     /// The bytes of several ids, fetched together and decoded one by one.
     pub fn records(&self, ids: Vec<Id>) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
-        let routes = ids.iter().map(|&id| self.route(id)).collect::<Result<_>>()?;
-        let planned = ids.into_iter().zip(fetch(self.storage(), routes));
-        Ok(planned.map(|(id, stored)| self.finish(id, &stored)))
+        let lent = Vec::from_iter(ids.iter().map(|&id| self.loans.plan_of(id)));
+        let route = |(id, lent): (&Id, &Option<_>)| match lent {
+            Some(_) => Ok(Plan::new()),
+            None => self.route(*id),
+        };
+        let fetched =
+            fetch(self.storage(), ids.iter().zip(&lent).map(route).collect::<Result<_>>()?);
+        let plans = lent.into_iter().zip(fetched).map(|(lent, fetched)| lent.unwrap_or(fetched));
+        Ok(ids.into_iter().zip(plans).map(|(id, stored)| self.finish(id, &stored)))
+    }
+
+    fn plan_of(&self, id: Id) -> Result<Vec<Stored>> {
+        match self.loans.plan_of(id) {
+            Some(lent) => Ok(lent),
+            None => Ok(fetch_route(self.storage(), self.route(id)?)),
+        }
     }
 
     /// The bytes of what a record needs, as [`decode_steps`] takes them. `None` if one is lost.
