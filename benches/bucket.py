@@ -31,10 +31,19 @@ DELAY = 0.030
 class Traffic:
     """What one run sent and received, HTTP headers included."""
 
-    requests: list[float] = field(default_factory=list)
+    requests: list[tuple[float, str]] = field(default_factory=list)
+    """When each began, and its first line."""
     sent: list[int] = field(default_factory=list)
     received: list[int] = field(default_factory=list)
     seconds: float = 0.0
+
+    def in_a_row(self) -> int:
+        """The most requests of which none began during the delay of another."""
+        count, free = 0, 0.0
+        for began, _ in sorted(self.requests):
+            if began >= free:
+                count, free = count + 1, began + DELAY
+        return count
 
 
 class Proxy:
@@ -65,7 +74,8 @@ class Proxy:
                 while data := client.recv(MIB):
                     if is_idle.is_set():
                         is_idle.clear()
-                        traffic.requests.append(time.perf_counter())
+                        line = data[:300].split(b" HTTP/")[0].decode(errors="replace")
+                        traffic.requests.append((time.perf_counter(), line))
                         time.sleep(self.delay)
                     traffic.sent.append(len(data))
                     server.sendall(data)
@@ -100,6 +110,7 @@ class Bench:
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.proxy.listener.getsockname()[1]}",
             "AWS_ACCESS_KEY_ID": "writer-key",
             "AWS_SECRET_ACCESS_KEY": "writer-secret",
+            "AWS_EC2_METADATA_DISABLED": "true",
             "SHARDSTORE_CACHE": str(self.folder / cache),
             "SHARDSTORE_STORE": store,
         }

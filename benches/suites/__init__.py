@@ -14,6 +14,7 @@ from . import (
     follow,
     formats,
     hub,
+    parity,
     peers,
     revisions,
     scale,
@@ -31,6 +32,7 @@ class Suite(NamedTuple):
 SUITES = {
     **{name: Suite("peers", peers.run, peers.tables) for name in peers.WORKLOADS},
     "bases": Suite("engine", bases.run, bases.tables),
+    "parity": Suite("engine", parity.run, parity.tables),
     "threads": Suite("engine", threads.run, threads.tables),
     **{name: Suite("scale", scale.run, scale.tables) for name in scale.CASES},
     "many-revisions": Suite("scale", revisions.run, revisions.tables),
