@@ -117,6 +117,18 @@ fn retention_keeps_what_an_undo_needs() {
 }
 
 #[test]
+fn a_forgotten_revision_that_a_tag_went_back_to_stays_for_the_next_undo() {
+    let sandbox = with_revisions(4);
+    move_through(&sandbox, "store", &[0, 1, 2]);
+    sandbox.ok("forget m --keep-last 1");
+    (0..2).for_each(|_| _ = sandbox.ok("tag m prod --undo"));
+    move_through(&sandbox, "store", &[3]);
+    sandbox.ok("gc");
+    sandbox.ok("tag m prod --undo");
+    assert_at(&sandbox, "store", 0);
+}
+
+#[test]
 fn a_tag_travels_until_its_histories_fork() {
     let sandbox = with_revisions(4);
     move_through(&sandbox, "store", &[0]);

@@ -41,6 +41,19 @@ fn the_next_step_is_decoded_on_the_files_that_are_there() {
 }
 
 #[test]
+fn with_skip_damaged_the_last_copy_of_a_rotten_base_is_kept() {
+    let (sandbox, first) = (Sandbox::new(), Model::new(1, 1, 128));
+    sandbox.commit(&first, "v1", "m");
+    sandbox.ok("checkout m out");
+    sandbox.commit(&first.stepped(0.01, 2), "v2", "m");
+    spoil_the_first_revision(&sandbox);
+    let report = sandbox.run("checkout m out --skip-damaged --json").ends_with(1).json();
+    let name = report["set_aside"][0].as_str().unwrap();
+    let kept = fs::read(sandbox.path(&format!("out/{name}.shardstore-kept"))).unwrap();
+    assert!(kept == fs::read(sandbox.path("v1").join(name)).unwrap());
+}
+
+#[test]
 fn a_mirror_gets_the_shortcuts_of_a_long_run() {
     let sandbox = Sandbox::new();
     let mut model = Model { tensors: vec![Tensor::weights("w", "BF16", &[512, 512], 1)] };

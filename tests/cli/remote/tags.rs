@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use shardstore_fixtures::{Model, assert_same_tree};
 
 use super::machine::{Machine, on_the_wire};
-use super::proxy::Fault;
+use super::proxy::{Fault, Request};
 use crate::tags::{assert_one_of_the_movers_wins, commit_revisions};
 
 #[test]
@@ -67,4 +67,25 @@ fn a_node_that_has_the_step_before_fetches_only_the_change() {
     assert_same_tree(&trainer.path("saved"), &node.path("out"));
     assert!(on_the_wire(&requests) <= first.bytes() * 3 / 100, "{requests:#?}");
     assert!(!requests.iter().any(|it| it.is("LIST", "packs")), "{requests:#?}");
+}
+
+#[test]
+#[ignore = "needs the server of scripts/test-bucket"]
+fn a_tag_that_moves_during_a_pull_still_arrives() {
+    let trainer = Machine::new();
+    let node = trainer.other();
+    commit_revisions(&trainer, 2);
+    let moments: [fn(&Request) -> bool; 3] = [
+        |it| it.is("LIST", "moves"),
+        |it| it.is("GET", "/bookmarks/"),
+        |it| it.is("GET", "/revisions/"),
+    ];
+    for (store, moment) in moments.into_iter().enumerate() {
+        trainer.ok("tag m@n=0 live --force");
+        let pull = node.hold(&format!("--store own{store} pull BUCKET m@live --json"), 0, moment);
+        trainer.ok("tag m@n=1 live --force");
+        let report = pull.finish().ends_with(0).json();
+        let arrived = node.json(&format!("--store own{store} resolve m@live"));
+        assert_eq!(arrived["revision"], report["copied"][0]);
+    }
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use self::plan::Plan;
 use crate::error::IoContext;
 use crate::files;
-use crate::placing::{Found, NewFile, Switch, Target, WhenBusy, set_executable};
+use crate::placing::{Found, LocalChunks, NewFile, Switch, Target, WhenBusy, set_executable};
 use crate::read::Reader;
 use crate::signing::{self, PublicKey, SignatureCheck};
 use crate::storage::Storage;
@@ -111,7 +111,11 @@ pub(crate) fn checkout(
     let (mut written_bytes, mut damaged, mut set_aside) = (0, Vec::new(), Vec::new());
     if changed {
         let mut incoming: Vec<NewFile> = plan.incoming.iter().map(|&file| file.into()).collect();
-        let local = plan.local_chunks(&reader)?;
+        // Local bases would hide the store's damage, by which the outgoing files may be a last copy.
+        let local = match options.skip_damaged {
+            true => LocalChunks::default(),
+            false => plan.local_chunks(&reader)?,
+        };
         let staged = target.stage(workers, &incoming, |staging| {
             workers.observer().begin("checking out", incoming.iter().map(|file| file.size).sum());
             staging.check_case(wanted.iter().map(|file| file.path.as_str()))?;

@@ -10,13 +10,13 @@ use crate::backend::IfPresent;
 use crate::catalog::Catalog;
 use crate::error::unless_damaged;
 use crate::format::tensor_map::TensorMap;
-use crate::history::tags::{self, Arrival};
+use crate::history::tags::{self, Arrival, Tag};
 use crate::history::{Recent, keys, model_of};
 use crate::read::hints;
 use crate::signing::ModelSignatures;
 use crate::storage::Storage;
 use crate::write::{PackWriter, Writer};
-use crate::{Error, Id, Result, Revision};
+use crate::{Error, Id, Result, Revision, names};
 
 /// What to copy.
 #[derive(Clone, Debug, Default)]
@@ -71,13 +71,11 @@ pub(crate) fn copy_to(
     options: &CopyOptions,
 ) -> Result<CopyReport> {
     let model = model_of(selector);
-    let history = Recent::of_known(storage, model)?;
-    let slot = history.select(selector)?;
+    let (pins, history, slot) = select_with_tags(storage, selector)?;
     if history.is_forgotten(slot.id) {
         return Err(Error::Forgotten { model: model.into(), revision: slot.id });
     }
     let slots = if options.all { history.whole()?.live() } else { vec![slot] };
-    let pins = tags::all(storage, model)?;
     let signatures = ModelSignatures::list(storage, model)?;
     let source = match options.all {
         true => Catalog::open(storage)?,
@@ -150,6 +148,28 @@ pub(crate) fn copy_to(
     report.revisions = report.copied.len();
     report.transferred_bytes += packs.written_bytes();
     Ok(report)
+}
+
+/// The model's tags, a listing that has their revisions, and the revision that `selector` names. A
+/// tag may move at any time, so the one that is named must be copied as it was when it was resolved.
+fn select_with_tags(storage: &Storage, selector: &str) -> Result<(Vec<Tag>, Recent, keys::Slot)> {
+    const TRIES: usize = 8;
+    let model = model_of(selector);
+    let name = selector[model.len()..].strip_prefix('@').filter(|it| names::check_tag(it).is_ok());
+    for _ in 0..TRIES {
+        let (pins, history) = (tags::all(storage, model)?, Recent::of_known(storage, model)?);
+        let pinned = pins.iter().find(|tag| Some(&*tag.name) == name).and_then(Tag::target);
+        let found = pinned.map(|id| history.find(id)).transpose()?.flatten();
+        // The tag may be new, or may have left a revision that is forgotten by now.
+        let slot = match found.filter(|slot| !history.is_forgotten(slot.id)) {
+            Some(slot) => slot,
+            None => history.select(selector)?,
+        };
+        if name.is_none() || pinned == Some(slot.id) {
+            return Ok((pins, history, slot));
+        }
+    }
+    Err(Error::invalid("revision", selector, "the tag never held still; run this again"))
 }
 
 impl CopyReport {

@@ -71,6 +71,9 @@ impl Change {
             if let Some(slot) = self.to {
                 secure_revision(storage, lock, model, slot)?;
             }
+            if let Some(left) = tag.target().filter(|_| !is_there && self.to.is_some()) {
+                clear_mark(storage, lock, model, left)?;
+            }
             let is_done = if is_there {
                 leave_as_it_is(&tag).map(|()| true)?
             } else {
@@ -150,6 +153,18 @@ fn secure_revision(storage: &Storage, lock: &Lock, model: &str, slot: Slot) -> R
         return Err(Error::UnknownRevision { selector, near: Vec::new() });
     }
     storage.backend().make_durable(&key)
+}
+
+/// A tag only overrules a mark. Once it has moved on, `gc` would take the revision that an undo needs.
+fn clear_mark(storage: &Storage, lock: &Lock, model: &str, id: Id) -> Result<()> {
+    let (backend, key) = (storage.backend(), keys::forgotten(model, id));
+    // Looking first keeps an ordinary move from sending a deletion, which could arrive late.
+    if backend.read(&key, None)?.is_some() {
+        lock.check()?;
+        backend.delete(&key)?;
+        lock.check()?;
+    }
+    Ok(())
 }
 
 /// Finishes what the last mover may have left undone, and mends a damaged copy.
