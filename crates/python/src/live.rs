@@ -46,6 +46,7 @@ fn with_tensors<R: Send>(
 #[pyclass(frozen, module = "shardstore._native")]
 pub struct Follower {
     follower: OwnProcess<Mutex<shardstore::Follower>>,
+    store: OwnProcess<shardstore::Store>,
     /// What updates have changed, until Python has heard of it. Ctrl-C may come as one ends.
     unreported: Mutex<BTreeSet<String>>,
     relay: Arc<Relay>,
@@ -63,7 +64,7 @@ impl Follower {
         let store = store.with_observer(relay.clone());
         let follower = with_tensors(py, &relay, tensors, |it| store.follow(selector, it, options))?;
         let follower = OwnProcess::new(Mutex::new(follower));
-        Ok(Self { follower, unreported: Mutex::default(), relay })
+        Ok(Self { follower, store: OwnProcess::new(store), unreported: Mutex::default(), relay })
     }
 }
 
@@ -82,9 +83,19 @@ impl Follower {
         locked(&self.follower).is_mixed() || !locked(&self.unreported).is_empty()
     }
 
-    fn update(&self, py: Python<'_>, tensors: Vec<Live>, memory: Vec<Buffer>) -> PyResult<String> {
+    fn update(
+        &self,
+        py: Python<'_>,
+        tensors: Vec<Live>,
+        memory: Vec<Buffer>,
+        revision: Option<&str>,
+    ) -> PyResult<String> {
         let mut report = with_tensors(py, &self.relay, (&tensors, memory), |tensors| {
-            let mut report = locked(&self.follower).update(tensors)?;
+            let mut follower = locked(&self.follower);
+            let mut report = match revision {
+                Some(revision) => follower.update_to(&self.store.resolve(revision)?, tensors)?,
+                None => follower.update(tensors)?,
+            };
             locked(&self.unreported).extend(report.changed.drain(..));
             Ok(report)
         })?;

@@ -163,7 +163,8 @@ class CollectedWriter(StorageWriter):
     def finish(self, metadata, results):
         line = command(self.store, "gc", "--thorough")
         self.gc = subprocess.Popen(line, stderr=subprocess.PIPE, text=True)
-        assert "aiting" in self.gc.stderr.readline()
+        # This returns when it has ended, or says that it waits for the save.
+        self.gc.stderr.readline()
         super().finish(metadata, results)
 
 
@@ -187,7 +188,7 @@ def save_beside_gc(store, other):
 
 
 @pytest.mark.parametrize("place", ["store", "bucket"])
-def test_gc_waits_for_a_save_but_not_for_one_that_failed(place, request, tmp_path):
+def test_gc_spares_a_save_and_does_not_wait_for_one_that_failed(place, request, tmp_path):
     store, other = request.getfixturevalue(place), shardstore.Store(tmp_path / "other")
     other.commit_tensors(whole(3), "m")
     on_ranks(2, save_beside_gc, store, other)

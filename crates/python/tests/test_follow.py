@@ -82,6 +82,22 @@ def test_wait_returns_when_the_tag_moves_and_a_rollback_arrives_too(store):
     assert follower.tensors["w"][0] == 0
 
 
+def test_ranks_reach_one_revision_although_the_tag_moves_between_their_updates(store):
+    commit_live(store, {"w": torch.zeros(2, 4)})
+    ranks = [
+        store.follow("m@live", {"w": torch.zeros(1, 4)}, slices={"w": np.s_[rank : rank + 1]})
+        for rank in range(2)
+    ]
+    commit_live(store, {"w": torch.ones(2, 4)})
+    agreed = ranks[0].wait()
+    for step, rank in enumerate(ranks, 2):
+        rank.update(agreed)
+        commit_live(store, {"w": torch.full([2, 4], float(step))})
+        assert rank.revision == agreed
+        assert torch.equal(rank.tensors["w"], torch.ones(1, 4))
+        assert rank.wait(timeout=0) == store.resolve("m@live")
+
+
 def test_a_saved_folder_without_its_tied_head_is_followed(store, saved):
     for folder in saved:
         store.commit(folder, "m")

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from . import _native
-from ._arguments import Duration, duration_of
+from ._arguments import Duration, Revision, duration_of
 from ._errors import PartlyUpdatedError
 from ._live_tensors import LiveTensor, Slices, live_tensors
 from ._reports import RevisionRef, UpdateReport, build, parse
@@ -54,13 +54,17 @@ class Follower:
         moved = self._store().wait(self._selector, held, limit, duration_of("interval", interval))
         return build(RevisionRef, json.loads(moved))
 
-    def update(self) -> UpdateReport:
+    def update(self, revision: Revision | None = None) -> UpdateReport:
         """Brings the tensors to the tag's revision, whatever they hold, and says which changed.
+
+        With `revision` it brings them to that one. The ranks of one model agree on one first,
+        since the tag may move between their updates.
 
         Nothing else may write to them meanwhile. Their old values stay until the new ones are
         verified, so after an error they are as before, unless it is a `PartlyUpdatedError`.
         After Ctrl-C, `is_mixed` tells.
         """
+        selector = None if revision is None else str(revision)
         with self._lock:
             tensors = live_tensors(self.tensors, self._slices)
             if self._opened.is_inherited():
@@ -68,7 +72,7 @@ class Follower:
             before, was_mixed = self.revision, self.is_mixed
             self.revision, self.is_mixed = None, True
             try:
-                text = self._opened.update(tensors, [it.memory for it in tensors])
+                text = self._opened.update(tensors, [it.memory for it in tensors], selector)
             except BaseException as error:
                 if not was_mixed and not self._opened.has_written():
                     self.revision, self.is_mixed = before, False

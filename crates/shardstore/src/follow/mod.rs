@@ -115,19 +115,27 @@ impl Follower {
     /// Nothing is written before its hash has been checked. After an error the tensors are as they
     /// were, unless it is [`Error::PartlyUpdated`].
     pub fn update(&mut self, tensors: &mut [LiveTensor]) -> Result<UpdateReport> {
-        let previous = self.revision;
-        let outcome = self.on_current(|follower, revision| {
-            let fetched_bytes = follower.bring_to(revision, tensors)?;
-            follower.revision = Some(revision.id());
-            let (model, revision) = (revision.model().to_owned(), revision.id());
-            let changed = std::mem::take(&mut follower.changed).into_iter().collect();
-            Ok(UpdateReport { model, revision, previous, changed, fetched_bytes })
-        });
-        if self.is_mixed() {
-            self.revision = None;
-            return outcome.map_err(|cause| Error::PartlyUpdated { cause: cause.into() });
+        let outcome = self.on_current(|it, revision| it.bring_to(revision, tensors));
+        self.unless_mixed(outcome)
+    }
+
+    /// Like [`Self::update`], but to a given revision. The ranks of one model agree on one first,
+    /// since the tag may move between their updates.
+    pub fn update_to(
+        &mut self,
+        revision: &Revision,
+        tensors: &mut [LiveTensor],
+    ) -> Result<UpdateReport> {
+        let outcome = self.bring_to(revision, tensors);
+        self.unless_mixed(outcome)
+    }
+
+    fn unless_mixed(&mut self, outcome: Result<UpdateReport>) -> Result<UpdateReport> {
+        if !self.is_mixed() {
+            return outcome;
         }
-        outcome
+        self.revision = None;
+        outcome.map_err(|cause| Error::PartlyUpdated { cause: cause.into() })
     }
 
     /// Runs `work` again if the revision has gone meanwhile, as when the tag moved on and `gc` ran.
@@ -151,8 +159,11 @@ impl Follower {
         work(self, &revision)
     }
 
-    /// Gives the size of what was fetched.
-    fn bring_to(&mut self, revision: &Revision, tensors: &mut [LiveTensor]) -> Result<u64> {
+    fn bring_to(
+        &mut self,
+        revision: &Revision,
+        tensors: &mut [LiveTensor],
+    ) -> Result<UpdateReport> {
         let snapshot = snapshot(&self.storage, revision)?;
         let mut sites = self.sites(&snapshot, tensors)?;
         let bytes: u64 = tensors.iter().map(|tensor| tensor.bytes.len() as u64).sum();
@@ -162,7 +173,14 @@ impl Follower {
         let names = staging.written.iter().flat_map(|&number| tensors[number].names());
         self.changed.extend(names.map(str::to_owned));
         self.remember(sites, tensors);
-        outcome.map(|()| staging.fetched_bytes)
+        outcome?;
+        Ok(UpdateReport {
+            model: revision.model().to_owned(),
+            revision: revision.id(),
+            previous: self.revision.replace(revision.id()),
+            changed: std::mem::take(&mut self.changed).into_iter().collect(),
+            fetched_bytes: staging.fetched_bytes,
+        })
     }
 
     /// The sites of the revision's chunks, each with what is known to lie there.
