@@ -83,7 +83,6 @@ fn a_partial_snapshot_is_never_the_latest() {
     import('a', |path| path != "config.json").says("lacks the weights").says("org/tiny+partial");
     assert_no_revision(&sandbox);
 
-    write_file(&sandbox.path("repo/tokenizer.json"), "{}");
     import('b', |_| false);
     import('c', |path| path == SHARD).says(&format!("lacks {SHARD}"));
     import('d', |path| path == "tokenizer.json").says("lacks tokenizer.json");
@@ -95,6 +94,44 @@ fn a_partial_snapshot_is_never_the_latest() {
     write_file(&sandbox.path(&format!("{REPO}/.no_exist/{}/tokenizer.json", commit('f'))), "");
     import('f', |path| path == "tokenizer.json");
     assert_eq!(latest_commit(&sandbox), commit('f'));
+}
+
+#[test]
+fn neither_training_state_nor_one_part_of_a_pipeline_is_the_model() {
+    let sandbox = Sandbox::new();
+    let weights = Model::new(1, 1, 8).to_safetensors();
+    let (unet, vae) = ("unet/model.safetensors", "vae/model.safetensors");
+    let listing = json!({ "files": { "model_index.json": {}, unet: {}, vae: {} } });
+    let cases: [(_, &[&str], _, _); 4] = [
+        ('a', &["config.json", "training_args.bin"], false, "lacks the weights"),
+        ('b', &[vae], false, "at the top"),
+        ('c', &[vae], true, "lacks model_index.json"),
+        ('d', &[vae, "model_index.json"], true, "the weights in unet/"),
+    ];
+    for (digit, paths, is_listed, lacks) in cases {
+        let bytes = |path| if path == vae { weights.clone() } else { br#"{"unet": []}"#.to_vec() };
+        let files = paths.iter().map(|&path| (path.to_owned(), bytes(path))).collect();
+        cache_snapshot(&sandbox.path(REPO), &commit(digit), "main", files);
+        if is_listed {
+            let path = format!("{REPO}/trees/{}.json", commit(digit));
+            write_file(&sandbox.path(&path), listing.to_string());
+        }
+        sandbox.run("import org/tiny --from-cache --allow-broken").ends_with(0).says(lacks);
+    }
+    assert_no_revision(&sandbox);
+}
+
+#[test]
+fn a_partial_snapshot_does_not_displace_a_commit() {
+    let sandbox = sandbox_with_repo();
+    fill_cache(&sandbox);
+    write_file(&sandbox.path("repo/merges.txt"), "a b");
+    sandbox.ok("commit repo org/tiny");
+    sandbox.run(IMPORT_ALL).ends_with(0).says("org/tiny+partial");
+    sandbox.assert_checks_out("org/tiny", "repo");
+
+    assert_eq!(sandbox.json("checkout org/tiny --to-cache --include *.json")["refs"], json!([]));
+    assert_eq!(sandbox.json("checkout org/tiny --to-cache")["refs"], json!(["main"]));
 }
 
 #[test]

@@ -33,8 +33,8 @@ impl Names {
         Ok(Self { repo, commit })
     }
 
-    /// The revision's tags, the refs that it was imported with, and `main` if the revision is what the
-    /// model's name stands for, or the cache in `folder` has no other.
+    /// The revision's tags and the refs that it was imported with. Also `main`, if the cache in
+    /// `folder` has no other, or has the whole of what the model's name stands for.
     pub fn refs(&self, store: &Store, revision: &Revision, folder: &Path) -> Result<Vec<String>> {
         let (model, tags) = (revision.model(), store.tags(revision.model())?);
         let main = match tags.iter().find(|(name, _)| name == MAIN) {
@@ -44,8 +44,10 @@ impl Names {
         let other_main = fs::read_to_string(folder.join("refs").join(MAIN)).ok().filter(|commit| {
             commit.trim() != self.commit && folder.join("snapshots").join(commit.trim()).is_dir()
         });
-        let is_main =
-            other_main.is_none() || (main == revision.id() && !model.ends_with(PARTIAL_SUFFIX));
+        let snapshot = folder.join("snapshots").join(&self.commit);
+        let is_whole = !model.ends_with(PARTIAL_SUFFIX)
+            && revision.files().iter().all(|file| snapshot.join(&file.path).exists());
+        let is_main = other_main.is_none() || (main == revision.id() && is_whole);
 
         let pinning = tags.iter().filter(|(_, id)| *id == revision.id()).map(|(name, _)| &**name);
         let imported = revision.meta().get(REFS_KEY).into_iter().flat_map(|refs| refs.split(' '));

@@ -3,14 +3,21 @@
 //! Few snapshots have every file of their commit, since loaders skip the weights for other
 //! frameworks. So a snapshot counts as partial only where a user would miss what it lacks.
 
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::BufReader;
+
+use serde::de::IgnoredAny;
 use shardstore::Revision;
-use shardstore_folder::is_any_weight_file;
+use shardstore_folder::{is_any_weight_file, is_training_state};
 
 use super::snapshot::Snapshot;
 use crate::import::shards::{check_shards, is_shard_index};
 use crate::{Error, Result};
 
 const CONFIG: &str = "config.json";
+/// Names the parts of a diffusers pipeline, each of which has a folder.
+const PIPELINE: &str = "model_index.json";
 
 /// What makes `snapshot` partial, as in "it lacks …". `latest` is the revision that it would follow.
 pub(super) fn what_it_lacks(
@@ -29,22 +36,27 @@ pub(super) fn what_it_lacks(
         }
     }
 
-    let weights = Vec::from_iter(snapshot.files.keys().filter(|path| is_any_weight_file(path)));
+    let weights = Vec::from_iter(snapshot.files.keys().filter(|path| is_weights(path)));
     let may_have_others = (snapshot.listing.as_ref())
-        .is_none_or(|listing| listing.keys().any(|path| lacks(path) && is_any_weight_file(path)));
+        .is_none_or(|listing| listing.keys().any(|path| lacks(path) && is_weights(path)));
     if weights.is_empty() && may_have_others {
         return Ok(Some("the weights".into()));
     }
     let needs_config = weights.iter().any(|path| !path.ends_with(".gguf"));
-    if needs_config && lacks(CONFIG) && snapshot.commit_has(CONFIG) == Some(true) {
-        return Ok(Some(CONFIG.into()));
+    let is_lost = |path: &&str| lacks(path) && snapshot.commit_has(path) == Some(true);
+    if let Some(config) = [CONFIG, PIPELINE].into_iter().find(is_lost).filter(|_| needs_config) {
+        return Ok(Some(config.into()));
+    }
+    if needs_config && may_have_others && snapshot.files.keys().all(|path| path.contains('/')) {
+        return Ok(Some("all that lies at the top of the repo".into()));
+    }
+    if let Some(part) = part_without_weights(snapshot, &wants) {
+        return Ok(Some(format!("the weights in {part}")));
     }
 
-    let Some(latest) = latest.filter(|it| it.meta().contains_key("hub.commit")) else {
-        return Ok(None);
-    };
+    let Some(latest) = latest else { return Ok(None) };
     let is_missed = |path: &str| match snapshot.commit_has(path) {
-        _ if latest.meta()["hub.commit"] == snapshot.commit => true,
+        _ if latest.meta().get("hub.commit") == Some(&snapshot.commit) => true,
         _ if is_for_readers(path) => false,
         Some(is_there) => is_there,
         // The snapshot's own weights may well have replaced the earlier ones.
@@ -52,6 +64,22 @@ pub(super) fn what_it_lacks(
     };
     let lost = latest.files().iter().find(|file| lacks(&file.path) && is_missed(&file.path));
     Ok(lost.map(|file| format!("{}, which {} has", file.path, latest.reference())))
+}
+
+fn is_weights(path: &str) -> bool {
+    is_any_weight_file(path) && !is_training_state(path)
+}
+
+/// The folder of a pipeline's part whose weights the listing names, and none of which is cached.
+fn part_without_weights(snapshot: &Snapshot, wants: impl Fn(&str) -> bool) -> Option<String> {
+    let (listing, index) =
+        (snapshot.listing.as_ref()?, File::open(snapshot.files.get(PIPELINE)?).ok()?);
+    let parts: BTreeMap<String, IgnoredAny> =
+        serde_json::from_reader(BufReader::new(index)).ok()?;
+    parts.into_keys().map(|part| format!("{part}/")).find(|folder| {
+        let is_its = |path: &String| path.starts_with(folder) && is_weights(path) && wants(path);
+        listing.keys().any(is_its) && !snapshot.files.keys().any(is_its)
+    })
 }
 
 /// Cards, licences and pictures, which no loader asks for.

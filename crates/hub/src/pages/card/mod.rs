@@ -1,5 +1,7 @@
 //! A model's card, which is someone else's Markdown and HTML.
 
+mod cost;
+
 use std::borrow::Cow;
 
 use maud::{Markup, PreEscaped, html};
@@ -8,16 +10,12 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use shardstore::{Id, Revision};
 use url::Url;
 
+use self::cost::is_cheap_to_parse;
 use super::jobs::{Jobs, Outcome};
 use super::{Visit, address, frame};
 
 const PATH: &str = "README.md";
 const LONGEST_CARD: u64 = 1 << 20;
-const MOST_TAGS: usize = 30_000;
-/// See [`is_cheap_to_parse`].
-const MOST_REOPENED: usize = 2_000_000;
-const STYLING_TAGS: [&str; 13] =
-    ["b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u"];
 /// Keeps a card's ids apart from the page's own.
 const ID_PREFIX: &str = "card-";
 /// Relative addresses are resolved against this. It is never asked for.
@@ -113,17 +111,6 @@ fn to_html(markdown: &str) -> String {
     html
 }
 
-/// An HTML parser opens each unclosed styling tag again in every later block, unless an equal one
-/// is open. So many such tags with attributes could make a small card take gigabytes.
-fn is_cheap_to_parse(html: &str) -> bool {
-    let tags = || html.split('<').skip(1);
-    let names = tags()
-        .filter_map(|tag| Some(tag.split_once(|c: char| c.is_ascii_whitespace() || c == '/')?.0));
-    let styling = names.filter(|name| STYLING_TAGS.iter().any(|it| it.eq_ignore_ascii_case(name)));
-    let all = tags().count();
-    all <= MOST_TAGS && styling.count() * all <= MOST_REOPENED
-}
-
 fn clean(html: &str, revision: Revision) -> String {
     ammonia::Builder::default()
         .rm_tags(["area", "map", "nav", "header", "footer", "aside", "article", "time"])
@@ -167,18 +154,4 @@ fn link(revision: &Revision, address: &str) -> Option<String> {
 fn own_file(revision: &Revision, path: &str) -> Option<String> {
     let found = revision.files().binary_search_by(|file| file.path.as_str().cmp(path));
     found.is_ok().then(|| address::download(revision, path))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_card_that_would_blow_up_is_left_unparsed() {
-        let table = format!("|a|b|\n|-|-|\n{}", "|**1**|[x](y)|\n".repeat(2000));
-        assert!(is_cheap_to_parse(&to_html(&table)));
-        let unclosed = String::from_iter((0..3000).map(|number| format!("<B id={number}>")));
-        assert!(!is_cheap_to_parse(&format!("<p>{unclosed}{}", "<p>x".repeat(3000))));
-        assert!(!is_cheap_to_parse(&to_html(&">".repeat(50_000))));
-    }
 }
