@@ -37,14 +37,6 @@ class Traffic:
     received: list[int] = field(default_factory=list)
     seconds: float = 0.0
 
-    def in_a_row(self) -> int:
-        """The most requests of which none began during the delay of another."""
-        count, free = 0, 0.0
-        for began, _ in sorted(self.requests):
-            if began >= free:
-                count, free = count + 1, began + DELAY
-        return count
-
 
 class Proxy:
     """Counts and delays requests. Answers pass through the kernel, so it takes little CPU."""

@@ -30,8 +30,8 @@ def main() -> None:
     parser.add_argument("--trace", action="store_true", help="list the last delayed run's requests")
     args = parser.parse_args()
     base, tuned = sorted((args.corpus.resolve() / "finetune-bf16").glob("*/"))
-    print("| Commit | MiB fetched | Requests | In a row | Seconds | With 30 ms | Ratio |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Commit | MiB fetched | Requests | Seconds | With 30 ms | Ratio |")
+    print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args.binary.resolve(), Path(folder))
         bench.run("pusher", "original", "commit", base, "base")
@@ -47,7 +47,7 @@ def main() -> None:
             last = pairs[-1][1]
             print(
                 f"| {title} | {sum(last.received) / MIB:.0f} | {len(last.requests)} "
-                f"| {last.in_a_row()} | {near:.2f} | {far:.2f} | {far / near:.2f} |",
+                f"| {near:.2f} | {far:.2f} | {far / near:.2f} |",
                 flush=True,
             )
             for began, line in sorted(last.requests) if args.trace else []:
