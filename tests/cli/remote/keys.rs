@@ -146,20 +146,23 @@ fn a_source_that_gives_no_keys_is_named_and_no_other_is_tried() {
 
 #[test]
 fn keys_that_the_server_calls_expired_are_renewed_though_that_fails_at_first() {
-    let (asked, answered) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    let mock = Mock::new(move |request| match signer(request) {
-        "nobody" => match asked.fetch_add(1, Ordering::Relaxed) {
-            0 => ("200 OK", keys("OLD", FUTURE)),
-            1..=3 => ("503 Busy", String::new()),
-            _ => ("200 OK", keys("NEW", FUTURE)),
-        },
-        "OLD" if answered.fetch_add(1, Ordering::Relaxed) > 0 => refusal("400 Bad", "ExpiredToken"),
-        _ => empty_bucket(request),
-    });
-    let mut machine = mock.machine();
-    machine.variables.insert("AWS_CONTAINER_CREDENTIALS_FULL_URI", mock.endpoint.clone());
-    machine.run("list").says("there is no store");
-    assert_eq!(signer(mock.take().last().unwrap()), "NEW");
+    // The answer to a HEAD has no body to say why.
+    for expired in [refusal("400 Bad", "ExpiredToken"), ("400 Bad", String::new())] {
+        let (asked, answered) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let mock = Mock::new(move |request| match signer(request) {
+            "nobody" => match asked.fetch_add(1, Ordering::Relaxed) {
+                0 => ("200 OK", keys("OLD", FUTURE)),
+                1..=3 => ("503 Busy", String::new()),
+                _ => ("200 OK", keys("NEW", FUTURE)),
+            },
+            "OLD" if answered.fetch_add(1, Ordering::Relaxed) > 0 => expired.clone(),
+            _ => empty_bucket(request),
+        });
+        let mut machine = mock.machine();
+        machine.variables.insert("AWS_CONTAINER_CREDENTIALS_FULL_URI", mock.endpoint.clone());
+        machine.run("list").says("there is no store");
+        assert_eq!(signer(mock.take().last().unwrap()), "NEW");
+    }
 }
 
 #[test]

@@ -194,6 +194,32 @@ fn without_parity_a_vanished_revision_can_be_pulled_again_or_forgotten() {
 }
 
 #[test]
+fn a_revision_that_was_collected_and_pulled_again_cannot_vanish_unnoticed() {
+    let ((world, saved), backup) = (populated(), World::new());
+    world.store().copy_to(&backup.store(), "org/tiny", &CopyOptions::default()).unwrap();
+    world.forget(&saved[2..]);
+    world.gc().unwrap();
+    backup.store().copy_to(&world.store(), "org/tiny", &CopyOptions::default()).unwrap();
+    fs::remove_file(world.object(&key_of_revision(&world, &saved[2]))).unwrap();
+    assert_eq!(world.verify().damaged.len(), 1);
+    world.store().repair(false).unwrap();
+    world.assert_sound(&saved);
+}
+
+#[test]
+fn a_reader_that_began_before_the_parity_heals_too() {
+    let world = World::new();
+    let files = Tree::from([("large.dat".into(), noise(1, 100_000))]);
+    world.commit("m", &files);
+    let store = world.store();
+    assert_gives(&store, "m", &files);
+    protect(&world, 0.02);
+    let (pack, _) = world.packs().into_iter().max_by_key(|(_, size)| *size).unwrap();
+    edit(&world.object(&pack.key()), |bytes| bytes[20_000] ^= 1);
+    assert_gives(&store, "m", &files);
+}
+
+#[test]
 fn a_config_that_loses_its_parity_gets_it_back() {
     let (world, saved) = populated();
     let (path, config) =

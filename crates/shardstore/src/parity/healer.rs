@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{KnownConfig, Subject, key_of, share_in};
+use super::{KnownConfig, Subject, key_of, may_have_parity, share_in};
 use crate::backend::Backend;
 use crate::format::parity::{MAX_OBJECT_LEN, Parity};
 use crate::{Error, Notice, Observer, Result};
 
-/// So many objects are kept, since one fault often reaches several records of a pack.
-const MOST_KEPT: usize = 4;
+/// The last objects are kept, since one fault often reaches several records of a pack.
+const MOST_KEPT: usize = 16;
+const MOST_KEPT_BYTES: usize = 136 << 20;
 /// After this an object is read again, as someone may have put it or its parity back.
 const KEPT_FOR: Duration = Duration::from_secs(30);
 /// The lengths in which an object is read around a bad sector, each where the one before fails.
@@ -44,6 +45,11 @@ impl Healer {
         Self::over(self.backend.clone(), &self.config)
     }
 
+    /// Whether the store kept parity when its config was last read.
+    pub fn knows_of_parity(&self) -> bool {
+        share_in(&self.config).is_some()
+    }
+
     /// The keys of the objects that it has found damaged, and mended.
     pub fn healed(&self) -> BTreeSet<String> {
         self.state.lock().healed.clone()
@@ -58,7 +64,7 @@ impl Healer {
         is_whole: impl FnOnce(&T) -> bool,
         take: impl FnOnce(Bytes) -> T,
     ) -> Result<Option<T>> {
-        let is_damaged = share_in(&self.config).is_some()
+        let is_damaged = may_have_parity(&self.config)
             && match &read {
                 Ok(found) => found.as_ref().is_some_and(|it| !is_whole(it)),
                 Err(error) => is_unreadable(error),
@@ -76,9 +82,14 @@ impl Healer {
         if let Some((.., object)) = state.kept.iter().find(|(kept, ..)| kept == key) {
             return Ok(object.clone());
         }
-        state.kept.truncate(MOST_KEPT - 1);
         let (object, was_damaged) = self.mend(key)?.unzip();
         state.kept.push_front((key.to_owned(), Instant::now(), object.clone()));
+        let totals = state.kept.iter().scan(0, |total, (.., object)| {
+            *total += object.as_ref().map_or(0, Bytes::len);
+            Some(*total)
+        });
+        let count = totals.take_while(|total| *total <= MOST_KEPT_BYTES).count();
+        state.kept.truncate(count.clamp(1, MOST_KEPT));
         if was_damaged == Some(true) && state.healed.insert(key.to_owned()) {
             drop(state);
             observer.notice(&Notice::Healed(key.to_owned()));

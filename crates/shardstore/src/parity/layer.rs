@@ -8,10 +8,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{KnownConfig, Subject, key_of, share_in, sign_of};
+use super::{KnownConfig, Subject, key_of, may_have_parity, share_in, sign_of};
 use crate::Result;
 use crate::backend::{Backend, Costs, IfPresent, Object};
-use crate::format::config::Feature;
 
 pub(crate) struct Layer {
     backend: Arc<dyn Backend>,
@@ -25,8 +24,7 @@ impl Layer {
 
     /// An earlier version would delete a revision and leave its sign, so its stores have none.
     fn sign_for(&self, key: &str) -> Option<String> {
-        sign_of(key)
-            .filter(|_| self.config.lock().as_ref().is_some_and(|it| it.has(Feature::Parity)))
+        sign_of(key).filter(|_| may_have_parity(&self.config))
     }
 }
 

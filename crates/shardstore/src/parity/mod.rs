@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 pub(crate) use self::healer::{Healer, is_unreadable};
 pub(crate) use self::layer::Layer;
 use crate::backend::{Backend, IfPresent};
-use crate::format::config::Config;
+use crate::format::config::{Config, Feature};
 use crate::format::pack::{Directory, parse_directory};
 use crate::format::parity;
 use crate::id::PackId;
@@ -93,6 +93,10 @@ pub(crate) fn signed_by(key: &str) -> Option<String> {
 fn split_revision(key: &str) -> Option<(&str, &str)> {
     let (model, rest) = key.strip_prefix("models/")?.split_once('/')?;
     Some((model, rest.strip_prefix("revisions/")?))
+}
+
+fn may_have_parity(config: &KnownConfig) -> bool {
+    config.lock().as_ref().is_some_and(|config| config.has(Feature::Parity))
 }
 
 fn share_in(config: &KnownConfig) -> Option<f64> {

@@ -57,10 +57,11 @@ impl Stored {
             bytes.slice(within(start)..within(end))
         };
         let answer = self.request.answer().clone();
-        self.request.storage.or_mended(
+        let storage = &self.request.storage;
+        storage.or_mended(
             &pack.key(),
             answer.map(|bytes| bytes.map(|bytes| cut_out(bytes, self.request.range.start))),
-            |record| self.entry.header.is_intact(pack, record),
+            |record| !storage.healer.knows_of_parity() || self.entry.header.is_intact(pack, record),
             |whole| cut_out(whole, 0),
         )
     }

@@ -145,6 +145,10 @@ impl Reader {
     fn recover(&self, id: Id) -> Result<Vec<u8>> {
         let (catalog, damage) = (&self.catalog, &self.catalog.damage);
         let mut gone = Vec::new();
+        // A reader that stays open may have begun before `protect`.
+        if !self.storage().healer.knows_of_parity() {
+            let _ = self.storage().reload_config();
+        }
         loop {
             self.storage().workers.go_on()?;
             let seen = catalog.view();

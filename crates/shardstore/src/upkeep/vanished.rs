@@ -8,7 +8,7 @@ use crate::format::config::Feature;
 use crate::history::keys::{self, Key, Slot};
 use crate::history::{History, traces};
 use crate::names;
-use crate::parity::{SIGNS, sign_of, signed_by};
+use crate::parity::{SIGNS, key_of, sign_of, signed_by};
 use crate::storage::Storage;
 
 /// Each with its model. `histories` are those of all models, and may be a little out of date.
@@ -28,12 +28,20 @@ pub(crate) fn vanished(storage: &Storage, histories: &[History]) -> Result<Vec<(
     gone.sort();
     let mut vanished = Vec::new();
     for of_model in gone.chunk_by(|a, b| a.0 == b.0) {
-        // The request that wrote a sign may arrive after `gc` has deleted the revision.
         let history = History::load(storage, &of_model[0].0)?;
-        let collected: HashSet<_> =
+        let traced: HashSet<_> =
             traces::of_model(&history)?.iter().map(|trace| trace.revision).collect();
-        let is_wanted = |id| !collected.contains(id) && !history.marked.contains(id);
-        vanished.extend(of_model.iter().filter(|(_, slot)| is_wanted(&slot.id)).cloned());
+        for (model, slot) in of_model.iter().filter(|(_, slot)| !history.is_forgotten(slot.id)) {
+            // The request that wrote a sign may arrive after `gc` has deleted the revision and left
+            // a trace. But one that a pull has brought back since has its hint and parity again.
+            let parity = key_of(&keys::revision(model, *slot));
+            if !traced.contains(&slot.id)
+                || history.hinted.contains(&slot.id)
+                || backend.read(&parity, Some(0..0))?.is_some()
+            {
+                vanished.push((model.clone(), *slot));
+            }
+        }
     }
     Ok(vanished)
 }

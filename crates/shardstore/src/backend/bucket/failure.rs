@@ -16,6 +16,8 @@ pub(super) enum Kind {
     Denied,
     /// The keys have run out, and new ones may do.
     Expired,
+    /// A bad request, with no word of why. So S3 answers a HEAD whose keys have run out.
+    Unexplained,
     /// No keys are set up.
     NoKeys,
     /// Where the keys come from gave none this time.
@@ -65,6 +67,7 @@ impl From<&Refusal> for Failure {
             (Some(code), _) if is_no_bucket(code) => Kind::NoBucket,
             (Some("ExpiredToken" | "InvalidToken" | "TokenRefreshRequired"), _) => Kind::Expired,
             (Some("RequestTimeout" | "IncompleteBody"), _) => Kind::Busy,
+            (None, 400) => Kind::Unexplained,
             (_, 401 | 403) => Kind::Denied,
             (_, 416) => Kind::PastTheEnd,
             (_, 501) => Kind::Unsupported,
@@ -73,7 +76,7 @@ impl From<&Refusal> for Failure {
         };
         let detail = match (code, region) {
             (Some(code), _) if matches!(kind, Kind::Denied | Kind::Expired) => code.clone(),
-            (_, Some(region)) if kind == Kind::Other => {
+            (_, Some(region)) if matches!(kind, Kind::Other | Kind::Unexplained) => {
                 format!("{status}; the bucket is in {region}, so check AWS_REGION")
             }
             (Some(code), _) => format!("{status} ({code})"),

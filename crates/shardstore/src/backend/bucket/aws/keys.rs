@@ -71,7 +71,8 @@ impl Keys {
     pub fn judge(&self, mut failure: Failure) -> Failure {
         let mut state = self.state.lock();
         // Not every server has a code of its own for keys that have run out.
-        if failure.kind == Kind::Denied && state.time_left() == Some(Duration::ZERO) {
+        let have_run_out = state.time_left() == Some(Duration::ZERO);
+        if failure.kind == Kind::Unexplained || (failure.kind == Kind::Denied && have_run_out) {
             failure.kind = Kind::Expired;
         }
         if failure.kind == Kind::Expired {
