@@ -38,7 +38,9 @@ def main() -> None:
         for title, model in MODELS.items():
             pairs = [
                 [
-                    commit_on_base(bench, f"{bench.bucket}/{model}-{turn}-{at}", tuned, model, delay)
+                    commit_on_base(
+                        bench, f"{bench.bucket}/{model}-{turn}-{at}", tuned, model, delay
+                    )
                     for at, delay in enumerate((0.0, DELAY))
                 ]
                 for turn in range(args.rounds)
