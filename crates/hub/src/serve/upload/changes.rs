@@ -57,7 +57,7 @@ pub(super) enum Content {
 }
 
 enum Change {
-    Add(Content),
+    Add(Box<Content>),
     DeleteFile,
     DeleteFolder,
 }
@@ -120,7 +120,7 @@ impl Changes {
             }
             Line::File { path, content, encoding } => {
                 let content = inline(writer, &path, content, encoding)?;
-                (path, Change::Add(content))
+                (path, Change::Add(content.into()))
             }
             Line::LfsFile { path, oid, size } => {
                 let content = named(writer, model, &oid, held)?;
@@ -129,7 +129,7 @@ impl Changes {
                     Refusal::bad_request(format!("the bytes of `{path}` have not been uploaded"))
                 })?;
                 self.sent_ahead.push(oid);
-                (path, Change::Add(content))
+                (path, Change::Add(content.into()))
             }
             Line::DeletedFile { path } => (path, Change::DeleteFile),
             Line::DeletedFolder { path } => {
@@ -153,7 +153,7 @@ impl Changes {
             let count = files.len();
             match change {
                 Change::Add(content) => {
-                    files.insert(path.clone(), content.clone());
+                    files.insert(path.clone(), Content::clone(content));
                     continue;
                 }
                 Change::DeleteFile => _ = files.remove(path),
