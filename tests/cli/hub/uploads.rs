@@ -152,3 +152,20 @@ fn uploads_need_the_flag_and_a_write_token() {
     let read_only = Served::start(&sandbox, "--tokens tokens");
     commit(&read_only, "ann-key", "a/m", &[small("f", "")]).refuses(403, "--allow-uploads");
 }
+
+#[test]
+fn a_refused_commit_does_not_get_in_piece_by_piece() {
+    let sandbox = Sandbox::new();
+    let (served, piece) = (serve(&sandbox, ""), small("config.json", "{}"));
+    let line = "POST /api/models/a/m/commit/main";
+    let offer_piece = || {
+        let piece = piece.to_string();
+        // The token's line carries a second header.
+        served.send("ann-key\r\nUser-Agent: hf_hub/2", line, piece)
+    };
+    commit(&served, "ann-key", "a/m", &[piece.clone(), large("model.safetensors", b"unsent")])
+        .refuses(400, "not been uploaded");
+    offer_piece().refuses(400, "not been uploaded");
+    served.send("ann-key", "POST /api/models/a/m/preupload/main", r#"{"files": []}"#).json();
+    offer_piece().json();
+}

@@ -42,6 +42,7 @@ fn eight_clients_cause_one_download_which_outlasts_the_upstream() {
 #[test]
 fn another_revision_does_not_become_main_and_own_models_gain_none() {
     let (source, cache) = (Sandbox::new(), Sandbox::new());
+    source.commit(&Model::new(4, 1, 32), "older", "tiny --tag v0");
     for model in ["tiny", "own"] {
         source.commit(&Model::new(1, 1, 32), "old", &format!("{model} --tag v1"));
     }
@@ -50,13 +51,14 @@ fn another_revision_does_not_become_main_and_own_models_gain_none() {
     let upstream = Served::start(&source, "");
     let served = Served::start(&cache, &format!("--upstream {}", upstream.url));
     assert_eq!(served.get("/api/models/tiny/refs").json()["branches"][0]["name"], "main");
-    for (revision, folder) in [("v1", "old"), ("main", "new"), ("v1", "old")] {
+    for (revision, folder) in [("v1", "old"), ("main", "new"), ("v0", "older"), ("main", "new")] {
         let (path, bytes) = (read_tree(&source.path(folder)).into_iter())
             .find(|(path, _)| path.ends_with(".safetensors"))
             .unwrap();
         assert!(served.get(&format!("/tiny/resolve/{revision}/{path}")).bytes() == bytes);
     }
-    assert_eq!(served.metric("", "fetches_total"), 2);
+    assert_eq!(served.metric("", "fetches_total"), 3);
+    cache.assert_checks_out("tiny", source.path("new").to_str().unwrap());
     for (target, code) in [
         ("own/revision/v1", "RevisionNotFound"),
         ("tiny/revision/v9", "RevisionNotFound"),
@@ -135,4 +137,38 @@ fn a_listing_answers_at_once_and_wrong_bytes_never_pass() {
     let limited = Served::start(&sandbox, &format!("--upstream {} --max-fetch-size 1kB", hub.url));
     limited.get(&target).refuses(403, "--max-fetch-size");
     sandbox.run("serve --upstream hub.example").ends_with(2).says("https://");
+    sandbox
+        .run(&format!("serve --upstream {}", hub.url.replace("//", "//x:y@")))
+        .ends_with(2)
+        .says("no user");
+}
+
+#[test]
+fn a_probe_that_fails_makes_nothing_public() {
+    let mut sandbox = sandbox_with_repo();
+    let hub = MockHub::start(&sandbox, |request, reply| {
+        if request.target.contains("/resolve/") && !request.headers.contains_key("authorization") {
+            *reply = Reply::new(if request.attempt == 0 { 401 } else { 503 }, "");
+        }
+    });
+    sandbox.variables.insert("HF_TOKEN", "up".into());
+    let served = serve(&sandbox, &format!("--upstream {}", hub.url));
+    let line = format!("GET /org/tiny/resolve/main/{SHARD}");
+    assert_eq!(served.send("lee-key", &line, "").status, 200);
+    served.send("eve-key", &line, "").refuses(502, "503");
+    assert_eq!(sandbox.json("log org/tiny").as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn an_upload_does_not_hide_the_files_that_the_upstream_has_shown() {
+    let (source, cache) = (sandbox_with_repo(), Sandbox::new());
+    source.ok("commit repo a/m");
+    let upstream = Served::start(&source, "");
+    let served = serve(&cache, &format!("--upstream {}", upstream.url));
+    let upload = || commit(&served, "ann-key", "a/m", &[small("README.md", "ours")]);
+    served.send("ann-key", "GET /api/models/a/m", "").json();
+    upload().refuses(409, "would hide its files");
+    served.send("ann-key", "GET /a/m/resolve/main/README.md", "").bytes();
+    upload().json();
+    assert_eq!(cache.json("show a/m")["bytes"], tree_size(&source.path("repo")) - 2);
 }

@@ -17,9 +17,10 @@ pub(super) fn reuse<'a>(
     noted: &[FileEntry],
 ) -> Result<Vec<&'a RemoteFile>> {
     let mut search = Search { draft, missing: files.iter().collect() };
-    let own = revisions(&job.store, job.model)?;
+    let mut own = revisions(&job.store, job.model)?;
+    own.retain(|revision| job.options.reusable.is_none_or(|is_reusable| is_reusable(revision)));
     search.by_digest(own.iter().flat_map(Revision::files).chain(noted))?;
-    if !search.missing.is_empty() && !job.options.reuses_only_own_files {
+    if !search.missing.is_empty() && job.options.reusable.is_none() {
         for other in job.store.models()?.iter().filter(|other| other.model != job.model) {
             let revisions = revisions(&job.store, &other.model)?;
             search.by_digest(revisions.iter().flat_map(Revision::files))?;

@@ -42,8 +42,9 @@ pub struct ImportOptions {
     pub downloads: usize,
     /// Where files wait between download and store. By default the system's temporary folder.
     pub download_dir: Option<PathBuf>,
-    /// Set for a server's clients, who must not get another model's file by a Hub's naming its hash.
-    pub(crate) reuses_only_own_files: bool,
+    /// If set, only the model's own revisions for which it holds spare a download. A server's
+    /// client must not get a file that it may not read by a Hub's naming its hash.
+    pub(crate) reusable: Option<fn(&shardstore::Revision) -> bool>,
     /// The files to take, if the Hub has been asked already.
     pub(crate) listing: Option<Listing>,
 }

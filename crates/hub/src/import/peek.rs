@@ -26,22 +26,21 @@ pub(crate) fn peek(
     let job = Job { store: store.clone(), model: repo, repo, revision, options, observer };
     let hub = HubSettings { timeout: hub.timeout.min(MAX_SILENCE), ..hub.clone() };
     let client = Client::new(&job, &hub)?;
-    let listing = list(&client, repo, revision, |path| job.wants(path)).map_err(|error| {
+    let list_and_try = || {
+        let listing = list(&client, repo, revision, |path| job.wants(path))?;
+        // A gated repo shows its listing and its card to anyone.
+        let largest = listing.files.iter().max_by_key(|file| file.size);
+        let path = &largest.ok_or_else(|| Error::NothingToImport { repo: repo.into() })?.path;
+        client.page(Method::HEAD, &client.file_url(&listing.commit, path), path)?;
+        Ok(listing)
+    };
+    list_and_try().map_err(|error: Error| {
         impatience.0.get().map_or(error, |wait| Error::Unavailable {
             hub: "the upstream".into(),
             what: repo.into(),
             detail: wait.rsplit(" again: ").next().unwrap_or_default().into(),
         })
-    })?;
-    // A gated repo shows its listing and its card to anyone.
-    let Some(largest) = listing.files.iter().max_by_key(|file| file.size) else {
-        return Err(Error::NothingToImport { repo: repo.into() });
-    };
-    let url = client.file_url(&listing.commit, &largest.path);
-    match client.page(Method::HEAD, &url, &largest.path) {
-        Err(refused) if refused.is_refusal() => Err(refused),
-        _ => Ok(listing),
-    }
+    })
 }
 
 /// Gives up at the first pause that is long enough to be announced.

@@ -149,7 +149,9 @@ pub(super) async fn paths(
     }
     let body = axum::body::to_bytes(std::mem::take(body), MAX_FORM_LEN);
     let body = tokio::time::timeout(MAX_SILENCE, body).await;
-    let body = body.map_err(request::broken_off)?.map_err(request::broken_off)?;
+    let body = body.map_err(request::broken_off)?;
+    let body =
+        body.map_err(|cause| Refusal::bad_request(format!("cannot read the paths: {cause}")))?;
     let paths = match request::header(request, CONTENT_TYPE).contains("json") {
         true => request::parse::<Asked>(&body)?.paths,
         false => (form_urlencoded::parse(&body).filter(|(key, _)| key == "paths"))

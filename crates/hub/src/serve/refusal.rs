@@ -65,6 +65,10 @@ impl Refusal {
         self.headers.iter().any(|(name, code)| name == ERROR_CODE && code == UNKNOWN_MODEL)
     }
 
+    pub fn is_broken_off(&self) -> bool {
+        self.status == StatusCode::REQUEST_TIMEOUT
+    }
+
     pub fn bad_path() -> Self {
         Self::bad_request("a path must be UTF-8, without `..` or empty parts")
     }

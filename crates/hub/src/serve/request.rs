@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream};
+use axum::http::StatusCode;
 use axum::http::header::AsHeaderName;
 use axum::http::request::Parts;
 use bytes::{Buf, Bytes};
@@ -41,7 +42,7 @@ pub(super) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Refusal> {
 }
 
 pub(super) fn broken_off(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::bad_request(format!("the request did not arrive whole: {cause}"))
+    Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the request did not arrive whole: {cause}"))
 }
 
 /// A client reads no answer until it has sent all, and sees only a reset if that is cut short.

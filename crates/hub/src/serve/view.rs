@@ -148,8 +148,12 @@ impl View {
     }
 
     fn may_see(&self, meta: &BTreeMap<String, String>) -> bool {
-        self.access.may_borrow || meta.get(ACCESS_KEY).is_none_or(|access| access != RESTRICTED)
+        self.access.may_borrow || !is_restricted(meta)
     }
+}
+
+pub(super) fn is_restricted(meta: &BTreeMap<String, String>) -> bool {
+    meta.get(ACCESS_KEY).is_some_and(|access| access == RESTRICTED)
 }
 
 /// The name of a branch or tag without git's folders.

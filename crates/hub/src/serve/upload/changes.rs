@@ -20,7 +20,7 @@ const MAX_LINE_LEN: u64 = 64 << 20;
 const MAX_CHANGES: usize = 25_000;
 const MAX_MESSAGE_LEN: usize = 64 << 10;
 /// Leaves room for the staging folder under the system's limit on a path.
-const MAX_PATH_LEN: usize = 3000;
+pub(super) const MAX_PATH_LEN: usize = 3000;
 
 #[derive(Deserialize)]
 #[serde(tag = "key", content = "value", rename_all = "camelCase")]
@@ -139,6 +139,10 @@ impl Changes {
         check_path(&path)?;
         self.by_path.push((path, change));
         Ok(())
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_path.len()
     }
 
     /// The files that `parent` has after these changes.

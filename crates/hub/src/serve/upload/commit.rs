@@ -12,13 +12,13 @@ use shardstore::{CheckOptions, CommitOptions, CommitReport, Error, Revision, Set
 
 use super::changes::{Changes, Content};
 use super::staging::Staged;
-use super::{Writer, xet};
+use super::{Uploads, Writer, xet};
 use crate::serve::api;
 use crate::serve::refusal::{Answer, Refusal};
 use crate::serve::repo::{NO_COMMIT, Repo};
 use crate::serve::request::BodyReader;
 use crate::serve::site::Unobserved;
-use crate::serve::view::{ACCESS_KEY, RESTRICTED};
+use crate::serve::view::{ACCESS_KEY, RESTRICTED, is_restricted};
 
 /// So much is worth reading back from the store, to refuse a broken model before storing any of it.
 const MAX_READ_BACK: u64 = 64 << 20;
@@ -26,13 +26,23 @@ const MAX_READ_BACK: u64 = 64 << 20;
 type Files = BTreeMap<String, Content>;
 
 pub(super) fn answer(writer: &Writer, model: &str, branch: &str, body: &mut BodyReader) -> Answer {
-    writer.uploads.refused.check(writer, model)?;
-    let changes = Changes::read(writer, model, body)?;
+    let Uploads { staging, refused, .. } = writer.uploads;
+    let changes = Changes::read(writer, model, body);
+    refused.check(writer, model, changes.as_ref().ok().map(Changes::count))?;
+    let changes = changes.inspect_err(|refusal| {
+        if !refusal.is_broken_off() {
+            refused.note(writer, model, refusal, None);
+        }
+    })?;
     let outcome = accept(writer, (model, branch), &changes);
     // After a fault of the server, a client tries again with the files that it has sent.
-    if outcome.as_ref().err().is_none_or(|refusal| refusal.cause.is_none()) {
-        writer.uploads.staging.release(writer.author, model, &changes.sent_ahead);
-        writer.uploads.refused.note(writer, model, outcome.as_ref().err());
+    let may_recur = outcome.as_ref().is_err_and(|refusal| refusal.cause.is_some());
+    if !may_recur {
+        staging.release(writer.author, model, &changes.sent_ahead);
+    }
+    match &outcome {
+        Ok(_) => refused.forget(writer, model),
+        Err(refusal) => refused.note(writer, model, refusal, may_recur.then(|| changes.count())),
     }
     outcome
 }
@@ -91,13 +101,11 @@ fn commit(
     if !parent.is_some_and(|parent| is_unchanged(writer, parent, files)) {
         options.message = message.into();
     }
-    let is_restricted =
-        |it: &Revision| it.meta().get(ACCESS_KEY).is_some_and(|it| it == RESTRICTED);
-    let mut sources = files.values().filter_map(|content| match content {
+    let sources = files.values().filter_map(|content| match content {
         Content::Stored(revision, _) => Some(revision),
         Content::Sent(..) => None,
     });
-    if parent.is_some_and(is_restricted) || sources.any(is_restricted) {
+    if sources.chain(parent).any(|revision| is_restricted(revision.meta())) {
         options.meta.insert(ACCESS_KEY.into(), RESTRICTED.into());
     }
 

@@ -33,6 +33,11 @@ impl Ignored {
                 true => name.trim_start_matches('/').to_owned(),
                 false => format!("**/{name}"),
             };
+            // To git, braces are plain text.
+            let pattern = ['{', '}'].iter().fold(pattern, |pattern, brace| {
+                let escaped = format!("\\{brace}");
+                pattern.replace(&escaped, &brace.to_string()).replace(*brace, &escaped)
+            });
             let pattern = GlobBuilder::new(&pattern).literal_separator(true).build().ok()?;
             let (is_exception, is_for_folders) = (wanted != line, name != wanted);
             Some(Rule { pattern: pattern.compile_matcher(), is_exception, is_for_folders })
@@ -57,11 +62,12 @@ mod tests {
 
     #[test]
     fn rules_mean_what_they_mean_to_git() {
-        let ignored = Ignored::by("# notes\r\n*.log\r\n!keep.log\r\nruns/\r\n/.env\r\n[\r\n");
-        for path in ["a.log", "x/a.log", "runs/keep.log", "x/runs/y", ".env"] {
+        let ignored =
+            Ignored::by("# notes\r\n*.log\r\n!keep.log\r\nruns/\r\n/.env\r\n[\r\n*.{a,b}");
+        for path in ["a.log", "x/a.log", "runs/keep.log", "x/runs/y", ".env", "x.{a,b}"] {
             assert!(ignored.has(path), "{path}");
         }
-        for path in ["keep.log", "runs", "x/.env", "a.logs", "# notes"] {
+        for path in ["keep.log", "runs", "x/.env", "a.logs", "x.a", "# notes"] {
             assert!(!ignored.has(path), "{path}");
         }
     }

@@ -192,9 +192,25 @@ impl<'a> Writer<'a> {
                 Err(Refusal::new(StatusCode::CONFLICT, message))
             }
             Ok(main) => Ok(Some(main)),
-            Err(Error::UnknownModel { .. } | Error::UnknownRevision { .. }) => Ok(None),
+            Err(Error::UnknownModel { .. } | Error::UnknownRevision { .. }) => {
+                let message = format!(
+                    "{model} is the upstream's, and an upload would hide its files; download its \
+                     `main` through this server first, or use another name"
+                );
+                match self.is_upstreams(model) {
+                    true => Err(Refusal::new(StatusCode::CONFLICT, message)),
+                    false => Ok(None),
+                }
+            }
             Err(other) => Err(other.into()),
         }
+    }
+
+    /// Whether clients know `model`, which has no `main` here, as the upstream's.
+    fn is_upstreams(&self, model: &str) -> bool {
+        let is_shown = self.site.upstream.as_ref().is_some_and(|it| it.has_shown(model));
+        (is_shown && !self.uploads.is_empty_model(model))
+            || self.view.revisions(model).is_ok_and(|fetched| !fetched.is_empty())
     }
 
     /// Gives no hash of a present file, or the client would skip it, and could not heal damage.
@@ -203,7 +219,7 @@ impl<'a> Writer<'a> {
             let message = "Hub clients can only upload to a name of two parts, like `org/name`";
             return Err(Refusal::bad_request(message));
         }
-        self.uploads.refused.note(self, model, None);
+        self.uploads.refused.forget(self, model);
         let ignored = match (asked.git_ignore, self.parent(model, revision)?) {
             (None, Some(parent)) => Ignored::by_revision(self.site, &parent)?,
             (given, _) => Ignored::by(&given.unwrap_or_default()),
@@ -211,7 +227,7 @@ impl<'a> Writer<'a> {
         let (mut files, mut total) = (Vec::new(), 0u64);
         for Announced { path, size } in asked.files {
             let mode = if HubHashes::is_large(&path, size) { "lfs" } else { "regular" };
-            let is_ignored = ignored.has(&path);
+            let is_ignored = path.len() <= changes::MAX_PATH_LEN && ignored.has(&path);
             if !is_ignored {
                 changes::check_path(&path)?;
                 total = total.saturating_add(size);

@@ -49,7 +49,10 @@ pub(super) fn create(writer: &Writer, new: NewModel) -> Answer {
     let url = format!("{}/{model}", writer.address());
     // A commit takes the name off the list, and must not do so between the look and the entry.
     let _turn = writer.uploads.turns.of(&model).blocking_lock_owned();
-    if writer.view.may_name(&model) || writer.uploads.is_empty_model(&model) {
+    if writer.view.may_name(&model)
+        || writer.uploads.is_empty_model(&model)
+        || writer.is_upstreams(&model)
+    {
         let answer = json!({ "error": format!("{model} exists already"), "url": url });
         return Ok((StatusCode::CONFLICT, api::json(&answer)).into_response());
     }

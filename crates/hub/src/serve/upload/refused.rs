@@ -14,28 +14,51 @@ use super::Writer;
 use crate::serve::refusal::Refusal;
 use crate::serve::request;
 
-/// The client's attempts follow one another at once.
+/// Longer than the client pauses between its attempts.
 const MEMORY: Duration = Duration::from_secs(20);
 
 /// By author and model.
 #[derive(Default)]
-pub(super) struct Refused(Mutex<HashMap<(String, String), (Instant, Refusal)>>);
+pub(super) struct Refused(Mutex<HashMap<(String, String), Noted>>);
+
+struct Noted {
+    when: Instant,
+    refusal: Refusal,
+    /// The number of changes of a commit that may be tried again. Its pieces have fewer.
+    retry: Option<usize>,
+}
 
 impl Refused {
-    /// `None` ends what was noted.
-    pub fn note(&self, writer: &Writer, model: &str, refusal: Option<&Refusal>) {
-        let (mut refused, key) = (self.0.lock(), (writer.author.into(), model.into()));
-        refused.retain(|other, (when, _)| *other != key && when.elapsed() < MEMORY);
-        refused.extend(refusal.map(|refusal| (key, (Instant::now(), refusal.clone()))));
+    pub fn note(&self, writer: &Writer, model: &str, refusal: &Refusal, retry: Option<usize>) {
+        let (mut refused, mut refusal) = (self.0.lock(), refusal.clone());
+        refusal.cause = None;
+        refused.retain(|_, noted| noted.when.elapsed() < MEMORY);
+        refused.insert(key(writer, model), Noted { when: Instant::now(), refusal, retry });
     }
 
-    pub fn check(&self, writer: &Writer, model: &str) -> Result<(), Refusal> {
+    pub fn forget(&self, writer: &Writer, model: &str) {
+        self.0.lock().remove(&key(writer, model));
+    }
+
+    /// `changes` is their number, if the commit could be read.
+    pub fn check(
+        &self,
+        writer: &Writer,
+        model: &str,
+        changes: Option<usize>,
+    ) -> Result<(), Refusal> {
         let splits_commits = request::header(writer.request, USER_AGENT).contains("hf_hub/");
-        match self.0.lock().get(&(writer.author.into(), model.into())) {
-            Some((when, refusal)) if splits_commits && when.elapsed() < MEMORY => {
-                Err(refusal.clone())
+        match self.0.lock().get_mut(&key(writer, model)).filter(|_| splits_commits) {
+            Some(noted) if changes.is_some() && noted.retry == changes => Ok(()),
+            Some(noted) if noted.when.elapsed() < MEMORY => {
+                noted.when = Instant::now();
+                Err(noted.refusal.clone())
             }
             _ => Ok(()),
         }
     }
+}
+
+fn key(writer: &Writer, model: &str) -> (String, String) {
+    (writer.author.into(), model.into())
 }

@@ -38,6 +38,8 @@ pub(super) struct Room {
     folder: PathBuf,
     limit: u64,
     used: AtomicU64,
+    /// How many [`Term`]s there are in memory.
+    pub terms: AtomicU64,
 }
 
 /// What came under one ticket. Only its author can commit it, and only to its model.
@@ -64,7 +66,7 @@ pub(super) struct Piece {
     pub path: TempPath,
     pub len: u64,
     charged: u64,
-    room: Arc<Room>,
+    pub room: Arc<Room>,
 }
 
 impl Staging {
@@ -88,7 +90,12 @@ impl Staging {
     }
 
     pub(super) fn room(&self, author: &str) -> Arc<Room> {
-        let new = || Room { folder: self.folder().into(), limit: self.limit, used: 0.into() };
+        let new = || Room {
+            folder: self.folder().into(),
+            limit: self.limit,
+            used: 0.into(),
+            terms: 0.into(),
+        };
         self.rooms.lock().entry(author.into()).or_insert_with(|| new().into()).clone()
     }
 

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::http::{HeaderName, HeaderValue};
 use axum::response::Response;
@@ -28,9 +29,9 @@ const MAX_XORB_LEN: u64 = 65 << 20;
 const MAX_CHUNKS: usize = 8 << 10;
 const MAX_SHARD_LEN: usize = 65 << 20;
 /// A bound on a session's memory, enough for 6 TB in full xorbs.
-const MAX_OBJECTS: usize = 100_000;
-/// A file of equal chunks, such as zeros, has one for every 128 KiB.
-const MAX_TERMS: usize = 4 << 20;
+const MAX_XORBS: usize = 100_000;
+/// Of one author. A file of equal chunks, such as zeros, has one for every 128 KiB.
+const MAX_TERMS: u64 = 2 << 20;
 const CHUNK_HEADER_LEN: usize = 8;
 /// Older clients end a xorb with a directory that begins so.
 const XORB_FOOTER: &[u8] = b"XETBLOB";
@@ -53,6 +54,12 @@ pub(super) struct Term {
     chunks: Range<usize>,
     /// Once they are decoded.
     pub len: u32,
+}
+
+impl Drop for Term {
+    fn drop(&mut self) {
+        self.xorb.piece.room.terms.fetch_sub(1, Relaxed);
+    }
 }
 
 /// A client remembers the xorbs that it sent to an address, and never sends them there again. They
@@ -83,7 +90,7 @@ pub(super) fn receive_xorb(session: &Session, hash: &str, body: &mut BodyReader)
     let file = File::open(&piece.path).map_err(|cause| Error::io("read", &*piece.path, cause))?;
     let bounds = chunk_bounds(file, piece.len).ok_or_else(|| malformed("xorb"))?;
     let mut xorbs = session.xorbs.lock();
-    if xorbs.len() >= MAX_OBJECTS || hash.len() != 64 {
+    if xorbs.len() >= MAX_XORBS || hash.len() != 64 {
         return Err(malformed("xorb"));
     }
     xorbs.insert(hash.into(), Xorb { piece, bounds }.into());
@@ -114,13 +121,7 @@ pub(super) fn receive_shard(session: &Session, body: &mut BodyReader) -> Answer 
     session.touch();
     let shard = body.at_most(MAX_SHARD_LEN)?;
     let files = files_of(&shard, session).ok_or_else(|| malformed("shard"))?;
-    let mut staged = session.files.lock();
-    let all = || staged.values().chain(files.iter().map(|(_, file)| file));
-    let terms = all().map(|file| if let Staged::InXorbs(terms) = file { terms.len() } else { 0 });
-    if all().count() > MAX_OBJECTS || terms.sum::<usize>() > MAX_TERMS {
-        return Err(malformed("shard"));
-    }
-    staged.extend(files);
+    session.files.lock().extend(files);
     Ok(api::json(&json!({ "result": 1 })))
 }
 
@@ -141,12 +142,15 @@ fn files_of(shard: &[u8], session: &Session) -> Option<Vec<(String, Staged)>> {
         let terms = (0..count).map(|_| {
             let (hash, [_, len, start, end]) = records.next()?;
             let (xorb, chunks) = (xorbs.get(&hash)?.clone(), start as usize..end as usize);
-            (chunks.end < xorb.bounds.len()).then_some(Term { xorb, chunks, len })
+            let is_allowed = session.room.terms.fetch_add(1, Relaxed) < MAX_TERMS;
+            let term = Term { xorb, chunks, len };
+            (is_allowed && term.chunks.end < term.xorb.bounds.len()).then_some(term)
         });
         let terms: Arc<[Term]> = terms.collect::<Option<_>>()?;
         let skipped = if flags & HAS_VERIFICATION != 0 { terms.len() } else { 0 };
         let (sha256, _) = records.nth(skipped).filter(|_| flags & HAS_SHA256 != 0)?;
-        files.push((sha256, Staged::InXorbs(terms)));
+        // An empty file comes in the commit itself, and here it would escape the bound on terms.
+        files.extend((!terms.is_empty()).then_some((sha256, Staged::InXorbs(terms))));
     }
 }
 

@@ -18,7 +18,7 @@ use crate::import::Listing;
 use crate::serve::refusal::Refusal;
 use crate::serve::request;
 use crate::serve::site::{Site, blocking};
-use crate::serve::view::{ACCESS_KEY, RESTRICTED, UPSTREAM_KEY};
+use crate::serve::view::{ACCESS_KEY, RESTRICTED, UPSTREAM_KEY, is_restricted};
 
 /// How long a listing is believed if no file of it is asked for.
 const LISTING_LIFE: Duration = Duration::from_secs(300);
@@ -123,6 +123,15 @@ impl Fetch {
         let access = if self.is_restricted { RESTRICTED } else { "public" };
         options.commit.meta.insert(UPSTREAM_KEY.into(), upstream.name.clone());
         options.commit.meta.insert(ACCESS_KEY.into(), access.into());
+        // A reader who asks for a pull request must not decide what a checkout gets.
+        options.commit.before_latest = !self.answers_to("main");
+        options.reusable = Some(match self.is_restricted {
+            true => |_| true,
+            false => |revision| !is_restricted(revision.meta()),
+        });
+        // An import goes on from what a failed one noted there, which a token may have fetched.
+        let downloads = options.download_dir.unwrap_or_else(std::env::temp_dir);
+        options.download_dir = Some(downloads.join(format!("shardstore-{access}")));
         let hub = upstream.with_token.as_ref().filter(|_| self.is_restricted);
         let hub = hub.unwrap_or(&upstream.anonymous);
         let progress = Arc::new(Progress { fetch: self.clone(), stop: upstream.stop.clone() });

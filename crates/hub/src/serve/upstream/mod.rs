@@ -33,7 +33,7 @@ pub(super) struct Upstream {
     anonymous: HubSettings,
     /// `None` if the server has no token.
     with_token: Option<HubSettings>,
-    /// The address without any password.
+    /// Its scheme, host and port.
     name: String,
     options: ImportOptions,
     max_bytes: u64,
@@ -50,11 +50,8 @@ impl Upstream {
         serve: &ServeOptions,
         stop: Arc<dyn Observer>,
     ) -> crate::Result<Self> {
-        let mut options = ImportOptions {
-            download_dir: serve.staging_dir.clone(),
-            reuses_only_own_files: true,
-            ..ImportOptions::default()
-        };
+        let mut options =
+            ImportOptions { download_dir: serve.staging_dir.clone(), ..ImportOptions::default() };
         options.commit.exclude = serve.excluded()?;
         // A cache gives what the upstream has. The check's findings are recorded all the same.
         options.commit.allow_broken = true;
@@ -69,6 +66,11 @@ impl Upstream {
             fetch_turns: Semaphore::new(FETCHES_AT_ONCE),
             stop,
         })
+    }
+
+    /// Whether clients have lately been shown the upstream's `model`.
+    pub fn has_shown(&self, model: &str) -> bool {
+        self.fetches.lock().iter().any(|it| it.model == model && (it.has_begun() || !it.is_stale()))
     }
 
     fn known(&self, view: &View, model: &str, name: &str) -> Option<Arc<Fetch>> {
@@ -186,15 +188,16 @@ fn refusal(model: &str, error: Error) -> Refusal {
     }
 }
 
-/// Fails unless `url` is an HTTP address.
+/// Fails unless `url` is an HTTP address. A password in it would be used for every client.
 pub(super) fn origin_of(what: &'static str, url: &str) -> crate::Result<String> {
-    match Url::parse(url.trim()) {
+    let reason = match Url::parse(url.trim()) {
+        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+            "it must hold no user or password; the upstream's token goes in HF_TOKEN"
+        }
         Ok(url) if ["http", "https"].contains(&url.scheme()) => {
-            Ok(url.origin().ascii_serialization())
+            return Ok(url.origin().ascii_serialization());
         }
-        _ => {
-            let without_password = url.rsplit('@').next().unwrap_or_default();
-            Err(Error::invalid(what, without_password, "it must begin with https:// or http://"))
-        }
-    }
+        _ => "it must begin with https:// or http://",
+    };
+    Err(Error::invalid(what, url.rsplit('@').next().unwrap_or_default(), reason))
 }
