@@ -154,7 +154,7 @@ def tensor_of(folder: Path, name: str) -> torch.Tensor:
 
 
 def logits(folder: Path) -> torch.Tensor:
-    logging.disable_progress_bar()
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     with torch.no_grad():
         found: torch.Tensor = AutoModelForCausalLM.from_pretrained(folder)(
             torch.arange(100, 108)[None]

@@ -198,15 +198,22 @@ fn open_files_keep_their_revision_while_others_commit_move_tags_and_collect() {
 }
 
 #[test]
-fn damage_is_an_error_where_it_lies_until_a_commit_heals_it() {
+fn damage_is_an_error_where_it_lies_until_it_is_healed() {
+    std::thread::scope(|scope| {
+        scope.spawn(|| damage_and_heal(|sandbox, _| _ = sandbox.ok("commit saved m")));
+        damage_and_heal(|_, put_the_pack_back| put_the_pack_back());
+    });
+}
+
+fn damage_and_heal(heal: fn(&Sandbox, &dyn Fn())) {
     let sandbox = Sandbox::new();
     let model = model_of(1, &[300; 12]);
     let (bytes, _) = commit_one_file(&sandbox, &model, "m");
     let packs = read_tree(&sandbox.path("store/packs")).into_iter();
-    let (name, mut pack) = packs.max_by_key(|(_, pack)| pack.len()).unwrap();
-    let in_a_tensor = pack.len() / 2 + 100_000;
-    pack[in_a_tensor] ^= 1;
-    write_file(&sandbox.path("store/packs").join(name), pack);
+    let (name, whole) = packs.max_by_key(|(_, pack)| pack.len()).unwrap();
+    let (pack, mut damaged) = (sandbox.path("store/packs").join(name), whole.clone());
+    damaged[whole.len() / 2 + 100_000] ^= 1;
+    write_file(&pack, damaged);
 
     let mut mount = Mounted::new(&sandbox, "");
     let path = mount.path("m/latest/model.safetensors");
@@ -219,7 +226,7 @@ fn damage_is_an_error_where_it_lies_until_a_commit_heals_it() {
         }
     }
     assert!((5..=6).contains(&failed), "{failed}");
-    sandbox.ok("commit saved m");
+    heal(&sandbox, &|| write_file(&pack, &whole));
     eventually(|| fs::read(&path).is_ok_and(|read| read == bytes));
     mount.end_with(Signal::INT).ends_with(0).says("cannot read model.safetensors of m@");
 }

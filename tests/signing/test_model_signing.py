@@ -148,6 +148,13 @@ def test_a_statement_that_was_made_to_fit_is_refused() -> None:
     assert_we_refuse("bad_signature", "is no OMS bundle")
 
 
+def test_a_folder_with_the_name_of_an_ignored_file_hides_nothing() -> None:
+    they_sign()
+    Path("model/.gitignore").mkdir()
+    Path("model/.gitignore/modeling.py").write_text("pass")
+    assert_we_refuse("bad_signature", ".gitignore/modeling.py is not among")
+
+
 def test_we_cover_what_their_options_say() -> None:
     they_sign("--no-ignore-git-paths --ignore-paths model/notes")
     ours("commit model m")
@@ -171,14 +178,15 @@ def sign_with(config: hashing.Config, path: str = "model") -> None:
 )
 def test_we_verify_their_other_ways_to_hash(config: hashing.Config) -> None:
     Path("model/two-whole-parts").write_bytes(bytes(2000))
+    Path("model/empty").unlink()
     sign_with(config)
     ours("commit model m")
     ours("checkout m good --signed-by alice.pub")
     Path("model/two-whole-parts").write_bytes(bytes(2001))
     assert_we_refuse("bad_signature", "two-whole-parts is not the file")
     Path("model/two-whole-parts").write_bytes(bytes(2000))
-    Path("model/empty").write_text("no longer")
-    assert_we_refuse("bad_signature", "empty is not")
+    Path("model/adapter_config.json").touch()
+    assert_we_refuse("bad_signature", "adapter_config.json is not among")
 
 
 def test_a_hash_that_we_lack_is_named() -> None:

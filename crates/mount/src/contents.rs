@@ -4,6 +4,7 @@ use std::io::IoSlice;
 use std::ops::Range;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use shardstore::{Id, Result, Revision, Snapshot, Store};
@@ -15,6 +16,8 @@ use crate::read_ahead::{PARTS, READ_AROUND, ReadAhead};
 /// Each has the index open. One that was closed is opened again when it is needed.
 const MOST_SNAPSHOTS: usize = 32;
 const MOST_WAITING_FETCHES: usize = 64;
+/// The kernel asks again for each page of a read that failed, which must not open the index each time.
+const DAMAGE_IS_RETRIED_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) struct OpenFile {
     /// Its inode's number.
@@ -59,6 +62,11 @@ impl Contents {
 
     pub fn drop_idle(&self) {
         self.snapshots.drop_idle();
+    }
+
+    /// A snapshot never tries a record again that it has found damaged, though its pack may be restored.
+    pub fn look_afresh(&self, file: &OpenFile) {
+        self.snapshots.drop_if_older(&file.revision.id(), DAMAGE_IS_RETRIED_AFTER);
     }
 
     /// All of `wanted` that lies in the file. Never less, which the kernel would fill with zeros.

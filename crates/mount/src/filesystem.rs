@@ -85,6 +85,9 @@ impl Filesystem {
     }
 
     fn failed_read(&self, file: &OpenFile, error: &Error) -> Errno {
+        if error.is_data_problem() {
+            self.contents.look_afresh(file);
+        }
         self.failed(INodeNo(file.number), error, || {
             let cause = match error.is_data_problem() && self.tree.is_gone(&file.revision) {
                 true => "the revision was forgotten, and `gc` has freed its bytes".into(),

@@ -21,6 +21,7 @@ pub(crate) struct Memo<K, V> {
 }
 
 struct Entry<V> {
+    made: Instant,
     used: Instant,
     answer: Arc<Mutex<Option<Answer<V>>>>,
 }
@@ -57,6 +58,12 @@ impl<K: Clone + Eq + Hash, V> Memo<K, V> {
         self.entries.lock().contains_key(key)
     }
 
+    pub fn drop_if_older(&self, key: &K, age: Duration) {
+        let is_old = |other: &K, entry: &mut Entry<V>| other == key && entry.made.elapsed() > age;
+        let old = self.entries.lock().extract_if(is_old).next();
+        drop(old);
+    }
+
     pub fn drop_idle(&self) {
         let is_idle = |_: &K, entry: &mut Entry<V>| entry.used.elapsed() > DROPPED_WHEN_IDLE_FOR;
         let idle = Vec::from_iter(self.entries.lock().extract_if(is_idle));
@@ -84,7 +91,11 @@ impl<K: Clone + Eq + Hash, V> Memo<K, V> {
 
     fn slot(&self, key: K) -> Arc<Mutex<Option<Answer<V>>>> {
         let (mut entries, used) = (self.entries.lock(), Instant::now());
-        let entry = entries.entry(key).or_insert_with(|| Entry { used, answer: Arc::default() });
+        let entry = entries.entry(key).or_insert_with(|| Entry {
+            made: used,
+            used,
+            answer: Arc::default(),
+        });
         entry.used = used;
         let answer = entry.answer.clone();
         if entries.len() > self.capacity {

@@ -56,7 +56,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", requires = "follow", value_parser = parse_interval)]
     interval: Option<Duration>,
 
-    /// Change nothing, unless the folder would then hold only files that this key has signed
+    /// Change nothing unless this key has signed all files, but for those listed as not covered
     #[arg(long, value_name = "PUBLIC_KEY")]
     signed_by: Option<PathBuf>,
 }

@@ -32,7 +32,8 @@ pub struct CheckoutOptions {
     /// The revision that the caller's last checkout left in the folder. That saves searching the
     /// history, and lets its files be replaced even if it has been forgotten since.
     pub previous: Option<Revision>,
-    /// Change nothing, unless the folder would then hold only files that this key has signed.
+    /// Change nothing, unless the folder would then hold only files that this key has signed, and
+    /// those that the signature leaves out, which the report names.
     pub signed_by: Option<PublicKey>,
 }
 

@@ -32,7 +32,7 @@ fn fits(snapshot: &Snapshot, plan: &Plan, signature: &str) -> Result<bool> {
     let mut files: Vec<(&str, u64, Option<&Made>)> = all
         .filter_map(|(path, size, made)| Some((path.strip_prefix(folder)?, size, made)))
         .collect();
-    if statement.check_paths(files.iter().map(|&(path, size, _)| (path, size))).is_err() {
+    if statement.check_paths(files.iter().map(|&(path, ..)| path)).is_err() {
         return Ok(false);
     }
     files.retain(|(path, ..)| statement.covers(path));

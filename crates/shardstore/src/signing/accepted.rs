@@ -61,7 +61,7 @@ impl Accepted {
     /// The folder must hold every signed file, and no other.
     pub(super) fn check_folder(&self, folder: &Path) -> Result<SignatureCheck> {
         let (name, files) = (folder.display().to_string(), files_in(folder)?);
-        let paths = files.iter().map(|(path, file)| (path.as_str(), file.size));
+        let paths = files.keys().map(String::as_str);
         self.statement.check_paths(paths).map_err(|reason| self.refusal(&name, reason))?;
         self.check_on_disk(&name, &files)
     }
@@ -101,9 +101,9 @@ impl Accepted {
         let mut files = files_in(target.folder())?;
         files
             .retain(|path, it| !leaving.contains(it.location.as_path()) && path != CHECKOUT_MARKER);
-        for (path, file) in &files {
+        for path in files.keys() {
             let refuse = |reason| self.refusal(&target.folder().display().to_string(), reason);
-            self.statement.allows(path, file.size).map_err(refuse)?;
+            self.statement.allows(path).map_err(refuse)?;
         }
         Ok(files)
     }

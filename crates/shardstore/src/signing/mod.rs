@@ -155,7 +155,7 @@ pub(crate) fn accept(reader: &Reader, revision: &Revision, key: &PublicKey) -> R
             Ok(_) => Err("names this key, but was altered or made with another".into()),
             Err(reason) => Err(reason),
         };
-        let paths = revision.files().iter().map(|file| (file.path.as_str(), file.size));
+        let paths = revision.files().iter().map(|file| file.path.as_str());
         let fitting = (statement.map_err(|reason| format!("{name} {reason}")))
             .and_then(|statement| statement.check_paths(paths).map(|()| statement));
         match fitting {

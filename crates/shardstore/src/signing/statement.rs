@@ -18,6 +18,8 @@ pub(crate) const SIGNATURE_FILE: &str = "model.sig";
 /// `model_signing verify` skips these by default, and fails on a statement that lists one.
 const ALWAYS_IGNORED: [&str; 5] =
     [".git", ".gitattributes", ".github", ".gitignore", SIGNATURE_FILE];
+/// These stand for one file each. A folder of such a name would only be a place to hide things.
+const NEVER_FOLDERS: [&str; 3] = [".gitattributes", ".gitignore", SIGNATURE_FILE];
 
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
 const PREDICATE_TYPE: &str = "https://model_signing/signature/v1.0";
@@ -26,8 +28,6 @@ pub(crate) struct Statement {
     algorithm: Algorithm,
     files: BTreeMap<String, Vec<Part>>,
     ignored: HashSet<String>,
-    /// A statement in parts has no entry for an empty file.
-    omits_empty_files: bool,
 }
 
 #[derive(Deserialize)]
@@ -69,7 +69,7 @@ struct Resource {
 impl Statement {
     /// Whether a new statement lists the file at `path`.
     pub(super) fn would_cover(path: &str) -> bool {
-        !ALWAYS_IGNORED.contains(&path.split('/').next().unwrap_or(path))
+        !names_for(path).any(|name| ALWAYS_IGNORED.contains(&name))
     }
 
     /// The JSON of a statement on `files`, each a path and its SHA-256.
@@ -131,28 +131,26 @@ impl Statement {
         }
         files.values_mut().for_each(|parts| parts.sort());
         let ignored = method.ignore_paths.into_iter().chain(ALWAYS_IGNORED.map(String::from));
-        Ok(Self { algorithm, files, ignored: ignored.collect(), omits_empty_files: is_in_parts })
+        Ok(Self { algorithm, files, ignored: ignored.collect() })
     }
 
     pub fn covers(&self, path: &str) -> bool {
         self.files.contains_key(path)
     }
 
-    /// Fails unless a file of this path and size is covered, or is one that the signer left out.
-    pub(super) fn allows(&self, path: &str, size: u64) -> Result<(), String> {
-        let is_ignored = folders_of(path).chain([path]).any(|it| self.ignored.contains(it));
-        match self.covers(path) || is_ignored || (size == 0 && self.omits_empty_files) {
+    /// Fails unless the file is covered, or is one that the signer left out. A statement in parts
+    /// cannot list an empty file, but that excuses none: loaders act on a file's mere presence.
+    pub(super) fn allows(&self, path: &str) -> Result<(), String> {
+        let is_ignored = names_for(path).any(|it| self.ignored.contains(it));
+        match self.covers(path) || is_ignored {
             true => Ok(()),
             false => Err(format!("{path} is not among the signed files")),
         }
     }
 
-    /// Fails unless these paths, each with its size, are those of the folder that was signed.
-    pub fn check_paths<'a>(
-        &self,
-        files: impl IntoIterator<Item = (&'a str, u64)>,
-    ) -> Result<(), String> {
-        let present = files.into_iter().map(|(path, size)| self.allows(path, size).map(|()| path));
+    /// Fails unless these paths are those of the folder that was signed.
+    pub fn check_paths<'a>(&self, paths: impl IntoIterator<Item = &'a str>) -> Result<(), String> {
+        let present = paths.into_iter().map(|path| self.allows(path).map(|()| path));
         let present: HashSet<&str> = present.collect::<Result<_, _>>()?;
         match self.files.keys().find(|path| !present.contains(path.as_str())) {
             Some(path) => Err(format!("the signed file {path} is missing")),
@@ -171,6 +169,11 @@ impl Statement {
         read(&mut hasher)?;
         Ok(hasher.finish() == *signed)
     }
+}
+
+/// The names under which the file at `path` can be ignored.
+fn names_for(path: &str) -> impl Iterator<Item = &str> {
+    folders_of(path).filter(|folder| !NEVER_FOLDERS.contains(folder)).chain([path])
 }
 
 impl Resource {
