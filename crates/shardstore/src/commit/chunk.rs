@@ -85,7 +85,8 @@ fn in_chain(
         Some(record) => record,
         None => Record::of_chunk(id, bytes, element, None)?,
     };
-    let is_worth = |len| chain_policy::is_worth_a_shortcut(len, record.header.payload_len);
+    let is_worth =
+        |len| chain_policy::is_worth_a_shortcut(len, record.header.payload_len, record.header.len);
     let is_worth_a_try =
         on_step.get().map_or_else(|| chain_policy::has_small_steps(&hops), is_worth);
     let shortcut = is_worth_a_try.then(|| code_on(step)).transpose()?;

@@ -58,8 +58,10 @@ pub(crate) fn is_due_for_root(delta_len: u32, distance: u32, root_len: u32) -> b
 
 /// Whether a version that is not coded on the one before should have that delta too, as a second
 /// record. With this *shortcut*, whoever holds the version before need not fetch the larger record.
-pub(crate) fn is_worth_a_shortcut(step_len: u32, record_len: u32) -> bool {
-    u64::from(step_len) * 3 < u64::from(record_len)
+pub(crate) fn is_worth_a_shortcut(step_len: u32, record_len: u32, chunk_len: u32) -> bool {
+    // A sparse step may be little smaller than the record, but it also spares that record's base.
+    let is_sparse = u64::from(step_len) * 32 < u64::from(chunk_len) && step_len < record_len;
+    is_sparse || u64::from(step_len) * 3 < u64::from(record_len)
 }
 
 /// Whether the next step may be small enough for a shortcut, judged by the last one.
@@ -70,6 +72,14 @@ pub(crate) fn has_small_steps(hops: &[Hop]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sparse_step_gets_a_shortcut_though_its_record_is_small_too() {
+        // In a random walk, 17 sparse steps together take only 2.5 times the bytes of one.
+        assert!(is_worth_a_shortcut(540, 1_370, 100_000));
+        assert!(!is_worth_a_shortcut(540, 540, 100_000));
+        assert!(!is_worth_a_shortcut(12_000, 20_000, 100_000));
+    }
 
     fn series(step_cost: u32, versions: usize) -> Vec<Vec<Hop>> {
         let mut hops = Vec::new();
