@@ -16,6 +16,7 @@ use crate::format::record::{BaseRef, Kind};
 use crate::format::wire::{Cursor, Put};
 use crate::id::PackId;
 use crate::parallel::batches;
+use crate::write::chain_policy::is_worth_a_shortcut;
 use crate::{Error, Id, Result};
 
 const KEPT_PLACES: &[u8] = b"k";
@@ -100,7 +101,11 @@ impl Plan {
         let shortcut = |id: Id, kept_len: u64| -> Result<Option<Entry>> {
             for entry in catalog.entries(id)?.into_iter().filter(|_| !thorough) {
                 if let Some(base) = entry.header.base.filter(|base| base.distance == 1)
-                    && u64::from(entry.header.payload_len) * 3 < kept_len
+                    && is_worth_a_shortcut(
+                        entry.header.payload_len,
+                        kept_len as u32,
+                        entry.header.len,
+                    )
                     && catalog.is_reliable(&entry)
                     && mark::wanted(&ledger, base.id)?.and(mark::wanted(&ledger, id)?).is_some()
                 {
