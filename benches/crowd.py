@@ -2,9 +2,9 @@
 
     scripts/with-s3 python3 -m benches.crowd target/release/shardstore
 
-Each is a machine of its own, with its own name, cache and clock. Commands are killed, or stopped for
-longer than their lease, and a proxy holds requests back for as long. It fails if a revision is lost or
-broken, or if a commit waits for a lock. It needs Linux, `faketime`, and the right to `unshare`.
+Each is a machine of its own, with its own name, index and clock. Commands are killed, or stopped
+for longer than their lease, and a proxy holds requests back for as long. It fails if a revision is
+lost or broken, or if a commit waits for a lock. It needs `faketime`, and the right to `unshare`.
 """
 
 import argparse
@@ -49,7 +49,7 @@ class Crowd:
     counts: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
     kept: dict[str, Path] = field(default_factory=dict)
-    """The revisions that were acknowledged and that nobody has tried to forget, with their files."""
+    """The acknowledged revisions that nobody has tried to forget, with their files."""
 
     def __post_init__(self) -> None:
         self.relay = Relay(self.hold)
@@ -138,9 +138,9 @@ class Crowd:
         report = self.run(machine, "checkout", name, target)
         if report and "error" in report and name in self.kept:
             self.faults.append(f"lost {name}: {report}")
-        elif report and "error" not in report and step:
-            if (target / FILE).read_bytes() != (step / FILE).read_bytes():
-                self.faults.append(f"{name} gave other bytes")
+        is_done = report and "error" not in report
+        if is_done and step and (target / FILE).read_bytes() != (step / FILE).read_bytes():
+            self.faults.append(f"{name} gave other bytes")
         shutil.rmtree(target, ignore_errors=True)
 
     def collect(self, machine: str) -> None:
@@ -180,7 +180,9 @@ def main() -> None:
     args = parser.parse_args()
     threading.stack_size(512 << 10)
     with tempfile.TemporaryDirectory() as folder:
-        crowd = Crowd(args.binary.resolve(), Path(folder), args.operations, random.Random(args.seed))
+        crowd = Crowd(
+            args.binary.resolve(), Path(folder), args.operations, random.Random(args.seed)
+        )
         crowd.endure()
     for name, count in sorted(crowd.counts.items()):
         print(f"{name}: {count}")

@@ -1,4 +1,4 @@
-"""Writes a long history of tiny revisions straight in the store's format, as commits would be slow."""
+"""Writes a long history of tiny revisions in the store's format, faster than commits could."""
 
 import json
 import random
@@ -34,7 +34,7 @@ def pack(name: bytes, records: list[tuple[bytes, bytes]]) -> tuple[str, bytes]:
 
 
 def history(model: str, revisions: int) -> Iterator[tuple[str, bytes]]:
-    """The keys and bytes of the objects. Each file has a pack, and all tables of a revision share one."""
+    """Each object's key and bytes. A file has its own pack, and a revision's tables share one."""
     rng, parent = random.Random(0), None
     for position in range(revisions):
         files, tables, packs = [], [], []

@@ -3,7 +3,7 @@
     python3 -m benches.large_store target/release/shardstore
     scripts/with-s3 python3 -m benches.large_store target/release/shardstore --bucket
 
-In a folder, a request is a call that opens or lists something in the store, as `strace` counts them.
+In a folder, a request is a call that opens or lists something in the store. `strace` counts those.
 """
 
 import argparse
@@ -118,7 +118,9 @@ def compare(small: Store, large: Store, rounds: int) -> None:
         pairs = [[it.seconds(command(it)) for it in (small, large)] for _ in range(rounds)]
         few, many = (statistics.median(pair[at] for pair in pairs) for at in (0, 1))
         counts = " | ".join(str(len(it.requests(command(it)))) for it in (small, large))
-        print(f"| {name} | {few * 1e3:.0f} ms | {many * 1e3:.0f} ms | {many / few:.2f} | {counts} |")
+        print(
+            f"| {name} | {few * 1e3:.0f} ms | {many * 1e3:.0f} ms | {many / few:.2f} | {counts} |"
+        )
 
 
 def collect(store: Store, packs: int) -> None:
