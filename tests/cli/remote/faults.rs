@@ -106,7 +106,7 @@ fn after_a_failure_or_a_kill_only_the_rest_is_sent() {
     let moved = machine.json(push)["transferred_bytes"].as_u64().unwrap();
     assert!(moved + landed < model.bytes() + (1 << 20), "{moved} after {landed}");
     machine.other().assert_checks_out("m", &model);
-    assert_eq!(machine.json("unlock")["locks"].as_array().unwrap().len(), 1);
+    assert_eq!(machine.json("unlock")["locks"], json!([]));
 }
 
 #[test]

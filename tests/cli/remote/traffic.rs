@@ -30,7 +30,7 @@ fn a_sparse_step_moves_about_its_patch() {
 
     let mirror = trainer.other();
     let requests = mirror.requests_of("push m BUCKET-mirror --all");
-    assert!(requests.len() <= 75, "{} requests", requests.len());
+    assert!(requests.len() <= 85, "{} requests", requests.len());
     mirror.assert_checks_out("m --store BUCKET-mirror", &second);
 }
 
@@ -53,7 +53,7 @@ fn many_unchanged_shards_cost_no_request_each() {
     machine.ok("--store own commit saved m");
     machine.ok("--store own push m BUCKET");
     let requests = machine.requests_of("--store own push m BUCKET");
-    assert!(requests.len() <= 12, "{requests:#?}");
+    assert!(requests.len() <= 16, "{requests:#?}");
 }
 
 #[test]

@@ -29,8 +29,10 @@ pub(crate) struct View {
     /// When a second listing gave the same packs. A record that is missing then is really missing,
     /// and not just on its way from one pack to another in a `gc`.
     pub(super) confirmed: Mutex<Option<Instant>>,
-    by_stem: RwLock<HashMap<Stem, Arc<[(PackId, u64)]>>>,
+    by_stem: RwLock<HashMap<Stem, SizedPacks>>,
 }
+
+type SizedPacks = Arc<[(PackId, u64)]>;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Reach {
@@ -44,7 +46,7 @@ pub(super) enum Reach {
 
 impl View {
     /// The packs in view whose ids begin with `stem`, and their sizes.
-    pub(super) fn packs_of(&self, stem: Stem) -> Result<Arc<[(PackId, u64)]>> {
+    pub(super) fn packs_of(&self, stem: Stem) -> Result<SizedPacks> {
         if let Some(packs) = self.by_stem.read().get(&stem) {
             return Ok(packs.clone());
         }

@@ -20,8 +20,9 @@ pub(crate) fn resolve(storage: &Storage, selector: &str) -> Result<Revision> {
 
 /// The revision of `model@tag`, with no listing. `None` for any other selector, and if it is not found.
 fn by_tag(storage: &Storage, selector: &str) -> Result<Option<Revision>> {
-    let is_tag =
-        |(model, name): &_| names::check_model(*model).and(names::check_tag(*name)).is_ok();
+    let is_tag = |(model, name): &(&str, &str)| {
+        names::check_model(model).and(names::check_tag(name)).is_ok()
+    };
     let Some((model, name)) = selector.split_once('@').filter(is_tag) else { return Ok(None) };
     let slot = match Tag::look_up(storage, model, name)? {
         Some(pin) if pin.slot.is_none() => Recent::load(storage, model)?.find(pin.id)?,

@@ -57,7 +57,7 @@ pub(crate) struct Lock {
 
 enum Hold {
     /// On a local disk it comes with a shared `flock`, for the sake of [`Lock::without_room`].
-    Lease(Lease, #[expect(dead_code, reason = "it is only held")] Option<FileLock>),
+    Lease(Box<Lease>, #[expect(dead_code, reason = "it is only held")] Option<FileLock>),
     File(FileLock),
     Object(ObjectLock),
     /// A `flock` that stands in for a lease.
@@ -79,7 +79,7 @@ impl Lock {
             .transpose()?;
         match Lease::acquire(storage, mode, operation) {
             Ok((lease, retired)) => {
-                let (storage, hold) = (storage.clone(), Hold::Lease(lease, file.flatten()));
+                let (storage, hold) = (storage.clone(), Hold::Lease(lease.into(), file.flatten()));
                 Ok(Self { storage, hold, retired: retired.into() })
             }
             Err(error) => {
