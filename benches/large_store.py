@@ -78,7 +78,7 @@ class Store:
                 jobs = "".join(f'-T "{root / key}"\nurl "{url}/{key}"\n' for key, _ in some)
                 curl = ["curl", "-sSfZ", "--parallel-max", "16", "--noproxy", "*", "-K", "-"]
                 curl += ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", "writer-key:writer-secret"]
-                curl += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-H", "Expect:"]
+                curl += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
                 subprocess.run(curl, input=jobs.encode(), check=True, capture_output=True)
                 shutil.rmtree(root)
 
