@@ -146,6 +146,19 @@ fn drift_costs_only_the_chunks_that_drifted() {
 }
 
 #[test]
+fn weights_that_flip_back_are_not_fetched() {
+    let (world, mut model) = (World::new(), matrices(1, [4, 256]));
+    let (store, mut publisher) = publishing(&world, &model);
+    let mut node = Node::new(&store, &model);
+    for (byte, is_return) in [(10, false), (500, false), (500, true), (10, true), (10, true)] {
+        model.tensors[0].bytes[byte] ^= 1;
+        publish(&mut publisher, &model);
+        assert_eq!(node.update().unwrap().fetched_bytes == 0, is_return);
+        assert!(node.model == model);
+    }
+}
+
+#[test]
 fn slices_of_rows_and_columns_fetch_only_deltas() {
     let (world, mut model) = (World::new(), matrices(1, [1024, 1536]));
     let (store, mut publisher) = publishing(&world, &model);

@@ -4,7 +4,10 @@ type Word = [u8; 4];
 
 /// So many words are compared at once, which the compiler does with vectors.
 const BLOCK: usize = 32;
+/// After a change to more words than this, a chunk will hardly return to what it was.
+const MOST_UNDONE: usize = 16;
 
+#[derive(Clone)]
 pub(super) enum Patch {
     /// The words that differ, each with its number.
     Words(Vec<(u32, Word)>),
@@ -42,6 +45,14 @@ impl Patch {
             Self::Words(words) => size_of_val(&words[..]) as u64,
             Self::Whole(bytes) => bytes.len() as u64,
         }
+    }
+
+    /// What will take this patch back once it is applied to `bytes`, if it is tiny.
+    pub fn undo(&self, bytes: &[u8]) -> Option<Self> {
+        let Self::Words(words) = self else { return None };
+        let (all, _) = bytes.as_chunks::<4>();
+        let old = words.iter().map(|&(at, _)| (at, all[at as usize]));
+        (words.len() <= MOST_UNDONE).then(|| Self::Words(old.collect()))
     }
 
     pub fn apply(self, bytes: &mut [u8]) {

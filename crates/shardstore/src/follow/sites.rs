@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::live::{LiveTensor, StoredSet};
+use super::patch::Patch;
 use crate::format::recipe::Stretches;
 use crate::format::segments::ChunkRef;
 use crate::gather::{Blocks, Gather, Wanted};
@@ -14,6 +15,7 @@ use crate::{Error, Id, Result, Snapshot};
 
 /// A tensor is laid out so much at a time, since the offsets of a gather have 32 bits.
 const WINDOW_LEN: u64 = 2 << 30;
+const MOST_EARLIER: usize = 48;
 
 /// One chunk, and the bytes of one live tensor that come from it.
 pub(super) struct Site {
@@ -31,6 +33,28 @@ pub(super) struct Held {
     pub id: Id,
     /// Its bytes, unless they lie in the tensor in one piece.
     pub copy: Option<Vec<u8>>,
+    /// Versions that differ in a few words, oldest first, each with the patch from the next to it.
+    ///
+    /// A norm's weights often flip back. The store has that chunk already and adds no delta, so it
+    /// would have to be fetched along its chain, through many packs.
+    pub earlier: Vec<(Id, Patch)>,
+}
+
+impl Held {
+    pub fn new(id: Id) -> Self {
+        Self { id, copy: None, earlier: Vec::new() }
+    }
+
+    /// Notes that `patch` is about to turn `bytes` into the chunk `id`.
+    pub fn move_to(&mut self, id: Id, patch: Option<&Patch>, bytes: &[u8]) {
+        match patch.and_then(|patch| patch.undo(bytes)) {
+            Some(undo) => self.earlier.push((self.id, undo)),
+            None if patch.is_none() && id == self.id => {}
+            None => self.earlier.clear(),
+        }
+        self.earlier.drain(..self.earlier.len().saturating_sub(MOST_EARLIER));
+        self.id = id;
+    }
 }
 
 /// The same for a site in all revisions that have the same cuts.

@@ -24,16 +24,22 @@ struct Change {
     alters_tensor: bool,
 }
 
-/// What the bytes at a site are taken for.
-struct Base<'a>(Option<(Id, &'a [u8])>);
+/// What the bytes at a site are taken for, and the [earlier versions](Held::earlier) of those.
+struct Base<'a>(Option<(Id, &'a [u8])>, &'a [(Id, Patch)]);
 
 impl AtHand for Base<'_> {
     fn len_of(&self, id: Id) -> Option<u32> {
-        self.0.filter(|(own, _)| *own == id).map(|(_, bytes)| bytes.len() as u32)
+        let (own, bytes) = self.0?;
+        (own == id || self.1.iter().any(|it| it.0 == id)).then_some(bytes.len() as u32)
     }
 
     fn load(&self, id: Id) -> Option<Vec<u8>> {
-        self.0.filter(|(own, _)| *own == id).map(|(_, bytes)| bytes.to_vec())
+        let (own, bytes) = self.0?;
+        let first =
+            if own == id { self.1.len() } else { self.1.iter().rposition(|it| it.0 == id)? };
+        let mut bytes = bytes.to_vec();
+        self.1[first..].iter().rev().for_each(|(_, undo)| undo.clone().apply(&mut bytes));
+        Some(bytes)
     }
 }
 
@@ -135,7 +141,7 @@ impl<'a> Staging<'a> {
         let hash = |(at, site): (usize, &mut Site)| {
             if let Some(range) = site.own_range().filter(|_| is_chosen(at, site)) {
                 let id = Id::of(&tensors[site.tensor].bytes[range]);
-                site.held = Some(Held { id, copy: None });
+                site.held = site.held.take().filter(|it| it.id == id).or(Some(Held::new(id)));
             }
             workers.go_on()
         };
@@ -216,7 +222,8 @@ impl<'a> Staging<'a> {
 }
 
 fn base_of<'a>(site: &'a Site, tensors: &'a [LiveTensor]) -> Base<'a> {
-    Base(site.held.as_ref().map(|held| held.id).zip(site.held_bytes(tensors)))
+    let earlier = site.held.as_ref().map_or(&[][..], |held| &held.earlier[..]);
+    Base(site.held.as_ref().map(|held| held.id).zip(site.held_bytes(tensors)), earlier)
 }
 
 /// `None` if a hopeful pass came to nothing.
@@ -233,7 +240,9 @@ fn change_of(
             let alters_tensor = !is_in_place && !site.agrees_with(bytes, tensors);
             return Ok(Some(Change { patch: None, alters_tensor }));
         }
-        _ if stored.is_empty() && pass == Pass::Hopeful => None,
+        _ if stored.is_empty() && pass == Pass::Hopeful && base.len_of(site.chunk.id).is_none() => {
+            None
+        }
         _ => reader.finish_from(&base, site.chunk, stored)?,
     };
     let new = match decoded {
@@ -252,8 +261,9 @@ fn change_of(
 
 fn write(site: &mut Site, change: Change, tensor: &mut [u8]) {
     if let Some(range) = site.own_range() {
-        change.patch.into_iter().for_each(|patch| patch.apply(&mut tensor[range.clone()]));
-        site.held = Some(Held { id: site.chunk.id, copy: None });
+        let (id, bytes) = (site.chunk.id, &mut tensor[range]);
+        site.held.get_or_insert_with(|| Held::new(id)).move_to(id, change.patch.as_ref(), bytes);
+        change.patch.into_iter().for_each(|patch| patch.apply(bytes));
         return;
     }
     patch_copy(site, change.patch);
@@ -267,11 +277,14 @@ fn write(site: &mut Site, change: Change, tensor: &mut [u8]) {
 }
 
 fn patch_copy(site: &mut Site, patch: Option<Patch>) {
-    let mut copy = site.held.take().and_then(|held| held.copy).unwrap_or_default();
+    let id = site.chunk.id;
+    let held = site.held.get_or_insert_with(|| Held::new(id));
+    let mut copy = held.copy.take().unwrap_or_default();
+    held.move_to(id, patch.as_ref(), &copy);
     match patch {
         Some(Patch::Whole(bytes)) => copy = bytes,
         Some(words) => words.apply(&mut copy),
         None => {}
     }
-    site.held = Some(Held { id: site.chunk.id, copy: Some(copy) });
+    held.copy = Some(copy);
 }
