@@ -131,7 +131,7 @@ def count_bytes(session: Session, workload: Path) -> None:
     for _ in run.publish_each():
         run.measure("wait", follower.wait)
         run.measure("update", follower.update)
-        run.compare(dict(follower.tensors))  # type: ignore[arg-type]
+        run.compare(dict(follower.tensors))
 
 
 def time_updates(session: Session, workload: Path) -> None:
@@ -147,7 +147,7 @@ def time_updates(session: Session, workload: Path) -> None:
 
     for _ in run.publish_each():
         run.measure("update", follower.update)
-        run.compare(dict(follower.tensors))  # type: ignore[arg-type]
+        run.compare(dict(follower.tensors))
         if run.step % 4 == 0:
             # This fills the machine's index, as having checked out the step before would have.
             other.open(LIVE).close()

@@ -31,7 +31,7 @@ def write_steps(out: Path, count: int, share: float) -> None:
     out.mkdir(parents=True)
     corpus.write_shard(out / "first", before)
     for step, after in zip(range(1, count + 1), walk, strict=False):
-        changes = {}
+        changes: dict[str, np.ndarray] = {}
         for name in names:
             old, new = (it[name].reshape(-1).view(np.uint16) for it in (before, after))
             changed = np.flatnonzero(old != new).astype(np.uint32)

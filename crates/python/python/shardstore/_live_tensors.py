@@ -96,8 +96,9 @@ def _ranges(name: str, index: object, dimensions: int) -> Ranges:
     if parts.count(...) == 1:
         at = parts.index(...)
         parts[at : at + 1] = [slice(None)] * (dimensions - len(parts) + 1)
-    if all(isinstance(part, slice) and part.step in (None, 1) for part in parts):
-        bounds = [(it.start or 0, _OPEN_END if it.stop is None else it.stop) for it in parts]
+    slices = [part for part in parts if isinstance(part, slice) and part.step in (None, 1)]
+    if len(slices) == len(parts):
+        bounds = [(it.start or 0, _OPEN_END if it.stop is None else it.stop) for it in slices]
         ranges = [(operator.index(start), operator.index(stop)) for start, stop in bounds]
         if all(0 <= start <= stop <= _OPEN_END for start, stop in ranges):
             return ranges

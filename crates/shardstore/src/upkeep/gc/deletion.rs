@@ -67,6 +67,8 @@ impl<'a> Deleter<'a> {
     /// Takes over what an earlier `gc` has retired, and says whether there was anything.
     pub fn inherit(&mut self) -> Result<bool> {
         self.pending.extend(self.lock.inherit()?);
+        // A `gc` that had room for a notice had left word before it.
+        self.drops_hints = true;
         Ok(!self.pending.is_empty())
     }
 
