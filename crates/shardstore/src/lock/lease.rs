@@ -82,6 +82,11 @@ impl Lease {
             let ahead: Vec<&&LeaseName> = rivals.iter().filter(|it| it.comes_before(own)).collect();
             let stays = is_listed && ahead.is_empty() && lease.is_held()?;
             staying = stays.then_some(lease);
+            if rivals.is_empty() {
+                // This process was paused, and its lease was ended before it had looked.
+                storage.workers.go_on()?;
+                continue;
+            }
             // Whoever gives way mostly just looks, or the one that waits for all would never get in.
             for _ in 0..LOOKS_BETWEEN_TRIES {
                 wait.pause(Duration::from_millis(500), || {

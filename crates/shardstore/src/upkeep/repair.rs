@@ -93,7 +93,7 @@ pub(crate) fn repair(storage: &Storage, dry_run: bool) -> Result<RepairReport> {
             saved.into_iter().try_for_each(|id| prove_without(&catalog, id, pack))?;
             let copies = packs.take_closed();
             catalog.announce(&copies)?;
-            histories.iter().try_for_each(|it| hints::replace_pack(it, pack, &copies))?;
+            histories.iter().try_for_each(|it| hints::add_copies_of(it, pack, &copies))?;
             // No writer is at work, but one that comes after this lease has lapsed must keep away.
             let retirement = lock.retire(vec![pack], Vec::new())?;
             lock.delete_packs(&[pack])?;

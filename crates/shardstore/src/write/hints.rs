@@ -31,12 +31,13 @@ pub(crate) fn read(storage: &Storage, model: &str, revision: Id) -> Result<Optio
     Ok(hint.and_then(|bytes| notes::parse(&key, &bytes)).map(Packs::from_iter))
 }
 
-/// Names `copies` in place of `pack` in each hint of the model that has it.
-pub(crate) fn replace_pack(history: &History, pack: PackId, copies: &Packs) -> Result<()> {
+/// Adds `copies` to each hint of the model that names `pack`, which is about to go. That stays in the
+/// hint, since the copies lack its damaged records, and the hint must not pass for a whole one.
+pub(crate) fn add_copies_of(history: &History, pack: PackId, copies: &Packs) -> Result<()> {
     let History { storage, model, hinted, .. } = history;
     let replace = |&revision: &Id| {
         let Some(mut hint) = read(storage, model, revision)? else { return Ok(()) };
-        if hint.remove(&pack).is_none() {
+        if !hint.contains_key(&pack) {
             return Ok(());
         }
         hint.extend(copies);
