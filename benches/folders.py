@@ -1,5 +1,6 @@
 """Measures and compares folders."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -38,6 +39,14 @@ def warm(folder: Path) -> None:
     for path in files(folder):
         for _ in blocks(path):
             pass
+
+
+def cool(folder: Path) -> None:
+    """Drops the files from the page cache."""
+    os.sync()
+    for path in files(folder):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def write(folder: Path, contents: Contents) -> None:

@@ -13,20 +13,22 @@ WORKLOADS = ["finetune-bf16", "finetune-f32", "dense-steps", "sparse-steps", "ed
 FIRST_LIMITS = {"finetune-bf16": 0.67, "finetune-f32": 0.835}
 GROWTH_LIMITS = dict(zip(WORKLOADS, [0.46, 0.63, 0.16, 0.007, 0.010], strict=True))
 EDIT_LIMITS = {"01-resharded": 0.002, "02-renamed": 0.002, "03-vocab-grown": 0.01}
-# What is timed: its name, workload, action, revision (or all that were compared), and limit.
+PEER_LIMIT, COPY_LIMIT = 0.5, 1.5
+# What is timed: its name, workload, action, and revision (or all that were compared).
 RACES = [
-    ("First commit of `finetune-bf16`", "finetune-bf16", "commit", "00-base", 0.5),
-    ("Commit of its fine-tune", "finetune-bf16", "commit", "01-tuned", 0.67),
-    ("Checkout of its fine-tune", "finetune-bf16", "checkout", None, 0.8),
-    ("First commit of `finetune-f32`", "finetune-f32", "commit", "00-base", None),
-    ("Commit of its fine-tune", "finetune-f32", "commit", "01-tuned", None),
-    ("Checkout of its fine-tune", "finetune-f32", "checkout", None, None),
-    ("All commits of `dense-steps`", "dense-steps", "commit", None, 0.8),
-    ("Checkout of its slowest revision", "dense-steps", "checkout", None, 1.0),
-    ("All commits of `sparse-steps`", "sparse-steps", "commit", None, 0.8),
-    ("Checkout of its slowest revision", "sparse-steps", "checkout", None, 1.0),
-    ("Commit of a re-sharded model", "edits", "commit", "01-resharded", 0.5),
-    ("Checkout of the slowest of `edits`", "edits", "checkout", None, None),
+    ("First commit of `finetune-bf16`", "finetune-bf16", "commit", "00-base"),
+    ("Commit of its fine-tune", "finetune-bf16", "commit", "01-tuned"),
+    ("Checkout of its fine-tune", "finetune-bf16", "checkout", None),
+    ("First commit of `finetune-f32`", "finetune-f32", "commit", "00-base"),
+    ("Commit of its fine-tune", "finetune-f32", "commit", "01-tuned"),
+    ("Checkout of its fine-tune", "finetune-f32", "checkout", None),
+    ("All commits of `dense-steps`", "dense-steps", "commit", None),
+    ("Checkout of its slowest revision", "dense-steps", "checkout", None),
+    ("All commits of `sparse-steps`", "sparse-steps", "commit", None),
+    ("Checkout of its slowest revision", "sparse-steps", "checkout", None),
+    ("All commits of `edits`", "edits", "commit", None),
+    ("Commit of a re-sharded model", "edits", "commit", "01-resharded"),
+    ("Checkout of the slowest of `edits`", "edits", "checkout", None),
 ]
 
 
@@ -100,16 +102,17 @@ def size_tables(samples: Samples) -> Iterator[Table]:
 def time_table(samples: Samples) -> Table:
     times = Table(
         "Time",
-        ["", *EVERY_TOOL, "To the fastest peer", "Target", "To cp"],
+        ["", *EVERY_TOOL, "To the fastest peer", "Target", "To cp", "Target"],
         "Synced. The slowest revision is shardstore's slowest, and every tool checks out that one.",
     )
-    for title, workload, action, item, limit in RACES:
+    for title, workload, action, item in RACES:
         if runs := compared(samples, workload).where(action=action):
             runs = runs.where(item=item) if item else runs
             taken = {tool: runs.where(tool=tool).seconds for tool in EVERY_TOOL}
             ratio = taken[Shardstore.name] / min(taken[peer] for peer in PEERS)
             to_disk = taken[Shardstore.name] / taken[Copy.name]
-            ratios = f"{ratio:.2f}", table.at_most(ratio, limit), f"{to_disk:.2f}"
+            ratios = [f"{ratio:.2f}", table.at_most(ratio, PEER_LIMIT)]
+            ratios += [f"{to_disk:.2f}", table.at_most(to_disk, COPY_LIMIT)]
             times.add(title, *map(table.seconds, taken.values()), *ratios)
     return times
 

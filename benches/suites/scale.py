@@ -15,7 +15,8 @@ from ..tools import Shardstore
 
 PARTS = {"tenth": 0.1, "whole": 1.0}
 SLOWDOWN_LIMIT = 13
-FLOOR = "dd of as many bytes"
+COLD_LIMIT = 1.3
+WRITING, READING = "dd of as many bytes", "dd of its packs"
 
 
 def many_tensors(part: float) -> tuple[Shapes, int]:
@@ -67,8 +68,15 @@ def write_zeros(session: Session, tool: Shardstore, size: int, item: str) -> Non
     """Shows how the machine itself scales: a large write outruns the page cache."""
     zeros = tool.home / "zeros"
     command = ["dd", "if=/dev/zero", f"of={zeros}", "bs=4M", "iflag=count_bytes", f"count={size}"]
-    session.record(tool, FLOOR, item, process.run(command), size)
+    session.record(tool, WRITING, item, process.run([*command, "conv=fsync"]), size)
     zeros.unlink()
+
+
+def read_packs(session: Session, tool: Shardstore, item: str) -> None:
+    folders.cool(tool.store)
+    each = ["-exec", "dd", "if={}", "of=/dev/null", "bs=4M", "status=none", ";"]
+    run = process.run(["find", tool.store / "packs", "-type", "f", *each])
+    session.record(tool, READING, item, run, folders.size(tool.store / "packs"))
 
 
 def run(session: Session) -> None:
@@ -81,6 +89,8 @@ def run(session: Session) -> None:
         size = folders.size(source)
         session.commit(tool, source, item)
         shutil.rmtree(source)
+        read_packs(session, tool, item)
+        folders.cool(tool.store)
         session.checkout(tool, synthetic.model(shapes, shards), item)
         if case.audited:
             audit(session, tool, shapes, shards, item)
@@ -92,7 +102,8 @@ def tables(samples: Samples) -> list[Table]:
     costs = Table(
         "Scale",
         ["", "Command", "A tenth", "All", "Ratio", "Target", "CPU ratio", "Memory", "Target"],
-        "Simulated BF16 weights, under `ulimit -n 1024`. Commits and checkouts run once.",
+        "Simulated BF16 weights, under `ulimit -n 1024`. Commits and checkouts run once, and "
+        "a checkout finds nothing in the page cache.",
     )
     for name, case in CASES.items():
         runs = samples.where(suite=name)
@@ -105,9 +116,16 @@ def tables(samples: Samples) -> list[Table]:
                 table.seconds(tenth.seconds),
                 table.seconds(whole.seconds),
                 f"{ratio:.1f}",
-                table.at_most(ratio, None if action == FLOOR else SLOWDOWN_LIMIT),
+                table.at_most(ratio, None if action in (WRITING, READING) else SLOWDOWN_LIMIT),
                 f"{whole.cpu_seconds / tenth.cpu_seconds:.1f}",
                 table.memory(whole.peak_bytes),
                 table.at_most(whole.peak_bytes / 2**20, case.memory_limit_mib, " MiB"),
             )
+    if whole := samples.where(suite="large-model", item="whole"):
+        floor = whole.where(action=READING).seconds + whole.where(action=WRITING).seconds
+        ratio = whole.where(action="checkout").seconds / floor
+        costs.note += (
+            f" The large model's checkout takes {ratio:.2f} of the time of both its `dd` rows;"
+            f" the target is {table.at_most(ratio, COLD_LIMIT)}."
+        )
     return [costs]

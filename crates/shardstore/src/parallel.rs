@@ -17,6 +17,8 @@ const JOBS_PER_THREAD: usize = 3;
 pub(crate) const JOB_WEIGHT: u64 = 1 << 20;
 /// What any item costs beyond its bytes, so that a job of tiny items stays short.
 pub(crate) const ITEM_WEIGHT: u64 = 4 << 10;
+/// The lookups in the index that make a job worth handing to another thread.
+pub(crate) const LOOKUPS_PER_JOB: u64 = 256;
 
 /// The threads that hash and code, and the caller who watches them and may stop them.
 #[derive(Clone)]
@@ -28,7 +30,8 @@ pub(crate) struct Workers {
 impl Workers {
     /// Zero threads means one per core.
     pub fn new(threads: usize) -> Result<Self> {
-        let built = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        let builder = rayon::ThreadPoolBuilder::new().thread_name(|_| "worker".into());
+        let built = builder.num_threads(threads).build();
         let pool = built.map_err(|cause| Error::invalid("thread count", threads, cause))?;
         Ok(Self { pool: Arc::new(pool), observer: Arc::new(Unobserved) })
     }

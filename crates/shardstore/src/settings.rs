@@ -25,6 +25,9 @@ pub struct Settings {
     pub default_store: Option<OsString>,
     /// For how long this process may be silent before others end its lease. A minute by default.
     pub lease: Option<Duration>,
+    /// Whether even a large checkout or export is written through the page cache. Where the disk is
+    /// slow, that spares the program which loads it a second wait.
+    pub cache_writes: bool,
 }
 
 impl Settings {
@@ -64,6 +67,7 @@ impl Settings {
             lease: (given("SHARDSTORE_LEASE_SECONDS").and_then(|it| it.to_str()?.parse().ok()))
                 .filter(|seconds| *seconds > 0)
                 .map(Duration::from_secs),
+            cache_writes: given("SHARDSTORE_CACHE_WRITES").is_some_and(|it| it != "0"),
             default_store: (variables.get("SHARDSTORE_STORE").cloned())
                 .or_else(|| user_folder("XDG_DATA_HOME", ".local/share").map(Into::into)),
         }

@@ -102,8 +102,11 @@ fn keys_come_from_wherever_the_aws_tools_find_them() {
     );
     let (profile, instance) = ("AWS_PROFILE", ("AWS_EC2_METADATA_DISABLED", "false"));
     let own = [("AWS_ACCESS_KEY_ID", "OWN"), ("AWS_SECRET_ACCESS_KEY", "s"), (profile, "plain")];
-    let web =
-        [("AWS_WEB_IDENTITY_TOKEN_FILE", "web-token"), ("AWS_ROLE_ARN", "arn:aws:iam::1:role/a")];
+    let web = [
+        ("AWS_WEB_IDENTITY_TOKEN_FILE", "web-token"),
+        ("AWS_ROLE_ARN", "arn:aws:iam::1:role/a"),
+        ("AWS_ENDPOINT_URL_STS", &mock.endpoint),
+    ];
     let address = format!("{}/container", mock.endpoint);
     let container = [
         ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*address),
@@ -120,12 +123,36 @@ fn keys_come_from_wherever_the_aws_tools_find_them() {
         (&web, "WEB"),
         (&container, "CONTAINER"),
         (&[instance], "INSTANCE"),
+        (&[instance, web[0]], "INSTANCE"),
     ] {
         Ran::of(machine.command("list").envs(variables.iter().copied())).says("there is no store");
         let heard = mock.take();
         let signers = heard.iter().filter(|it| it.starts_with("GET /b")).map(|it| signer(it));
         assert_eq!(BTreeSet::from_iter(signers), [expected].into());
     }
+}
+
+/// The first release asked for keys through the client for S3, and so with all its settings.
+#[test]
+fn the_clients_own_settings_hold_for_keys() {
+    let mock = Mock::new(|request: &str| match request.contains("/latest/api/token") {
+        true => ("403 Forbidden", String::new()),
+        false => services(request),
+    });
+    let (machine, address) = (machine_with_profiles(&mock), format!("{}/container", mock.endpoint));
+    let old_instance = [("AWS_EC2_METADATA_DISABLED", "false"), ("AWS_IMDSV1_FALLBACK", "true")];
+    Ran::of(machine.command("list").envs(old_instance)).says("there is no store");
+    assert!(mock.take().iter().any(|request| signer(request) == "INSTANCE"));
+
+    let container = [
+        ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*address),
+        ("AWS_CONTAINER_AUTHORIZATION_TOKEN", "pod"),
+        ("AWS_USER_AGENT", "our-lab"),
+    ];
+    Ran::of(machine.command("list").envs(container)).says("there is no store");
+    assert!(
+        mock.take().iter().any(|it| it.starts_with("GET /container") && it.contains("our-lab"))
+    );
 }
 
 #[test]

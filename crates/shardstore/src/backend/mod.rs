@@ -106,7 +106,7 @@ impl Costs {
         read_len: 256 << 10,
         planning_horizon: 0,
         least_pack_len: 8 << 20,
-        uploads_at_once: 2,
+        uploads_at_once: 3,
         gains_from_hints: false,
     };
 

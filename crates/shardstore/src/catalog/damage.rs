@@ -12,6 +12,8 @@ use crate::storage::Storage;
 use crate::{Notice, Result};
 
 const FOLDER: &str = "damage";
+/// Stands for a pack's directory among the offsets of its damaged records.
+pub(crate) const DIRECTORY: u64 = u64::MAX;
 
 pub(crate) struct Damage {
     storage: Storage,
@@ -97,6 +99,11 @@ impl Damage {
             drop(state);
             self.storage.observer().notice(&Notice::FoundDamage(place.0.key()));
         }
+    }
+
+    /// Saves what has been noted so far. `gc` trusts a hint unless a note says otherwise.
+    pub fn save_notes(&self) -> Result<()> {
+        self.save(&mut self.state.write())
     }
 
     /// Replaces the notes by one that has only the places for which `still_holds`.

@@ -24,9 +24,17 @@ const MOST_IN_MEMORY: usize = if cfg!(test) { 64 } else { 1 << 18 };
 pub(super) struct Directories {
     /// Each has its own lock, so that threads which miss together read once.
     by_pack: Mutex<HashMap<PackId, Arc<Mutex<Option<Directory>>>>>,
+    /// Those that an earlier operation used, and this one has not yet.
+    inherited: Mutex<HashMap<PackId, Directory>>,
     in_memory: AtomicUsize,
     overflow: Mutex<Option<Arc<Ledger>>>,
+    /// The packs whose directories proved damaged, until the catalog has noted that.
+    pub damaged: Mutex<Vec<PackId>>,
 }
+
+/// Packs never change, so what one operation has read of them holds for the next.
+#[derive(Default)]
+pub(crate) struct UsedDirectories(HashMap<PackId, Directory>);
 
 enum Directory {
     /// The entries, and their positions sorted by their ids and subjects.
@@ -49,11 +57,19 @@ impl Directories {
     ) -> Result<Option<Vec<Entry>>> {
         let slot = self.by_pack.lock().entry(pack).or_default().clone();
         let mut slot = slot.lock();
+        if slot.is_none() {
+            *slot = self.inherited.lock().remove(&pack);
+        }
         let directory = match &mut *slot {
             Some(directory) => directory,
             none => match packs::read_directory(storage, pack, size)? {
                 contents if contents.condition == Condition::Gone => return Ok(None),
-                contents => none.insert(self.keep(storage, contents.entries)?),
+                contents => {
+                    if contents.condition == Condition::Scanned {
+                        self.damaged.lock().push(pack);
+                    }
+                    none.insert(self.keep(storage, contents.entries)?)
+                }
             },
         };
         match directory {
@@ -79,8 +95,25 @@ impl Directories {
         Ok(())
     }
 
+    /// Gives away those in memory that this operation has used.
+    pub fn take_used(&self) -> UsedDirectories {
+        let slots = std::mem::take(&mut *self.by_pack.lock()).into_iter();
+        let used = slots.filter_map(|(pack, slot)| Some((pack, slot.lock().take()?)));
+        UsedDirectories(used.filter(|it| matches!(it.1, Directory::InMemory(..))).collect())
+    }
+
+    pub fn inherit(&self, UsedDirectories(used): UsedDirectories) {
+        for directory in used.values() {
+            if let Directory::InMemory(entries, _) = directory {
+                self.in_memory.fetch_add(entries.len(), Ordering::Relaxed);
+            }
+        }
+        *self.inherited.lock() = used;
+    }
+
     /// Makes the next lookup read the pack again.
     pub fn clear(&self) {
+        self.inherited.lock().clear();
         self.by_pack.lock().clear();
         self.in_memory.store(0, Ordering::Relaxed);
         *self.overflow.lock() = None;

@@ -6,6 +6,7 @@
 mod damage;
 mod directories;
 mod index;
+mod insert;
 pub(crate) mod journal;
 pub(crate) mod ledger;
 pub(crate) mod packs;
@@ -20,7 +21,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
+pub(crate) use self::damage::DIRECTORY;
 use self::damage::Damage;
+pub(crate) use self::directories::UsedDirectories;
 use self::index::Index;
 use self::journal::{Changes, GONE};
 use self::packs::Packs;
@@ -29,6 +32,7 @@ use self::view::{Reach, Viewer};
 pub(crate) use self::view::{View, index_homes};
 use crate::format::pack::Entry;
 use crate::id::PackId;
+use crate::parallel::both;
 use crate::storage::Storage;
 use crate::{Error, Id, Result};
 
@@ -87,11 +91,8 @@ impl Catalog {
         let (damage, viewer) = (Damage::new(storage), Viewer::new(storage));
         let catalog =
             Self { storage: storage.clone(), damage, viewer, view, renewing, retired, reliance };
-        std::thread::scope(|scope| {
-            let notes = scope.spawn(|| catalog.damage.load());
-            catalog.renew(|| look(&catalog))?;
-            notes.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })?;
+        let ((), view) = both(|| catalog.damage.load(), || look(&catalog))?;
+        catalog.replace_view(view);
         Ok(Arc::new(catalog))
     }
 
@@ -101,6 +102,15 @@ impl Catalog {
 
     pub fn view(&self) -> Arc<View> {
         self.view.read().clone()
+    }
+
+    /// The packs' directories that were needed so far, for a later catalog to inherit.
+    pub fn take_directories(&self) -> UsedDirectories {
+        self.viewer.directories.take_used()
+    }
+
+    pub fn inherit_directories(&self, used: UsedDirectories) {
+        self.viewer.directories.inherit(used);
     }
 
     /// Whether the store has no packs.
@@ -170,14 +180,14 @@ impl Catalog {
             && let Some(view) = self.viewer.through_journal(&seen.packs)?
             && (seen.reach == Reach::Hinted || view.position() != seen.position())
         {
-            *self.view.write() = Arc::new(view);
+            self.replace_view(view);
             return Ok(true);
         }
         let packs = packs::list(&self.storage)?;
         let is_unchanged = seen.reach == Reach::Listed && packs == seen.packs;
         *seen.confirmed.lock() = is_unchanged.then(Instant::now);
         if !is_unchanged {
-            *self.view.write() = Arc::new(self.viewer.listed(packs, false)?);
+            self.replace_view(self.viewer.listed(packs, false)?);
         }
         Ok(!is_unchanged)
     }
@@ -251,6 +261,7 @@ impl Catalog {
                 Some(found) => entries.extend(found),
                 None => *self.view().confirmed.lock() = None,
             }
+            self.note_damaged_directories();
         }
         Ok(entries)
     }
@@ -301,8 +312,7 @@ impl Catalog {
         answer(&seen).or_else(|_: Error| {
             let _renewing = self.renewing.lock();
             if Arc::ptr_eq(&seen, &self.view()) {
-                *self.view.write() =
-                    Arc::new(self.viewer.listed(packs::list(&self.storage)?, true)?);
+                self.replace_view(self.viewer.listed(packs::list(&self.storage)?, true)?);
             }
             answer(&self.view())
         })
@@ -310,7 +320,18 @@ impl Catalog {
 
     fn renew(&self, look: impl FnOnce() -> Result<View>) -> Result<()> {
         let _renewing = self.renewing.lock();
-        look().map(|view| *self.view.write() = Arc::new(view))
+        look().map(|view| self.replace_view(view))
+    }
+
+    fn replace_view(&self, view: View) {
+        *self.view.write() = Arc::new(view);
+        self.note_damaged_directories();
+    }
+
+    /// The records that such a directory has lost are not even seen to be damaged.
+    fn note_damaged_directories(&self) {
+        let packs = std::mem::take(&mut *self.viewer.directories.damaged.lock());
+        packs.into_iter().for_each(|pack| self.damage.note((pack, DIRECTORY)));
     }
 
     fn current_view(&self) -> Result<View> {

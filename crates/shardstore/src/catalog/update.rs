@@ -9,23 +9,23 @@ use std::path::Path;
 
 use rocksdb::WaitForCompactOptions;
 
-use super::directories::{Directories, names_of};
-use super::index::{self, Index, Indexed, State, Stem, key, pointer_key, stem};
+use super::directories::Directories;
+use super::index::{self, Index, Indexed, State, Stem, key, stem};
+use super::insert::{gets_pointers, insert};
 use super::journal::{Changes, GONE};
 use super::packs::{self, Condition, Contents, Packs};
 use super::rocks::{self, failure};
 use crate::files::if_found;
-use crate::format::config::Feature;
 use crate::format::pack::Entry;
 use crate::format::wire::Cursor;
 use crate::id::PackId;
 use crate::lock::{FileLock, Mode};
+use crate::parallel::batches;
 use crate::storage::Storage;
-use crate::{Error, Notice, Result};
+use crate::{Error, Result};
 
-/// A pack gets pointers in place of full entries if it has many records, and they are small.
-const LEAST_RECORDS_FOR_POINTERS: usize = 16;
-const SMALL_RECORD_LEN: u64 = 32 << 10;
+/// So many records are inserted at a time.
+const RECORDS_AT_ONCE: u64 = 1 << 16;
 
 /// What the index is to hold.
 #[derive(Clone, Copy)]
@@ -159,16 +159,9 @@ impl Update<'_> {
         }
         read_ahead.retain(|it| lacking.contains(&(it.pack, it.size)));
         lacking.retain(|(pack, _)| !read_ahead.iter().any(|it| it.pack == *pack));
-        for contents in
-            read_ahead.into_iter().map(Ok).chain(packs::read_directories(storage, &lacking))
-        {
-            let contents = contents?;
-            if contents.condition == Condition::Scanned {
-                storage.observer().notice(&Notice::FoundDamage(contents.pack.key()));
-            }
-            if contents.condition != Condition::Gone {
-                self.insert(index, contents)?;
-            }
+        let read = read_ahead.into_iter().map(Ok).chain(packs::read_directories(storage, &lacking));
+        for some in batches(read, RECORDS_AT_ONCE, |pack| 1 + pack.entries.len() as u64) {
+            self.insert(index, some?)?;
         }
         gone.iter().try_for_each(|pack| put(index, &key(index::PACKS, &pack.0), &[]))?;
         if state.stale_packs * 4 > state.packs {
@@ -181,41 +174,18 @@ impl Update<'_> {
         index.checked(index.db.wait_for_compact(&WaitForCompactOptions::default()))
     }
 
-    fn insert(self, index: &Index, contents: Contents) -> Result<()> {
-        let Contents { pack, size, condition, entries } = contents;
-        // An earlier version, which may share the index of any other store, knows no pointers.
-        let gets_pointers = self.storage.config()?.has(Feature::Leases)
-            && condition == Condition::Whole
-            && entries.len() >= LEAST_RECORDS_FOR_POINTERS
-            && size / (entries.len() as u64) < SMALL_RECORD_LEN;
-        if gets_pointers {
-            for id in entries.iter().flat_map(names_of) {
-                let others = index.pointers(id)?.into_iter().filter(|it| *it != stem(pack));
-                put(
-                    index,
-                    &pointer_key(id),
-                    others.chain([stem(pack)]).collect::<Vec<_>>().as_flattened(),
-                )?;
+    fn insert(self, index: &Index, mut packs: Vec<Contents>) -> Result<()> {
+        let damaged = packs.iter().filter(|it| it.condition == Condition::Scanned);
+        self.directories.damaged.lock().extend(damaged.map(|it| it.pack));
+        packs.retain(|it| it.condition != Condition::Gone);
+        insert(self.storage, index, &packs)?;
+        for contents in packs {
+            if gets_pointers(self.storage, &contents)? {
+                self.directories.offer(self.storage, contents.pack, contents.entries)?;
             }
-            self.directories.offer(self.storage, pack, entries)?;
-        } else {
-            entries.iter().try_for_each(|entry| insert_in_full(index, entry))?;
         }
-        let mut value = size.to_le_bytes().to_vec();
-        value.extend((condition != Condition::Whole).then_some(index::WITHOUT_DIRECTORY));
-        put(index, &key(index::PACKS, &pack.0), &value)
+        Ok(())
     }
-}
-
-fn insert_in_full(index: &Index, entry: &Entry) -> Result<()> {
-    let (id, mut value) = (entry.header.id, Vec::new());
-    let others = index.entries(id)?.into_iter().filter(|other| other.place() != entry.place());
-    others.chain([entry.clone()]).for_each(|entry| entry.write_after_id(&mut value));
-    put(index, &key(index::RECORDS, &id.0), &value)?;
-    let Some(subject) = entry.header.kind.subject() else { return Ok(()) };
-    let others = index.layouts(subject)?.into_iter().filter(|other| *other != id);
-    let layouts: Vec<u8> = others.chain([id]).flat_map(|id| id.0).collect();
-    put(index, &key(index::LAYOUTS, &subject.0), &layouts)
 }
 
 /// Drops the records of packs that have gone. It reads nothing from the store.

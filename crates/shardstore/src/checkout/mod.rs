@@ -117,10 +117,10 @@ pub(crate) fn checkout(
             true => LocalChunks::default(),
             false => plan.local_chunks(&reader)?,
         };
-        let staged = target.stage(workers, &incoming, |staging| {
+        let staged = target.stage(storage, &incoming, |staging, writer| {
             workers.observer().begin("checking out", incoming.iter().map(|file| file.size).sum());
             staging.check_case(wanted.iter().map(|file| file.path.as_str()))?;
-            staging.fill(&reader, &plan.incoming, &local, options.skip_damaged)
+            staging.fill(writer, &reader, &plan.incoming, &local, options.skip_damaged)
         })?;
         (written_bytes, shared_bytes, damaged) =
             (staged.written_bytes, staged.shared_bytes, staged.damaged);

@@ -105,7 +105,7 @@ impl<'a> Publication<'a> {
         }
         match created {
             true => self.writer.publish_new(&revision)?,
-            false => storage.backend().make_durable(&keys::revision(model, (&revision).into()))?,
+            false => self.writer.confirm(&revision)?,
         }
         for tag in &self.options.tags {
             tags::create(storage, self.writer.lock()?, &revision, tag)?;

@@ -11,7 +11,7 @@ use crate::files::{if_found, resolved};
 use crate::gather::Gather;
 use crate::hashing::Window;
 use crate::parallel::flatten;
-use crate::placing::{LocalChunks, NewFile, Staging, Switch, Target, WhenBusy};
+use crate::placing::{BlockWriter, LocalChunks, NewFile, Staging, Switch, Target, WhenBusy};
 use crate::{Error, Id, Result, Snapshot};
 
 pub(super) fn files(snapshot: &Snapshot, plan: &Plan, folder: &Path) -> Result<()> {
@@ -24,11 +24,11 @@ pub(super) fn files(snapshot: &Snapshot, plan: &Plan, folder: &Path) -> Result<(
     ensure_empty(&folder)?;
     let copies = plan.copied.iter().map(|&file| file.into());
     let incoming: Vec<NewFile> = plan.made.iter().map(new_file).chain(copies).collect();
-    let written = target.stage(workers, &incoming, |staging| {
+    let written = target.stage(storage, &incoming, |staging, writer| {
         workers.observer().begin("exporting", plan.bytes());
         staging.check_case(incoming.iter().map(|file| file.path))?;
-        staging.fill(reader, &plan.copied, &LocalChunks::default(), false)?;
-        plan.made.iter().try_for_each(|file| make(snapshot, file, staging))
+        staging.fill(writer, reader, &plan.copied, &LocalChunks::default(), false)?;
+        plan.made.iter().try_for_each(|file| make(snapshot, file, staging, writer))
     });
     // Staging may have taken hours, in which someone may have saved their work here.
     (written.and_then(|()| workers.go_on()).and_then(|()| ensure_empty(&folder)))
@@ -51,13 +51,13 @@ fn new_file(made: &Made) -> NewFile<'_> {
     NewFile { path: &made.path, size: made.size(), executable: false, content: Id::of(&made.head) }
 }
 
-fn make(snapshot: &Snapshot, made: &Made, staging: &Staging) -> Result<()> {
+fn make(snapshot: &Snapshot, made: &Made, staging: &Staging, writer: &BlockWriter) -> Result<()> {
     let (reader, output) = (snapshot.reader(), staging.output(new_file(made)));
     let advance = |written| {
         reader.storage().observer().advance(written);
         Ok(())
     };
-    output.write(0, &made.head)?;
+    writer.write(&output, 0, &made.head)?;
     advance(made.head.len() as u64)?;
 
     let (mut end, mut blobs, mut pieced) = (made.head.len() as u64, Vec::new(), Vec::new());
@@ -77,7 +77,7 @@ fn make(snapshot: &Snapshot, made: &Made, staging: &Staging) -> Result<()> {
         flatten(chunks),
         |(offset, name), bytes| {
             let bytes = bytes.map_err(|error| error.reaching(name))?;
-            output.write(offset, &bytes).map(|()| bytes.len() as u64)
+            writer.write(&output, offset, &bytes).map(|()| bytes.len() as u64)
         },
         advance,
     )?;
@@ -94,7 +94,7 @@ fn make(snapshot: &Snapshot, made: &Made, staging: &Staging) -> Result<()> {
         |(offset, len, name), fill| {
             let mut bytes = vec![0; len as usize];
             fill(&mut bytes).map_err(|error| error.reaching(name))?;
-            output.write(offset, &bytes).map(|()| len)
+            writer.write(&output, offset, &bytes).map(|()| len)
         },
         advance,
     )

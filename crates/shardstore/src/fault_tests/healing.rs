@@ -6,6 +6,7 @@ use shardstore_fixtures::{Model, Tensor};
 
 use super::world::{WEIGHTS, World, edit, files_of, read, steps, with_extra};
 use crate::CommitOptions;
+use crate::format::record::Kind;
 
 #[test]
 fn a_good_copy_of_a_base_heals_all_that_leans_on_it() {
@@ -35,6 +36,26 @@ fn a_commit_heals_without_making_a_revision() {
     assert_eq!(world.record_of(tensor).header.base, None);
     world.assert_sound(&saved);
     snapshot.read_file(WEIGHTS, .., &mut Vec::new()).expect("an open reader sees the healing");
+}
+
+/// No reader meets the records that a pack's end has taken with it, and no `verify` has run.
+#[test]
+fn gc_keeps_what_healed_a_pack_with_a_lost_end() {
+    for loses_notes in [false, true] {
+        let world = World::new();
+        let saved = [world.commit("m", &files_of(&Model::new(1, 1, 64)))];
+        let last = world.records().into_iter().filter(|it| it.header.kind == Kind::Chunk);
+        let last = last.max_by_key(|record| record.offset).unwrap();
+        edit(&world.object(&last.pack.key()), |bytes| bytes[last.offset as usize..].fill(0));
+        fs::remove_dir_all(world.object("index")).unwrap();
+        assert_eq!(world.commit("m", &saved[0].files).id, saved[0].id);
+        assert_eq!(fs::read_dir(world.object("damage")).unwrap().count(), 1);
+        if loses_notes {
+            fs::remove_dir_all(world.object("damage")).unwrap();
+        }
+        world.gc().unwrap();
+        world.assert_holds(&saved);
+    }
 }
 
 #[test]

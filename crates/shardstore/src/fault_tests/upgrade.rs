@@ -8,7 +8,7 @@ use shardstore_fixtures::{Model, write_file};
 
 use super::world::{EXTRA, World, files_of, with_extra};
 use crate::format::config::{Config, Feature, LockKind};
-use crate::write::Writer;
+use crate::write::{Writer, hints};
 use crate::{CopyOptions, Error, ForgetOptions, Globs, Revision};
 
 pub fn without_features() -> World {
@@ -51,6 +51,19 @@ fn an_old_store_gets_recipes_only_after_an_upgrade() {
     open.commit(old.folder_of(&model.split_among(3, 0)), "m", &Default::default()).unwrap();
     assert!(has_recipes(&old) && open.upgrade(false).unwrap().added.is_empty());
     old.assert_sound(&saved[..2]);
+}
+
+/// The first release left out of a hint whatever it found no record for.
+#[test]
+fn gc_does_not_trust_the_hints_from_before_an_upgrade() {
+    let world = without_features();
+    let saved = [world.commit("m", &files_of(&Model::new(1, 1, 64)))];
+    let mut packs = world.packs();
+    packs.retain(|pack, _| world.metadata_packs().contains(pack));
+    hints::write(&world.store().storage, "m", saved[0].id, &packs).unwrap();
+    world.store().upgrade(false).unwrap();
+    world.gc().unwrap();
+    world.assert_sound(&saved);
 }
 
 #[test]

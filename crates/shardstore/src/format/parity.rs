@@ -94,17 +94,18 @@ pub(crate) fn stored_len(len: u64, share: f64) -> u64 {
 pub(crate) fn encode(key: &str, parts: &[Bytes], share: f64) -> Vec<Bytes> {
     let object = Parts::new(parts);
     let shape = Shape::new(object.len, share);
+    // This pass comes first, as it brings the object into the processor's cache for the strided one.
+    let own_sums = Vec::from_iter((0..shape.blocks()).map(|number| {
+        let mut sum = crc32fast::Hasher::new();
+        object.pieces(shape.block(number)).for_each(|piece| sum.update(piece));
+        sum.finalize()
+    }));
     let blocks = match shape.len <= SHORT_LEN {
         true => parity_blocks(&object, shape, Naive::new()),
         false => parity_blocks(&object, shape, DefaultEngine::new()),
     };
     let blocks = blocks.expect("the code takes every shape that is made here");
-    let own_sums = (0..shape.blocks()).map(|number| {
-        let mut sum = crc32fast::Hasher::new();
-        object.pieces(shape.block(number)).for_each(|piece| sum.update(piece));
-        sum.finalize()
-    });
-    let sums = own_sums.chain(blocks.chunks(shape.block_len).map(crc32fast::hash));
+    let sums = own_sums.into_iter().chain(blocks.chunks(shape.block_len).map(crc32fast::hash));
     let mut head = shape.lead();
     head.extend(sums.flat_map(u32::to_le_bytes));
     let head = Bytes::from(seal(key, head));

@@ -3,7 +3,9 @@
 //! Files are written and synced in a staging folder first. They get their names only when all are
 //! whole, in an order that never leaves a mix that loads (invariant 11).
 
+mod blocks;
 mod local_chunks;
+mod output;
 mod staging;
 mod switch;
 mod target;
@@ -14,6 +16,7 @@ use std::path::PathBuf;
 
 use shardstore_folder::Stamp;
 
+pub(crate) use self::blocks::BlockWriter;
 pub(crate) use self::local_chunks::LocalChunks;
 pub(crate) use self::staging::{Staging, set_executable};
 pub(crate) use self::switch::Switch;

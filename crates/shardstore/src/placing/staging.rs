@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
-use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::{LocalChunks, NewFile};
+use super::output::Output;
+use super::{BlockWriter, LocalChunks, NewFile};
 use crate::compare::missing_chunks;
 use crate::error::{IoContext, unless_damaged};
 use crate::files::if_found;
@@ -53,6 +52,7 @@ impl Staging {
     /// The store is read only for what the `local` chunks do not give.
     pub fn fill<'a>(
         &self,
+        writer: &BlockWriter,
         reader: &'a Reader,
         files: &'a [&'a FileEntry],
         local: &LocalChunks,
@@ -68,7 +68,7 @@ impl Staging {
                 unmapped.push(entry.path.clone());
                 return Ok(Vec::new());
             };
-            let output = Arc::new(self.output(entry.into()));
+            let output = self.output(entry.into());
             let places = match fs::metadata(&output.path).is_ok_and(|it| it.len() > 0) {
                 true => missing_chunks(workers, &output.path, places)?,
                 false => {
@@ -91,7 +91,7 @@ impl Staging {
         let write = |(entry, offset, output): (&'a FileEntry, u64, Arc<Output>),
                      bytes: Result<Vec<u8>>| {
             match bytes {
-                Ok(bytes) => output.write(offset, &bytes).map(|()| Ok(bytes.len() as u64)),
+                Ok(bytes) => writer.write(&output, offset, &bytes).map(|()| Ok(bytes.len() as u64)),
                 Err(Error::Damaged { .. }) if skip_damaged => Ok(Err(entry)),
                 Err(error) => Err(error.reaching(&entry.path)),
             }
@@ -147,8 +147,8 @@ impl Staging {
     }
 
     /// The staged file, which is opened at its first write.
-    pub fn output(&self, file: NewFile) -> Output {
-        Output { path: self.path_of(file), file: OnceLock::new() }
+    pub fn output(&self, file: NewFile) -> Arc<Output> {
+        Arc::new(Output::new(self.path_of(file), file.size))
     }
 
     /// Gives each file its size and mode, and makes it durable.
@@ -189,31 +189,6 @@ pub(super) fn total_len(chunks: &[PlacedChunk]) -> u64 {
     chunks.iter().map(|placed| u64::from(placed.chunk.len)).sum()
 }
 
-/// A staged file that is being filled. Reads are planned far ahead, so it is opened late.
-pub(crate) struct Output {
-    path: PathBuf,
-    file: OnceLock<Result<File>>,
-}
-
-impl Output {
-    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let file = self.open()?;
-        file.write_all_at(bytes, offset).at("write", &self.path)?;
-        start_writeback(file, offset..offset + bytes.len() as u64);
-        Ok(())
-    }
-
-    fn open(&self) -> Result<&File> {
-        let open = || {
-            let mut options = File::options();
-            options.write(true).create(true).truncate(false);
-            options.custom_flags(OFlags::NOFOLLOW.bits() as i32);
-            options.open(&self.path).at("write", &self.path)
-        };
-        self.file.get_or_init(open).as_ref().map_err(Clone::clone)
-    }
-}
-
 /// Gives the right to run to whoever may read, or takes it from all.
 pub(crate) fn set_executable(file: &File, path: &Path, executable: bool) -> Result<()> {
     let mode = file.metadata().at("read", path)?.mode() & 0o7777;
@@ -226,17 +201,4 @@ pub(crate) fn set_executable(file: &File, path: &Path, executable: bool) -> Resu
         Err(Errno::NOSYS | Errno::NOTSUP) => Ok(()),
         outcome => outcome.at("set the mode of", path),
     }
-}
-
-/// Sets the disk to work behind the writers, so that the final sync has little left to wait for.
-fn start_writeback(file: &File, written: Range<u64>) {
-    const STRIDE: u64 = 8 << 20;
-    let boundary = written.end / STRIDE * STRIDE;
-    #[cfg(target_os = "linux")]
-    if boundary > written.start {
-        // Of pages that are still dirty, this advice only starts the writing.
-        let (start, len) = (boundary.saturating_sub(STRIDE), std::num::NonZero::new(STRIDE));
-        let _ = rustix::fs::fadvise(file, start, len, rustix::fs::Advice::DontNeed);
-    }
-    let _ = (file, boundary);
 }

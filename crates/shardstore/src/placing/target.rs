@@ -6,14 +6,18 @@ use std::path::{Path, PathBuf};
 
 use shardstore_folder::STAGING_DIR;
 
-use super::NewFile;
 use super::staging::Staging;
 use super::switch::Switch;
+use super::{BlockWriter, NewFile};
 use crate::error::IoContext;
-use crate::files::if_found;
+use crate::files::{if_found, is_on_network};
 use crate::lock::FileLock;
 use crate::parallel::Workers;
+use crate::storage::Storage;
 use crate::{Error, Result};
+
+/// Less than this goes through the page cache, where the program that loads it next will find it.
+const LEAST_FOR_DIRECT_WRITES: u64 = if cfg!(test) { 0 } else { 128 << 20 };
 
 /// What to do if another process is writing to the folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,12 +88,17 @@ impl Target {
     /// After a failure, what has been staged stays and serves the next run.
     pub fn stage<T>(
         &self,
-        workers: &Workers,
+        storage: &Storage,
         files: &[NewFile],
-        fill: impl FnOnce(&Staging) -> Result<T>,
+        fill: impl FnOnce(&Staging, &BlockWriter) -> Result<T>,
     ) -> Result<T> {
-        let staging = Staging::create(self.staging.clone())?;
-        let filled = staging.make_room(files).and_then(|()| fill(&staging));
+        let (staging, workers) = (Staging::create(self.staging.clone())?, &storage.workers);
+        let size: u64 = files.iter().map(|file| file.size).sum();
+        let is_direct = size >= LEAST_FOR_DIRECT_WRITES
+            && !storage.settings().cache_writes
+            && !is_on_network(&self.staging);
+        let write = |()| BlockWriter::run(workers.threads(), is_direct, |to| fill(&staging, to));
+        let filled = staging.make_room(files).and_then(write);
         let sealed = filled.and_then(|filled| staging.seal(workers, files).map(|()| filled));
         sealed.inspect_err(|_| _ = fs::remove_dir(&self.staging))
     }

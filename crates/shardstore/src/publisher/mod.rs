@@ -6,8 +6,10 @@ mod versions;
 use std::sync::Arc;
 
 use self::kept::Kept;
+use crate::catalog::UsedDirectories;
 use crate::commit::{CommitOptions, CommitReport, Draft, TensorData, draft_tensors};
 use crate::history::{self, TagOptions, resolve};
+use crate::read::Reader;
 use crate::storage::Storage;
 use crate::{Result, Revision, names};
 
@@ -22,13 +24,15 @@ pub struct Publisher {
     tag: Option<String>,
     last: Option<Revision>,
     kept: Arc<Kept>,
+    directories: UsedDirectories,
 }
 
 pub(crate) fn publisher(storage: &Storage, model: &str, tag: Option<&str>) -> Result<Publisher> {
     names::check_model(model)?;
     tag.into_iter().try_for_each(names::check_tag)?;
     let (storage, model, tag) = (storage.clone(), model.to_owned(), tag.map(str::to_owned));
-    Ok(Publisher { storage, model, tag, last: None, kept: Arc::default() })
+    let (last, kept, directories) = Default::default();
+    Ok(Publisher { storage, model, tag, last, kept, directories })
 }
 
 impl Publisher {
@@ -40,9 +44,9 @@ impl Publisher {
         files: &[(&str, &[u8])],
         options: &CommitOptions,
     ) -> Result<CommitReport> {
-        let mut reader = None;
+        let (mut catalog, directories) = (None, std::mem::take(&mut self.directories));
         let prepare = |draft: &mut Draft| {
-            reader = Some(draft.writer.reader.clone());
+            catalog.insert(draft.writer.catalog.clone()).inherit_directories(directories);
             draft.writer.reader = draft.writer.reader.with_at_hand(self.kept.clone());
             self.build_on_last(draft, options)
         };
@@ -55,8 +59,9 @@ impl Publisher {
             report.tags.extend((!report.tags.contains(tag)).then(|| tag.clone()));
         }
         // The step is published by now. If it cannot be kept, the next one reads it from the store.
-        if let Some(reader) = reader {
-            let _ = self.kept.advance(&reader, &revision, tensors);
+        if let Some(catalog) = catalog {
+            let _ = self.kept.advance(&Reader::over(&catalog), &revision, tensors);
+            self.directories = catalog.take_directories();
         }
         self.last = Some(revision);
         Ok(report)

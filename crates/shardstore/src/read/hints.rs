@@ -22,7 +22,8 @@ pub(crate) fn catalog(storage: &Storage, revision: &Revision) -> Result<Arc<Cata
     })
 }
 
-pub(super) fn read(storage: &Storage, model: &str, revision: Id) -> Result<Option<Packs>> {
+/// `None` if the revision has no hint that can be read.
+pub(crate) fn read(storage: &Storage, model: &str, revision: Id) -> Result<Option<Packs>> {
     let key = keys::hint(model, revision);
     let hint = storage.backend().read(&key, None)?;
     Ok(hint.and_then(|bytes| notes::parse(&key, &bytes)).map(Packs::from_iter))

@@ -216,7 +216,7 @@ impl Reader {
             self.storage().workers.go_on()?;
             hasher.update(&self.chunk(chunk)?);
         }
-        check_blob_hash(blob, &hasher)
+        check_blob_hash(blob, Id(hasher.finalize().into()))
     }
 }
 
@@ -226,9 +226,9 @@ pub(crate) fn list_of(blob: Blob, id: Id, bytes: &[u8]) -> Result<ChunkList> {
     Ok(ChunkList { id: Some(id), chunks })
 }
 
-/// `hasher` has been given the chunks that a list names for `blob`.
-pub(crate) fn check_blob_hash(blob: Blob, hasher: &blake3::Hasher) -> Result<()> {
-    match hasher.finalize() == blob.id.0 {
+/// `hash` is that of the chunks which a list names for `blob`.
+pub(crate) fn check_blob_hash(blob: Blob, hash: Id) -> Result<()> {
+    match hash == blob.id {
         true => Ok(()),
         false => {
             Err(Error::damaged(format!("blob {}", blob.id.short()), "its chunk list is false"))

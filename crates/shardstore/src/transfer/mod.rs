@@ -1,5 +1,6 @@
 //! Copies revisions from one store to another. `push` and `pull` are both this.
 
+mod blob_hash;
 mod records;
 #[cfg(test)]
 mod tests;
@@ -109,7 +110,7 @@ pub(crate) fn copy_to(
         let is_there =
             present.slots.contains(&own_slot) && unless_damaged(present.read(own_slot))?.is_some();
         if is_there {
-            destination.backend().make_durable(&keys::revision(model, own_slot))?;
+            writer.confirm(&revision)?;
         } else {
             // Without its tensor map the revision is whole, but its headers must be read again.
             let map = revision.manifest.reading.as_ref().and_then(|it| it.map);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use shardstore_codec::Element;
 
+use super::blob_hash::{BlobHash, ChunkHash};
 use crate::catalog::Catalog;
 use crate::catalog::plan::{self, Needs};
 use crate::commit::{SetAside, is_stored};
@@ -15,7 +16,7 @@ use crate::format::record::{Header, Kind, Record};
 use crate::format::segments::{Blob, ChunkRef};
 use crate::parallel::flatten;
 use crate::read::fetch::{Stored, fetch_each, plan_in};
-use crate::read::layouts::{ChunkList, FileLayout, check_blob_hash};
+use crate::read::layouts::{ChunkList, FileLayout, PlacedChunk, check_blob_hash};
 use crate::read::{Reader, decode_steps, name_of};
 use crate::write::{PackWriter, Writer};
 use crate::{Error, FileEntry, Id, Result, Revision};
@@ -28,7 +29,8 @@ enum Task {
     Chunk {
         chunk: ChunkRef,
         element: Element,
-        is_listed: bool,
+        /// Where it lies in its blob, if that has a list.
+        offset: Option<u64>,
     },
     /// A second record of the chunk that follows, which spares a reader of the step before a larger one.
     Shortcut(Entry),
@@ -45,9 +47,12 @@ enum Task {
 
 #[derive(Default)]
 struct Arrived {
-    bytes: Vec<u8>,
+    hash: ChunkHash,
     records: Vec<Record>,
 }
+
+/// A chunk's bytes, and those of its records that the destination lacks.
+type Decoded = (Vec<u8>, Vec<Record>);
 
 struct Transfer<'a> {
     catalog: &'a Catalog,
@@ -89,7 +94,7 @@ fn copy_files(transfer: &Transfer, packs: &mut PackWriter, files: Vec<&FileEntry
     let storage = source.storage();
     // Between these groups the ids that were claimed can be handed to the index.
     for files in crate::parallel::batches(files.into_iter().map(Ok), 64 << 30, |file| file.size) {
-        let mut hasher = blake3::Hasher::new();
+        let mut blob_hash = BlobHash::default();
         let (mut shortcut, mut set_aside) = (None, SetAside::default());
         fetch_each(
             storage,
@@ -112,11 +117,11 @@ fn copy_files(transfer: &Transfer, packs: &mut PackWriter, files: Vec<&FileEntry
                         arrived.records.extend(shortcut.take().filter(is_other));
                         arrived.records.extend(own);
                         set_aside.push(arrived.records, packs)?;
-                        hasher.update(&arrived.bytes);
+                        blob_hash.push(arrived.hash);
                         storage.observer().advance(chunk.len.into());
                     }
                     Task::EndOfBlob { blob, list } => {
-                        check_blob_hash(blob, &std::mem::take(&mut hasher))?;
+                        check_blob_hash(blob, std::mem::take(&mut blob_hash).finish())?;
                         writer.add_metadata(
                             packs,
                             Kind::List(blob.id),
@@ -172,9 +177,9 @@ impl Transfer<'_> {
                 continue;
             }
             let is_listed = list.id.is_some();
-            for &chunk in &list.chunks {
+            for PlacedChunk { offset, chunk } in list.clone().placed_at(0) {
                 tasks.extend(self.shortcut_to(chunk.id)?.map(Task::Shortcut));
-                tasks.push(Task::Chunk { chunk, element, is_listed });
+                tasks.push(Task::Chunk { chunk, element, offset: is_listed.then_some(offset) });
             }
             tasks.extend(is_listed.then_some(Task::EndOfBlob { blob, list }));
         }
@@ -292,10 +297,10 @@ impl Transfer<'_> {
 
     fn run(&self, task: &Task, links: &[Stored]) -> Result<Arrived> {
         if let Task::Shortcut(_) = task {
-            let records = self.still_encoded(links)?.unwrap_or_default().records;
-            return Ok(Arrived { records, bytes: Vec::new() });
+            let (_, records) = self.still_encoded(links)?.unwrap_or_default();
+            return Ok(Arrived { records, ..Arrived::default() });
         }
-        let &Task::Chunk { chunk, element, is_listed } = task else {
+        let &Task::Chunk { chunk, element, offset } = task else {
             return Ok(Arrived::default());
         };
         let (id, catalog) = (chunk.id, &self.writer.catalog);
@@ -304,27 +309,25 @@ impl Transfer<'_> {
             && !(self.standalone
                 && links.iter().any(|it| it.entry.header.needs().next().is_some()));
         let encoded = if may_stay_encoded { self.still_encoded(links)? } else { None };
-        let mut arrived = match encoded {
-            Some(arrived) => arrived,
+        let (bytes, mut records) = match encoded {
+            Some(decoded) => decoded,
             None => {
                 let bytes = self.bytes_of(id, links)?;
                 let record = (!is_stored(self.writer, id, self.standalone)?)
                     .then(|| Record::of_chunk(id, &bytes, element, None));
-                Arrived { records: Vec::from_iter(record.transpose()?), bytes }
+                (bytes, Vec::from_iter(record.transpose()?))
             }
         };
-        if arrived.bytes.len() != chunk.len as usize {
+        if bytes.len() != chunk.len as usize {
             return Err(Error::damaged(name_of(id), "it is listed with another length"));
         }
-        arrived.records.retain(|record| self.writer.claim(record.header.id));
-        if !is_listed {
-            arrived.bytes = Vec::new();
-        }
-        Ok(arrived)
+        records.retain(|record| self.writer.claim(record.header.id));
+        let hash = offset.map(|offset| ChunkHash::of(&bytes, offset)).unwrap_or_default();
+        Ok(Arrived { hash, records })
     }
 
     /// The records that the destination lacks, as they are, if each decodes to its id.
-    fn still_encoded(&self, chain: &[Stored]) -> Result<Option<Arrived>> {
+    fn still_encoded(&self, chain: &[Stored]) -> Result<Option<Decoded>> {
         let root = chain.iter().rposition(|it| it.entry.header.base.is_none()).unwrap_or(0);
         let (known, links) = chain.split_at(self.known_links(chain)?.max(root));
         let Some(first) = links.first().map(|it| &it.entry.header) else { return Ok(None) };
@@ -351,6 +354,6 @@ impl Transfer<'_> {
             let Some(payload) = payload else { return Ok(None) };
             records.push(Record::new(link.entry.header.clone(), payload));
         }
-        Ok(Some(Arrived { bytes, records }))
+        Ok(Some((bytes, records)))
     }
 }

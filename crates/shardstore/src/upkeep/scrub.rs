@@ -9,9 +9,9 @@ use std::collections::HashSet;
 
 use parking_lot::Mutex;
 
-use crate::catalog::Catalog;
 use crate::catalog::ledger::{Ledger, place_key};
 use crate::catalog::packs::{self, Condition, Contents, Packs};
+use crate::catalog::{Catalog, DIRECTORY};
 use crate::format::pack::{Entry, Place};
 use crate::format::wire::Cursor;
 use crate::parallel::{ITEM_WEIGHT, JOB_WEIGHT, batches};
@@ -21,8 +21,6 @@ use crate::{Error, Result};
 
 const ROOTS: &[u8] = b"r";
 const CHILDREN: &[u8] = b"c";
-/// Stands for a pack's directory among the offsets of its damaged records.
-const DIRECTORY: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(super) struct Scrubbed {

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::vanished::sign_all;
 use crate::Result;
 use crate::format::config::{self, Feature};
+use crate::history::{History, keys};
 use crate::lock::{Lock, Mode};
 use crate::storage::Storage;
 
@@ -37,6 +38,9 @@ pub(crate) fn upgrade(storage: &Storage, dry_run: bool) -> Result<UpgradeReport>
         // An earlier version that is at work finishes first.
         let lock = Lock::on_store(storage, Mode::Exclusive, "upgrade")?;
         lock.check()?;
+        if !config.has(Feature::Leases) {
+            drop_hints(storage)?;
+        }
         storage.add_all_features()?;
         sign_all(storage)?;
     } else if !dry_run {
@@ -45,4 +49,12 @@ pub(crate) fn upgrade(storage: &Storage, dry_run: bool) -> Result<UpgradeReport>
         sign_all(storage)?;
     }
     Ok(UpgradeReport { dry_run, added })
+}
+
+/// From now on `gc` trusts hints, and an earlier version's may lack packs. `gc` writes them anew.
+fn drop_hints(storage: &Storage) -> Result<()> {
+    for History { model, hinted, .. } in History::of_all_models(storage)? {
+        storage.request_each(&hinted, |&id| storage.backend().delete(&keys::hint(&model, id)))?;
+    }
+    Ok(())
 }

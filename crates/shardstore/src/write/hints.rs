@@ -3,6 +3,7 @@
 //! Packs never change, so the revision is whole for as long as these are. A new machine reads only
 //! their directories, and `gc` need not look into a revision whose packs it leaves alone.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use shardstore_codec::Element;
@@ -14,8 +15,9 @@ use crate::format::config::Feature;
 use crate::format::notes;
 use crate::history::{History, keys};
 use crate::id::PackId;
-use crate::parallel::batches;
+use crate::parallel::{LOOKUPS_PER_JOB, batches};
 use crate::read::Reader;
+pub(crate) use crate::read::hints::read;
 use crate::storage::Storage;
 use crate::{Id, Result, Revision};
 
@@ -24,11 +26,11 @@ pub(crate) fn are_kept(storage: &Storage) -> Result<bool> {
     Ok(storage.costs().gains_from_hints || storage.config()?.has(Feature::Leases))
 }
 
-/// `None` if the revision has no hint that can be read.
-pub(crate) fn read(storage: &Storage, model: &str, revision: Id) -> Result<Option<Packs>> {
-    let key = keys::hint(model, revision);
-    let hint = storage.backend().read(&key, None)?;
-    Ok(hint.and_then(|bytes| notes::parse(&key, &bytes)).map(Packs::from_iter))
+/// Whether `hint` still shows that its revision is whole. `damaged` are the packs with noted damage.
+pub(crate) fn holds(catalog: &Catalog, damaged: &HashSet<PackId>, hint: &Packs) -> bool {
+    hint.iter().all(|(&pack, &size)| {
+        catalog.size_of(pack) == Some(size) && !catalog.is_retired(pack) && !damaged.contains(&pack)
+    })
 }
 
 /// Adds `copies` to each hint of the model that names `pack`, which is about to go. That stays in the
@@ -88,7 +90,7 @@ pub(crate) fn needs_of(catalog: &Arc<Catalog>, revision: &Revision) -> Result<Ne
         }
         Ok(needs)
     };
-    let jobs = batches(ids_of(&reader, revision), 1024, |_| 1);
+    let jobs = batches(ids_of(&reader, revision), LOOKUPS_PER_JOB, |_| 1);
     catalog.storage().workers.pipeline(jobs, of_some, |some| {
         needs.packs.extend(some.packs);
         needs.unmet.extend(some.unmet);

@@ -176,6 +176,22 @@ impl Writer {
         self.publish_with(revision, None, IfPresent::Keep)
     }
 
+    /// For a revision that the store has already, and whose records have been flushed. They may have
+    /// healed it, so its hint must name their packs, or `gc` would take those for garbage.
+    pub fn confirm(&self, revision: &Revision) -> Result<()> {
+        let (storage, model) = (self.storage(), revision.model());
+        self.catalog.damage.save_notes()?;
+        if hints::are_kept(storage)? {
+            let packs =
+                self.secure(revision).or_else(|error| self.lock()?.check().and(Err(error)))?;
+            let hint = hints::read(storage, model, revision.id())?.unwrap_or_default();
+            if packs.keys().any(|pack| !hint.contains_key(pack)) {
+                hints::write(storage, model, revision.id(), &packs)?;
+            }
+        }
+        storage.backend().make_durable(&keys::revision(model, revision.into()))
+    }
+
     fn publish_with(
         &self,
         revision: &Revision,
@@ -184,6 +200,7 @@ impl Writer {
     ) -> Result<()> {
         let (storage, lock) = (self.storage(), self.lock()?);
         let mut news = Packs::new();
+        self.catalog.damage.save_notes()?;
         if hints::are_kept(storage)? {
             // A failure here most often means that `gc` went ahead after the lease had lapsed.
             let packs = self.secure(revision).or_else(|error| lock.check().and(Err(error)))?;

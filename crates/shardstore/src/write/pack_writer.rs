@@ -94,6 +94,7 @@ impl PackWriter {
         self.written_bytes += size;
         self.closed.insert(id, size);
         let upload = std::thread::Builder::new()
+            .name("pack writer".into())
             .spawn(move || backend.write(&key, &parts, IfPresent::Replace));
         self.uploads.push_back(
             upload.map_err(|e| Error::io("start writing to", self.storage.location(), e))?,

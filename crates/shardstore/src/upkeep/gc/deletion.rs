@@ -207,7 +207,7 @@ impl<'a> Deleter<'a> {
         if let Some(hint) = hint {
             // A pack that is not in view may be new, or an earlier `gc` may have deleted it.
             let is_all_there = catalog.include_if_there(&hint)?;
-            if is_all_there && !hint.keys().any(|pack| catalog.is_retired(*pack)) {
+            if is_all_there && hints::holds(&catalog, &catalog.damage.packs(), &hint) {
                 return Ok(HashSet::new());
             }
         }

@@ -13,9 +13,10 @@ use crate::format::pack::Place;
 use crate::format::record::{SourceChunk, element_byte, element_from};
 use crate::format::wire::{Cursor, Put};
 use crate::history::keys::Slot;
+use crate::parallel::{LOOKUPS_PER_JOB, batches};
 use crate::read::layouts::FileLayout;
 use crate::read::{Reader, name_of};
-use crate::{Error, Id, Result, Revision};
+use crate::{Error, FileEntry, Id, Result, Revision};
 
 const WANTED: &[u8] = b"w";
 const BY_ROOT: &[u8] = b"f";
@@ -61,20 +62,18 @@ fn mark_revision(routes: &Routes, ledger: &Ledger, model: u64, revision: &Revisi
             unwalked.push(file);
         }
     }
-    let mark_file = |layout: FileLayout| {
-        layout.into_ids().into_iter().try_for_each(|named| {
-            let (id, element) = named?;
-            want(routes, ledger, id, Wanted { element, model, is_standalone })
-        })
+    let ids = reader.layouts_of(unwalked.clone()).flat_map(|(file, layout)| {
+        let ids = layout.map_or_else(|error| vec![Err(error)], FileLayout::into_ids);
+        ids.into_iter().map(move |named| Ok((file, named)))
+    });
+    let mark = |(file, named): (&FileEntry, Result<(Id, Element)>)| {
+        let wanted = |element| Wanted { element, model, is_standalone };
+        (named.and_then(|(id, element)| want(routes, ledger, id, wanted(element))))
+            .map_err(|error| error.reaching(&file.path))
     };
-    reader.storage().workers.pipeline(
-        reader.layouts_of(unwalked).map(Ok),
-        |(file, layout)| {
-            layout.and_then(mark_file).map_err(|it| it.reaching(&file.path))?;
-            ledger.put(&[&key_of(file.table)], &[])
-        },
-        Ok,
-    )
+    let jobs = batches(ids, LOOKUPS_PER_JOB, |_| 1);
+    reader.storage().workers.pipeline(jobs, |ids| ids.into_iter().try_for_each(mark), Ok)?;
+    unwalked.iter().try_for_each(|file| ledger.put(&[&key_of(file.table)], &[]))
 }
 
 /// Notes that `id` must still decode after the `gc`.

@@ -11,6 +11,7 @@ use super::GcOptions;
 use super::revisions::{self, Revisions};
 use super::suspects::{self, Suspects};
 use crate::catalog::Catalog;
+use crate::catalog::packs::Packs;
 use crate::error::unless_damaged;
 use crate::format::config::Feature;
 use crate::history::History;
@@ -47,7 +48,7 @@ impl Scope {
     ) -> Result<Self> {
         let storage = catalog.storage();
         let is_young = |time: SystemTime| writers_began.is_some_and(|began| time > began);
-        let mut scope = Self::default();
+        let (mut scope, damaged) = (Self::default(), catalog.damage.packs());
 
         let mut small =
             Vec::from_iter(listing.iter().filter(|it| {
@@ -64,8 +65,7 @@ impl Scope {
             let earlier = suspects::left_over(storage)?.map(|it| it.into_keys());
             let both = suspects::of_forgotten(catalog, revisions)?.zip(earlier);
             scope.suspects = both.map(|(new, earlier)| {
-                let damaged = catalog.damage.packs().into_iter();
-                damaged.chain(new).chain(earlier).chain(scope.to_merge.iter().copied()).collect()
+                damaged.iter().chain(&scope.to_merge).copied().chain(new).chain(earlier).collect()
             });
         }
 
@@ -77,12 +77,11 @@ impl Scope {
         for some in Vec::from_iter(revisions.all()).chunks(256) {
             for (&revision, hint) in some.iter().zip(storage.request_each(some, hint_of)?) {
                 hint.iter().flatten().for_each(|(pack, _)| _ = unclaimed.remove(pack));
-                let is_sound = |(pack, size): (&PackId, &u64)| {
-                    scope.suspects.as_ref().is_some_and(|suspects| !suspects.contains(pack))
-                        && catalog.size_of(*pack) == Some(*size)
-                        && !catalog.is_retired(*pack)
+                let is_sound = |hint: &Packs| {
+                    scope.suspects.as_ref().is_some_and(|it| !hint.keys().any(|p| it.contains(p)))
+                        && hints::holds(catalog, &damaged, hint)
                 };
-                match hint.filter(|hint| hint.iter().all(is_sound)) {
+                match hint.filter(is_sound) {
                     _ if revisions.is_forgotten(revision) => {}
                     Some(hint) => scope.held.extend(hint.into_keys()),
                     None => scope.revisions.push(revision),

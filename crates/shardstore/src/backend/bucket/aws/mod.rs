@@ -62,9 +62,12 @@ impl Setup {
             value.map(|value| values.entry(name.into()).or_insert(value.to_string()));
         }
         let options = trust(&profiles)?;
-        let keys = (!has_own_keys(given)).then(|| {
-            Arc::new(Keys::new(Sources { values: given.clone(), options: options.clone() }))
-        });
+        let sources = Sources::new(given, options.clone());
+        // The SDK cannot ask an instance in the old way, but the client can.
+        let old_instance = sources.instance_without_token(&profiles);
+        let keys =
+            (!has_own_keys(given) && old_instance.is_none()).then(|| Arc::new(Keys::new(sources)));
+        values.extend(old_instance.map(|address| ("AWS_METADATA_ENDPOINT".into(), address)));
         Ok(Self { values, options, keys, attempts: attempts(&profiles)?, endpoint })
     }
 }
@@ -220,6 +223,15 @@ mod tests {
         );
     }
 
+    /// The first release took these, though the SDK does not.
+    #[test]
+    fn a_loosely_written_profile_counts() {
+        let config = "stray = 1\n[lab]\nnonsense\nendpoint_url = http://all.lab\n\
+            s3 =\n  region = r\n  endpoint_url = http://s3.lab\n";
+        let values = setup(config, &[("AWS_PROFILE", "lab")]).unwrap().values;
+        assert_eq!([&values["AWS_REGION"], &values[ENDPOINTS[0]]], ["r", "http://s3.lab"]);
+    }
+
     #[test]
     fn s3_itself_is_found_in_each_of_its_forms() {
         let fips = "eu-west-1 https://b.s3-fips.eu-west-1.amazonaws.com true";
@@ -255,10 +267,10 @@ mod tests {
         );
         assert!(complaint(CONFIG, &[("AWS_PROFILE", "odd")]).contains("auto, path or virtual"));
         assert!(complaint("[default]\nca_bundle = /dev/null", &[]).contains("no certificate"));
-        let broken = complaint("[default]\nregion", &[]);
+        let broken = complaint("[default]\n[lab", &[]);
         assert!(broken.contains("/config") && broken.contains("line 2"), "{broken}");
         let complete =
             [(KEY_PAIR[0], "a"), (KEY_PAIR[1], "b"), ("AWS_ENDPOINT_URL", "http://s3.lab")];
-        assert_eq!(complaint("[default]\nregion", &complete), "");
+        assert_eq!(complaint("[default]\n[lab", &complete), "");
     }
 }

@@ -42,7 +42,7 @@ impl Profiles {
                 Err(_) if has_own_keys(values) => None,
                 outcome => outcome.at("read", path)?,
             };
-            let text = (kind, tidied(&String::from_utf8_lossy(&bytes.unwrap_or_default())));
+            let text = (kind, tidied(kind, &String::from_utf8_lossy(&bytes.unwrap_or_default())));
             match parse(&variables, std::slice::from_ref(&text)) {
                 Ok(_) => texts.push(text),
                 Err(_) if has_own_keys(values) && has_endpoint => {}
@@ -72,7 +72,9 @@ impl Profiles {
     }
 
     pub fn region(&self) -> String {
-        self.get("AWS_REGION", "region").unwrap_or_else(|| "us-east-1".into())
+        self.get("AWS_REGION", "region")
+            .or_else(|| self.of_s3("region"))
+            .unwrap_or_else(|| "us-east-1".into())
     }
 
     /// The user's own address for `service`.
@@ -81,7 +83,9 @@ impl Profiles {
         let nested = || self.of_s3("endpoint_url").filter(|_| service == "S3");
         let is_ignored =
             self.is_on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "ignore_configured_endpoint_urls");
-        self.look_up(value.service_id(service)).or_else(nested).filter(|_| !is_ignored)
+        let found = self.look_up(value.service_id(service));
+        let is_for_all = found.is_none() || found.as_deref() == self.set.get("endpoint_url");
+        is_for_all.then(nested).flatten().or(found).filter(|_| !is_ignored)
     }
 
     /// An entry that is nested under `s3 =`, which the SDK gives as one text.
@@ -117,24 +121,38 @@ fn parse(variables: &Env, texts: &[(FileKind, String)]) -> Result<ProfileSet, St
     })
 }
 
-/// Takes away what the AWS command accepts and the SDK does not: a byte order mark, and indentation
-/// that nests nothing.
-fn tidied(text: &str) -> String {
-    let mut outer_depth = None;
+/// Mends what the AWS command or our first release accepts, and the SDK does not: a byte order mark,
+/// indentation that nests nothing, lines that are no entry, and a title in the other file's style.
+fn tidied(kind: FileKind, text: &str) -> String {
+    let (mut outer_depth, mut is_in_section) = (None, false);
     let lines = text.trim_start_matches('\u{feff}').lines().map(|line| {
         let (content, depth) = (line.trim(), line.len() - line.trim_start().len());
-        if content.is_empty() || content.starts_with(['#', ';']) {
-            return "";
+        if content.starts_with('[') {
+            (outer_depth, is_in_section) = (None, true);
+            return title(kind, content);
+        }
+        if !is_in_section || !content.contains('=') || content.starts_with(['#', ';']) {
+            return String::new();
         }
         if outer_depth.is_some_and(|outer| depth > outer) {
-            return line;
+            return line.into();
         }
         outer_depth = content
             .split(" #")
             .next()
             .is_some_and(|it| it.trim_end().ends_with('='))
             .then_some(depth);
-        content
+        content.into()
     });
     lines.collect::<Vec<_>>().join("\n")
+}
+
+/// The SDK wants `[profile name]` in the config, and `[name]` in the credentials.
+fn title(kind: FileKind, line: &str) -> String {
+    let words = line[1..].split_once(']').map(|(it, _)| Vec::from_iter(it.split_whitespace()));
+    match (kind, words.as_deref()) {
+        (FileKind::Config, Some([name])) => format!("[profile {name}]"),
+        (FileKind::Credentials, Some(["profile", name])) => format!("[{name}]"),
+        _ => line.into(),
+    }
 }

@@ -10,8 +10,8 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use bytes::Bytes;
-use object_store::ClientOptions;
 use object_store::client::{HttpConnector as _, ReqwestConnector};
+use object_store::{ClientConfigKey, ClientOptions};
 
 pub(super) type Cause = Box<dyn Error + Send + Sync>;
 
@@ -33,9 +33,16 @@ struct Sender {
 pub(super) fn client(options: &ClientOptions, metadata: Metadata) -> SharedHttpClient {
     let options = options.clone();
     http_client_fn(move |settings, _| {
-        let limit = settings.connect_timeout().unwrap_or(CONNECT_TIME);
-        let mut options = options.clone().with_connect_timeout(limit);
-        if let Some(limit) = settings.read_timeout() {
+        let is_users =
+            |key| options.get_config_value(&key) != ClientOptions::new().get_config_value(&key);
+        let mut options = options.clone();
+        if !is_users(ClientConfigKey::ConnectTimeout) {
+            options =
+                options.with_connect_timeout(settings.connect_timeout().unwrap_or(CONNECT_TIME));
+        }
+        if let Some(limit) =
+            settings.read_timeout().filter(|_| !is_users(ClientConfigKey::ReadTimeout))
+        {
             options = options.with_read_timeout(limit);
         }
         SharedHttpConnector::new(Sender { options, metadata })

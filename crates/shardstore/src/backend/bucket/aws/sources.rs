@@ -14,11 +14,12 @@ use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
 use bytes::Bytes;
 use object_store::ClientOptions;
+use object_store::aws::AmazonS3ConfigKey;
 use serde::Deserialize;
 
 use super::profiles::Profiles;
 use super::sdk_http::{self, Cause, Metadata};
-use super::{Values, is_one_line};
+use super::{Values, is_one_line, is_true};
 use crate::backend::bucket::failure::{Failure, Kind, root_cause};
 
 const NO_KEYS: &str = "no keys were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or \
@@ -34,26 +35,65 @@ const CONTAINER_HOSTS: [&str; 4] =
     [CONTAINER_HOST, "169.254.170.23", "[fd00:ec2::23]", "localhost"];
 
 pub(super) struct Sources {
-    pub values: Values,
-    pub options: ClientOptions,
+    values: Values,
+    options: ClientOptions,
+}
+
+enum Source {
+    WebIdentity,
+    Profile,
+    Container,
+    Instance,
 }
 
 impl Sources {
+    /// The proxy, the timeouts and the like that `values` name hold for these requests too.
+    pub fn new(values: &Values, mut options: ClientOptions) -> Self {
+        for (name, value) in values.iter().filter(|(name, _)| name.starts_with("AWS_")) {
+            if let Ok(AmazonS3ConfigKey::Client(key)) = name.to_lowercase().parse() {
+                options = options.with_config(key, value);
+            }
+        }
+        Self { values: values.clone(), options }
+    }
+
+    /// The address of the instance metadata service, if it is the source and may be asked by IMDSv1.
+    pub fn instance_without_token(&self, profiles: &Profiles) -> Option<String> {
+        let is_allowed = self.values.get("AWS_IMDSV1_FALLBACK").is_some_and(|it| is_true(it));
+        let is_source = matches!(self.source(profiles), Source::Instance);
+        self.instance_address(profiles).filter(|_| is_allowed && is_source)
+    }
+
+    fn source(&self, profiles: &Profiles) -> Source {
+        let has = |name: &str| self.values.contains_key(name);
+        if has("AWS_WEB_IDENTITY_TOKEN_FILE") && has("AWS_ROLE_ARN") {
+            Source::WebIdentity
+        } else if SSO_ENTRIES.iter().chain(&OTHER_ENTRIES).any(|it| profiles.set.get(it).is_some())
+        {
+            Source::Profile
+        } else if self.container_address().is_some() {
+            Source::Container
+        } else {
+            Source::Instance
+        }
+    }
+
     /// The profiles are read each time, since other tools write new keys into them.
     pub async fn ask(&self) -> Result<Credentials, Failure> {
         let failed = |detail| Failure { kind: Kind::KeysFailed, detail };
         let profiles = Profiles::load(&self.values).map_err(|error| failed(error.to_string()))?;
         let name = profiles.set.selected_profile();
-        let has_keys =
-            SSO_ENTRIES.iter().chain(&OTHER_ENTRIES).any(|it| profiles.set.get(it).is_some());
-        let (source, found) = if self.values.contains_key("AWS_WEB_IDENTITY_TOKEN_FILE") {
-            ("the web identity".into(), self.of_web_identity(&profiles).await.map(Some))
-        } else if has_keys {
-            (format!("the AWS profile `{name}`"), self.of_profile(&profiles).await.map(Some))
-        } else if self.container_address().is_some() {
-            ("the container".into(), self.of_container().await)
-        } else {
-            ("the instance metadata service".into(), self.of_instance(&profiles).await)
+        let (source, found) = match self.source(&profiles) {
+            Source::WebIdentity => {
+                ("the web identity".into(), self.of_web_identity(&profiles).await.map(Some))
+            }
+            Source::Profile => {
+                (format!("the AWS profile `{name}`"), self.of_profile(&profiles).await.map(Some))
+            }
+            Source::Container => ("the container".into(), self.of_container().await),
+            Source::Instance => {
+                ("the instance metadata service".into(), self.of_instance(&profiles).await)
+            }
         };
         let is_usable = |keys: &Credentials| {
             [keys.access_key_id(), keys.session_token().unwrap_or_default()]
@@ -71,12 +111,17 @@ impl Sources {
     }
 
     async fn of_web_identity(&self, profiles: &Profiles) -> Result<Credentials, Cause> {
-        let mut added = format!("[profile {ADDED}]\n");
+        let mut added = format!("[profile {ADDED}]\nrole_session_name = WebIdentitySession\n");
         for entry in ["web_identity_token_file", "role_arn", "role_session_name"] {
             let value = self.values.get(&format!("AWS_{}", entry.to_uppercase()));
             added.extend(value.map(|value| format!("{entry} = {value}\n")));
         }
-        self.of_chain(profiles, ADDED, added + &endpoints(profiles)).await
+        // An endpoint for all services is most often meant for S3, which must not be sent the token.
+        let for_sts =
+            || profiles.endpoint("STS").filter(|it| profiles.endpoint("All").as_ref() != Some(it));
+        let endpoint = self.values.get("AWS_ENDPOINT_URL_STS").cloned().or_else(for_sts);
+        added.extend(endpoint.map(|endpoint| format!("endpoint_url = {endpoint}\n")));
+        self.of_chain(profiles, ADDED, added).await
     }
 
     async fn of_profile(&self, profiles: &Profiles) -> Result<Credentials, Cause> {
@@ -152,10 +197,13 @@ impl Sources {
             .trim_matches(['[', ']'])
             .parse()
             .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-        if url.scheme() != "https" && !is_own && !CONTAINER_HOSTS.contains(&host) {
+        let token_file = self.values.get("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+        // With a token file, the first release asked any host.
+        let is_trusted = is_own || CONTAINER_HOSTS.contains(&host) || token_file.is_some();
+        if url.scheme() != "https" && !is_trusted {
             return Err("the address for them needs https, as it is on another machine".into());
         }
-        let token = match self.values.get("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE") {
+        let token = match token_file {
             Some(path) => Some(std::fs::read_to_string(path).map_err(|e| format!("{path}: {e}"))?),
             None => self.values.get("AWS_CONTAINER_AUTHORIZATION_TOKEN").cloned(),
         };
@@ -173,10 +221,10 @@ impl Sources {
         Ok(Some(Credentials::new(access_key_id, secret_access_key, token, expiry, "container")))
     }
 
-    /// `None` where the service is switched off, is not there, or knows of no role.
-    async fn of_instance(&self, profiles: &Profiles) -> Result<Option<Credentials>, Cause> {
+    /// `None` where the instance metadata service is switched off.
+    fn instance_address(&self, profiles: &Profiles) -> Option<String> {
         if profiles.is_on("AWS_EC2_METADATA_DISABLED", "ec2_metadata_disabled") {
-            return Ok(None);
+            return None;
         }
         let mode = profiles
             .get("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "ec2_metadata_service_endpoint_mode");
@@ -185,9 +233,15 @@ impl Sources {
         let named = (self.values.get("AWS_METADATA_ENDPOINT").cloned()).or_else(|| {
             profiles.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", "ec2_metadata_service_endpoint")
         });
+        Some(named.unwrap_or_else(|| usual.into()))
+    }
+
+    /// `None` where the service is switched off, is not there, or knows of no role.
+    async fn of_instance(&self, profiles: &Profiles) -> Result<Option<Credentials>, Cause> {
+        let Some(address) = self.instance_address(profiles) else { return Ok(None) };
         let config = self.config(profiles, Metadata::MayBeAsked);
         let client = imds::Client::builder().configure(&config).max_attempts(1);
-        let client = client.endpoint(named.as_deref().unwrap_or(usual))?.build();
+        let client = client.endpoint(address)?.build();
         let provider = ImdsCredentialsProvider::builder().configure(&config).imds_client(client);
         match provider.build().provide_credentials().await {
             Err(CredentialsError::CredentialsNotLoaded(_)) => Ok(None),
