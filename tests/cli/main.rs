@@ -13,6 +13,7 @@ mod export;
 mod golden;
 mod history;
 mod hub;
+mod man_pages;
 mod manual;
 mod modules;
 mod mount;

@@ -13,6 +13,7 @@ mod hub_cache;
 mod import;
 mod list;
 mod log;
+mod man_pages;
 mod mount;
 mod protect;
 mod repair;
@@ -60,6 +61,7 @@ pub enum Command {
     Pull(transfer::PullArgs),
     Serve(serve::Args),
     Completions(completions::Args),
+    ManPages(man_pages::Args),
 }
 
 impl Command {
@@ -93,6 +95,7 @@ impl Command {
             Self::Pull(args) => args.run(context),
             Self::Serve(args) => args.run(context),
             Self::Completions(args) => args.run(context),
+            Self::ManPages(args) => args.run(context),
         }
     }
 }
