@@ -41,7 +41,7 @@ def until_whole(url: str) -> tuple[float, float]:
     while True:
         seconds, page = fetch(url)
         slowest = max(slowest, seconds)
-        if b"The store cannot give" in page:
+        if b"The store could not read" in page:
             raise BenchError(f"{url} failed")
         if b'aria-busy="true"' not in page:
             return time.perf_counter() - start, slowest

@@ -7,6 +7,7 @@ use serde::Serialize;
 use shardstore::{Settings, Store};
 
 use crate::failure::{Failure, Outcome, Status};
+use crate::hints::Hints;
 use crate::page::{self, Page};
 use crate::progress::Progress;
 
@@ -14,14 +15,17 @@ pub struct Context {
     pub settings: Settings,
     pub progress: Arc<Progress>,
     pub json: bool,
+    /// Whether the command line had `--store`, which the commands in hints must then repeat.
+    pub has_store_flag: bool,
 }
 
 impl Context {
     pub fn new(store: Option<OsString>, threads: Option<u16>, json: bool) -> Self {
         let mut settings = Settings::from_variables(std::env::vars_os());
         settings.threads = threads.map_or(0, usize::from);
+        let has_store_flag = store.is_some();
         settings.default_store = store.or(settings.default_store);
-        Self { settings, progress: Arc::new(Progress::new()), json }
+        Self { settings, progress: Arc::new(Progress::new()), json, has_store_flag }
     }
 
     pub fn store(&self) -> Result<Store, Failure> {
@@ -31,6 +35,10 @@ impl Context {
 
     pub fn other_store(&self, location: &OsStr) -> Result<Store, Failure> {
         Ok(Store::open(location, &self.settings)?.with_observer(self.progress.clone()))
+    }
+
+    pub fn hints(&self) -> Hints<'_> {
+        Hints::for_store(self.settings.default_store.as_deref().filter(|_| self.has_store_flag))
     }
 
     /// Prints the result: `report` as JSON, or what `describe` writes.

@@ -4,6 +4,7 @@ mod commands;
 mod context;
 mod failure;
 mod findings;
+mod hints;
 mod page;
 mod progress;
 mod units;
@@ -22,20 +23,30 @@ use crate::failure::{Failure, Status};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const AFTER_HELP: &str = "\
-A REV is `model` (its latest), `model@tag`, `model@<8 or more digits of an id>`,
-`model@key=value` (the latest with that metadata) or `model~N` (N before the latest).
+A store is a folder or a bucket that holds models. Each commit adds a revision to a model.
+Start with `shardstore commit --help`.
 
-Exit status: 0 done, 1 the data has a problem, 2 anything else.";
+Where a command takes a revision (REV), name it in one of these ways:
+    my-model             the model's latest revision
+    my-model@best        the one with this tag
+    my-model@step=200    the latest one with this metadata
+    my-model@3fa94c1e    the one whose id starts with these digits (at least 8)
+    my-model~1           the one before the latest
 
-/// Keeps every revision of a model in few bytes, and gives back the exact files
+A GLOB is a pattern such as '*.json'. Put it in quotes, so that the shell leaves it alone.
+
+The exit status is 0 for success, 1 if the data has a problem, and 2 for any other failure.";
+
+/// Stores every version of a model in little space, and gives back the exact files
 #[derive(Parser)]
 #[command(name = "shardstore", version, after_help = AFTER_HELP, max_term_width = 100)]
 struct Cli {
-    /// A folder or s3://bucket/prefix [default: $SHARDSTORE_STORE, or else the user's data folder]
+    /// The store to use: a folder or s3://bucket/prefix [default: $SHARDSTORE_STORE, or else
+    /// ~/.local/share/shardstore]
     #[arg(long, global = true, value_name = "STORE", help_heading = "Global options")]
     store: Option<OsString>,
 
-    /// Threads for hashing and coding [default: one per core]
+    /// How many threads to use [default: one per core]
     #[arg(long, global = true, value_name = "N", help_heading = "Global options")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,

@@ -65,7 +65,7 @@ fn a_missing_or_empty_source_creates_no_store() {
     fs::create_dir(sandbox.path("empty")).unwrap();
     sandbox.run("commit absent m").ends_with(2).says("absent");
     sandbox.run("commit empty m").ends_with(2).says("holds no files");
-    sandbox.run("list").ends_with(2).says("there is no store").says("shardstore commit");
+    sandbox.run("list").ends_with(2).says("there is no store").says("its first commit");
     assert!(!sandbox.path("store").exists());
 }
 

@@ -11,6 +11,8 @@ mod diff;
 mod distributed;
 mod export;
 mod golden;
+mod help;
+mod hints;
 mod history;
 mod hub;
 mod man_pages;

@@ -71,7 +71,9 @@ fn the_command_reference_is_the_help() {
         .filter(|name| !["", "help"].contains(name))
     {
         let help = sandbox.ok(&format!("{name} --help"));
-        let own = help.split("\nGlobal options:").next().unwrap().lines().map(str::trim_end);
+        let (own, rest) = help.split_once("\nGlobal options:").unwrap();
+        let examples = rest.find("\nExamples:").map_or("", |at| &rest[at..]);
+        let own = own.lines().chain(examples.lines()).map(str::trim_end);
         write!(
             reference,
             "\n## {name}\n\n```text\n{}\n```\n",

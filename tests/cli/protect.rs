@@ -11,7 +11,7 @@ fn a_damaged_pack_is_read_named_and_rewritten() {
     let sandbox = Sandbox::new();
     sandbox.commit(&Model::new(1, 2, 128), "v1", "m");
     sandbox.run("protect").ends_with(0).says("keeps no parity");
-    sandbox.run("protect --parity 2% --new-only").ends_with(0).says("It lacks 3 objects");
+    sandbox.run("protect --parity 2% --new-only").ends_with(0).says("missing for 3 objects");
     sandbox.run("verify").ends_with(0).says("Parity is missing for 3 objects");
     assert_eq!(sandbox.json("protect --parity 2%")["written_objects"], 3);
 

@@ -148,7 +148,7 @@ fn a_tag_travels_until_its_histories_fork() {
 
     // A rollback on the node is not overrun, and can be sent back.
     sandbox.ok("--store node tag m prod --undo");
-    sandbox.run("--store node pull store m@prod").ends_with(0).says("has moved on there");
+    sandbox.run("--store node pull store m@prod").ends_with(0).says("has a newer move");
     sandbox.ok("--store node push m@prod mirror");
     assert_at(&sandbox, "mirror", 1);
     move_through(&sandbox, "store", &[3]);

@@ -5,10 +5,14 @@ use shardstore::Error;
 use crate::context::Context;
 use crate::failure::{Failure, Outcome, Status};
 
-/// Write one file of a revision to stdout, verified as it goes
+/// Print one file of a revision
+///
+/// Every byte is checked against its hash before it is printed.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  shardstore cat my-model@best config.json")]
 pub struct Args {
-    /// The revision
+    /// The revision, such as my-model (its latest) or my-model@best
     #[arg(value_name = "REV")]
     revision: String,
 
@@ -31,7 +35,8 @@ impl Args {
             Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::BrokenPipe => {
                 Ok(Status::Done)
             }
-            outcome => Ok(outcome.map(|()| Status::Done)?),
+            Err(error) => Err(context.hints().about(&self.revision).add_to(error)),
+            Ok(()) => Ok(Status::Done),
         }
     }
 }

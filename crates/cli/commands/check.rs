@@ -7,18 +7,24 @@ use crate::failure::Outcome;
 use crate::findings;
 use crate::units::{count, size};
 
-/// Say whether a folder is a whole, consistent model; needs no store
+/// Check that a folder holds a complete model
+///
+/// It finds problems such as missing shards, truncated files and a config that does not fit the
+/// weights. It needs no store. Without --deep, it reads only the files' headers and JSON.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  shardstore check run/checkpoint-100 --deep")]
 pub struct Args {
     /// The folder, or one file
     #[arg(value_name = "DIR")]
     folder: PathBuf,
 
-    /// Read the data too: compare the Hub's hashes, and look for NaN, Inf and long runs of zeros
+    /// Also read the weights, to look for NaN, Inf and long runs of zeros. Files that were
+    /// downloaded from the Hub are compared with its hashes
     #[arg(long)]
     deep: bool,
 
-    /// Fail on warnings, and on weights that could not be read
+    /// Also fail on warnings, and on weights that could not be read
     #[arg(long)]
     strict: bool,
 }

@@ -8,17 +8,27 @@ use crate::findings;
 use crate::page::Page;
 use crate::units::{count, share, size};
 
-/// Check a folder or one file, and store it as a model's next revision
+/// Store a folder or one file as a new revision of a model
+///
+/// It first checks that the files are a complete model, and then stores only what is new. A tensor
+/// that has changed is stored as its difference from an earlier revision. Your files are left as
+/// they are. The store and the model are created if they do not exist.
 #[derive(clap::Args)]
 #[command(
     override_usage = "shardstore commit [OPTIONS] <DIR> <MODEL>\n       shardstore commit --each [OPTIONS] <DIR>... <MODEL>"
 )]
+#[command(after_long_help = "Examples:
+  # Store one checkpoint
+  shardstore commit run/checkpoint-300 my-model -m 'Longer run' --tag v2
+  # Store all checkpoints of a run; a second call stores only the new ones
+  shardstore commit --each run/checkpoint-* my-run")]
 pub struct Args {
-    /// The folder or file, then the model's name, as `name` or `org/name`
+    /// The folder or file to store, then a name for the model, such as my-model or org/my-model
     #[arg(required = true, value_name = "DIR MODEL")]
     paths: Vec<PathBuf>,
 
-    /// Make one revision per DIR, in natural order, skipping those already stored or forgotten
+    /// Make one revision from each DIR, in numeric order. Folders that are already stored, or that
+    /// you have since forgotten, are skipped
     #[arg(long)]
     each: bool,
 
@@ -30,30 +40,31 @@ pub struct Args {
     exclude: Vec<String>,
 }
 
-/// What any new revision can be given.
+/// The options that `commit` and `import` share.
 #[derive(clap::Args)]
 pub struct Recorded {
-    /// Say what this revision is
+    /// A message that describes the revision
     #[arg(short, long, value_name = "MSG")]
     message: Option<String>,
 
-    /// Pin the revision with this tag
+    /// Give the revision a tag, so that you can call it my-model@TAG
     #[arg(long, value_name = "TAG")]
     tag: Vec<String>,
 
-    /// Record metadata, by which MODEL@KEY=VALUE finds the revision
+    /// Attach metadata such as step=200, so that you can call the revision my-model@step=200
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     meta: Vec<(String, String)>,
 
-    /// Code changes against this revision [default: the model's latest, or the closest model]
+    /// Store the differences from this revision [default: the model's latest or, for a new model,
+    /// the most similar one]
     #[arg(long, value_name = "REV")]
     base: Option<String>,
 
-    /// Code nothing on other revisions or files, so that a checkout reads the least
+    /// Store nothing as a difference. That takes more space, but a checkout has less to read
     #[arg(long, conflicts_with = "base")]
     standalone: bool,
 
-    /// Store the files even if the check finds errors
+    /// Store the files even if the check finds errors, such as a missing shard
     #[arg(long)]
     allow_broken: bool,
 }
@@ -81,7 +92,7 @@ impl Args {
     pub fn run(self, context: &Context) -> Outcome {
         let Some((model, sources @ [_, ..])) = self.paths.split_last() else {
             return Err(Failure::usage(
-                "give the folder and then a name, as in `shardstore commit ./run my-model`",
+                "give a folder and then a name for the model, as in `shardstore commit ./run my-model`",
             ));
         };
         let (model, mut options) = (model.to_string_lossy(), self.recorded.into_options());
@@ -100,7 +111,7 @@ impl Args {
             && is_numbered(&model)
         {
             return Err(Failure::usage(format!(
-                "`{model}` is a folder like the others; end with the model's name"
+                "`{model}` looks like one more folder to commit; add the model's name as the last argument"
             )));
         }
         let reports =
@@ -109,9 +120,9 @@ impl Args {
                     let outcome = if report.created {
                         format!("stored in {}", size(report.stored_bytes))
                     } else if report.forgotten {
-                        "was forgotten, and is not stored again".into()
+                        "was forgotten earlier, so it is not stored again".into()
                     } else if report.thinned {
-                        "was thinned, and what it dropped is not stored again".into()
+                        "was thinned earlier, so the files that `forget` dropped are not stored again".into()
                     } else {
                         "already stored".into()
                     };

@@ -2,45 +2,64 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::json;
-use shardstore::{ForgetOptions, Globs, Retention, Spacing};
+use shardstore::{ForgetOptions, Forgotten, Globs, Retention, Spacing};
 
 use crate::context::Context;
 use crate::failure::{Failure, Outcome};
+use crate::hints::Hints;
+use crate::page::Page;
 use crate::units::{count, parse_duration, time};
 
 const MOST_NAMED: usize = 20;
+/// Beyond this many revisions, the command that undoes a `forget` names their models instead.
+const MOST_UNDONE_BY_ID: usize = 3;
 
-/// Mark revisions for removal, by name or by what to keep; `gc` then frees them
+/// Mark revisions for deletion; `gc` then frees their space
 ///
-/// Tagged revisions always stay. With --keep options, a revision stays if any of them keeps it, and
-/// so do the latest, the highest step, the newest save and each tag's previous revision.
+/// Either name the revisions to forget, or name a model and say with the --keep options which of
+/// its revisions to keep. Until you run `gc`, --undo brings them back. Tagged revisions are never
+/// forgotten.
+///
+/// A revision stays if any --keep option selects it. These options also always keep the latest
+/// revision, the highest step, the most recently saved checkpoint, and the revision that each tag
+/// was on before its last move.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  # See what would go if you kept the last 2 and every 1000th step
+  shardstore forget my-model --keep-last 2 --keep-every 1000 --dry-run
+  # Forget one revision, and free its space
+  shardstore forget my-model@step=100
+  shardstore gc")]
 pub struct Args {
-    /// The revisions or, with a --keep option, the model
+    /// The revisions to forget or, with a --keep option, the model's name
     #[arg(required = true, value_name = "REV|MODEL")]
     names: Vec<String>,
 
-    /// Keep the newest N
+    /// Keep the newest N revisions
     #[arg(long, value_name = "N")]
     keep_last: Option<usize>,
 
-    /// Keep those this close to the latest, such as 30d
+    /// Keep the revisions committed at most this long before the latest one, such as 30d
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     keep_within: Option<Duration>,
 
-    /// Keep every Nth step (or revision, where none has a step), or one per period, such as 1w
+    /// Keep every Nth training step, such as 1000, or one revision per period, such as 1w.
+    /// Revisions without `step` metadata are counted instead
     #[arg(long, value_name = "N|DURATION", value_parser = parse_spacing)]
     keep_every: Option<Spacing>,
 
-    /// Drop only the files that match: each revision is replaced by one without them
+    /// Remove only the files that match. Each revision is replaced by a copy without them, which
+    /// has a new id
     #[arg(long, value_name = "GLOB")]
     files: Vec<String>,
 
-    /// Drop only the training state: each revision is replaced by one with just its model
+    /// Remove only the training state, such as the optimiser's. Each revision is replaced by a copy
+    /// without it, which has a new id
     #[arg(long, conflicts_with = "files")]
     training_state: bool,
 
-    /// Bring back forgotten revisions, by id or all of a model's, if gc has not run
+    /// Bring back forgotten revisions that `gc` has not deleted yet. Name each by its id, or give a
+    /// model's name for all of its forgotten revisions
     #[arg(long, conflicts_with_all = ["keep_last", "keep_within", "keep_every", "files", "training_state"])]
     undo: bool,
 
@@ -72,10 +91,17 @@ impl Args {
         };
         context.print(&report, |page| {
             for it in &report.forgotten {
-                let replacement = it.replaced_by.map_or(String::new(), |id| format!("  becomes {}", id.short()));
-                page.line(format!("{}@{}  {}{replacement}", it.model, it.revision.short(), time(it.time)));
+                let replacement =
+                    it.replaced_by.map_or(String::new(), |id| format!("  becomes {}", id.short()));
+                page.line(format!(
+                    "{}@{}  {}{replacement}",
+                    it.model,
+                    it.revision.short(),
+                    time(it.time)
+                ));
             }
-            let dropped: BTreeSet<&str> = report.forgotten.iter().flat_map(|it| &it.dropped).map(String::as_str).collect();
+            let dropped: BTreeSet<&str> =
+                report.forgotten.iter().flat_map(|it| &it.dropped).map(String::as_str).collect();
             dropped.iter().take(MOST_NAMED).for_each(|name| page.line(format!("  without {name}")));
             if dropped.len() > MOST_NAMED {
                 page.line(format!("  and {} more; --json lists them", dropped.len() - MOST_NAMED));
@@ -88,9 +114,13 @@ impl Args {
                 (false, true) => "Forgot",
                 (false, false) => "Dropped files from",
             };
-            page.line(format!("{verb} {}; {} kept.", count(report.forgotten.len(), "revision"), report.kept));
+            page.line(format!(
+                "{verb} {}; {} kept.",
+                count(report.forgotten.len(), "revision"),
+                report.kept
+            ));
             if !self.dry_run && !report.forgotten.is_empty() {
-                page.line("`shardstore gc` frees the room. Until then, `shardstore forget --undo` reverses this.");
+                advise(page, context.hints(), &report.forgotten);
             }
         })
     }
@@ -106,4 +136,17 @@ impl Args {
             page.line(format!("{verb} {}.", count(restored.len(), "revision")));
         })
     }
+}
+
+fn advise(page: &mut Page, hints: Hints, forgotten: &[Forgotten]) {
+    let by_id = forgotten.len() <= MOST_UNDONE_BY_ID;
+    let name = |it: &Forgotten| match by_id {
+        true => format!("{}@{}", it.model, it.revision.short()),
+        false => it.model.clone(),
+    };
+    let names: BTreeSet<String> = forgotten.iter().map(name).collect();
+    let undo = Vec::from_iter(["forget", "--undo"].into_iter().chain(names.iter().map(|it| &**it)));
+    let effect = if by_id { "reverses this" } else { "brings back every forgotten revision" };
+    page.line(format!("Run {} to free the space.", hints.command(&["gc"])));
+    page.line(format!("Until then, {} {effect}.", hints.command(&undo)));
 }

@@ -3,25 +3,29 @@ use std::time::Duration;
 use shardstore::{Error, GcOptions};
 
 use crate::context::Context;
-use crate::failure::{Failure, Outcome};
+use crate::failure::Outcome;
 use crate::units::{count, parse_duration, size};
 
-/// Delete forgotten revisions for good, and free what nothing else needs
+/// Delete forgotten revisions for good, and free their space
 ///
-/// Commits go on meanwhile. It waits for those that began before it, since they may need what it is
-/// about to delete.
+/// Data that other revisions still need is kept. It is safe to commit while `gc` runs. Before it
+/// deletes anything, it waits for the commits that started earlier.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  shardstore gc --dry-run
+  shardstore gc --max-time 30m")]
 pub struct Args {
     /// Change nothing, and estimate what would be freed
     #[arg(long)]
     dry_run: bool,
 
-    /// Leave nothing of a forgotten revision, even where that rewrites much to free little, and
-    /// look for the sources of quantised, converted and merged files
+    /// Remove every byte of forgotten revisions, even if much must be rewritten to free a little.
+    /// Also try to shrink quantised, converted and merged files, by finding the weights that they
+    /// were made from
     #[arg(long)]
     thorough: bool,
 
-    /// Stop at the first chance after so long, such as 30m; the next gc goes on from there
+    /// Stop as soon as possible after this time, such as 30m. The next `gc` continues from there
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     max_time: Option<Duration>,
 }
@@ -33,9 +37,11 @@ impl Args {
         options.max_time = self.max_time;
         let report = context.store()?.gc(&options).map_err(|error| {
             let is_damage = matches!(error, Error::Damaged { .. });
-            let mut failure = Failure::from(error);
+            let mut failure = context.hints().add_to(error);
             if let Some(hint) = failure.hint.as_mut().filter(|_| is_damage) {
-                hint.push_str("; gc goes on once each damaged revision is healed or forgotten");
+                hint.push_str(
+                    ". gc will work again once each damaged revision is restored or forgotten",
+                );
             }
             failure
         })?;
@@ -50,16 +56,17 @@ impl Args {
                 false => format!("Removed {revisions} and {packs}, wrote {written}, and freed {freed}. {left} is left."),
             });
             if report.versioned {
-                page.line("The bucket has versioning, so what is removed keeps its room until a lifecycle rule expires noncurrent versions.");
+                page.line("The bucket has versioning, so deleted data takes up space until a lifecycle rule expires noncurrent versions.");
             }
             if report.stopped_early {
-                page.line("The time ran out. Run gc again to go on from here.");
+                page.line("The time ran out. Run gc again to continue.");
             }
             for damaged in &report.damaged {
                 page.line(format!("Kept whatever {damaged} might need, since it is damaged."));
             }
             if !report.damaged.is_empty() {
-                page.line("`shardstore verify` shows what is lost, and how to heal it.");
+                let verify = context.hints().command(&["verify"]);
+                page.line(format!("{verify} shows what is damaged, and how to restore it."));
             }
         })
     }

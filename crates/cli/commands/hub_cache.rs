@@ -1,6 +1,6 @@
 //! `import --from-cache --all` and `checkout --to-cache`.
 
-use shardstore::{CheckoutOptions, Revision, Store};
+use shardstore::{CheckoutOptions, Revision, Store, shell_word};
 use shardstore_hub::{CacheImportReport, Error, HubSettings, ImportOptions, ToCacheOptions};
 
 use super::import::{explain, failure};
@@ -22,14 +22,16 @@ pub fn import_all(context: &Context, repo: Option<&str>, options: &ImportOptions
                 failed.repo, failed.commit, failed.message
             ));
         }
-        if !report.failed.is_empty() {
-            page.line(
-                "hint: keep those in the cache; `import REPO --from-cache --revision R` says more",
-            );
+        if let Some(first) = report.failed.first() {
+            let import = ["import", &first.repo, "--from-cache", "--revision", &first.commit];
+            page.line(format!(
+                "hint: keep those in the cache; for details, import one alone, as with {}",
+                context.hints().command(&import)
+            ));
         }
         if !report.left_out.is_empty() {
             page.line(format!(
-                "note: left out, as they are no models: {}",
+                "note: left out, because they are not models: {}",
                 report.left_out.join(", ")
             ));
         }
@@ -37,9 +39,15 @@ pub fn import_all(context: &Context, repo: Option<&str>, options: &ImportOptions
     context.print_verdict(report.failed.is_empty(), &report, |page| {
         list(page, &report);
         if !options.include.is_empty() || !options.commit.exclude.is_empty() {
-            page.line("It holds only their files that the patterns let through.");
-        } else if report.failed.is_empty() {
-            page.line("`hf cache rm model/REPO` frees a repo, and `checkout REV --to-cache` puts it back.");
+            page.line("It holds only the files that --include and --exclude selected.");
+        } else if let Some(last) = report.snapshots.last().filter(|_| report.failed.is_empty()) {
+            let revision = format!("{}@{}", last.model, last.revision.short());
+            page.line(format!(
+                "You can now remove a repo from the cache, as with `hf cache rm {}`.",
+                shell_word(&format!("model/{}", last.repo))
+            ));
+            let checkout = context.hints().command(&["checkout", &revision, "--to-cache"]);
+            page.line(format!("{checkout} puts it back."));
         }
     })
 }

@@ -9,11 +9,14 @@ use crate::context::Context;
 use crate::failure::{Failure, Outcome, Status};
 use crate::units::size;
 
-/// Store a model from the Hugging Face Hub or its local cache
+/// Store a model from the Hugging Face Hub, or from its local cache
 ///
-/// HF_ENDPOINT, HF_TOKEN, the saved token, HF_HOME and HF_HUB_CACHE mean what they do to
-/// huggingface_hub.
+/// Every file is checked against the Hub's hash, and files that were imported before are not
+/// downloaded again. For a private or gated repo, log in with `hf auth login` or set HF_TOKEN.
+/// HF_ENDPOINT, HF_HOME and HF_HUB_CACHE work as they do in huggingface_hub.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  shardstore import HuggingFaceTB/SmolLM2-135M --as smol --exclude onnx")]
 pub struct Args {
     /// The repo on the Hub, as `org/name`
     #[arg(required_unless_present = "all")]
@@ -23,11 +26,11 @@ pub struct Args {
     #[arg(long, value_name = "R")]
     revision: Option<String>,
 
-    /// The model to add it to [default: REPO]
+    /// The model's name in the store [default: REPO]
     #[arg(long = "as", value_name = "MODEL")]
     model: Option<String>,
 
-    /// Take only files and folders that match
+    /// Import only files and folders that match
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
 
@@ -35,11 +38,12 @@ pub struct Args {
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
 
-    /// Read and rehash a snapshot in the local Hub cache, without the network
+    /// Read from the local Hugging Face cache instead of the network
     #[arg(long)]
     from_cache: bool,
 
-    /// With --from-cache, take every snapshot of REPO, or without REPO of every model
+    /// With --from-cache, import every cached version of REPO. Without REPO, import every model in
+    /// the cache
     #[arg(long, requires = "from_cache", conflicts_with_all = ["revision", "model", "tag", "base"])]
     all: bool,
 
@@ -48,7 +52,7 @@ pub struct Args {
     #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
     downloads: u8,
 
-    /// Where files wait between download and store [default: the user's cache folder]
+    /// Where to keep downloaded files until they are stored [default: in shardstore's cache folder]
     #[arg(long, value_name = "DIR")]
     download_dir: Option<PathBuf>,
 
@@ -78,7 +82,9 @@ impl Args {
             commit::remarks(page, &report.stored);
             if let Some(lacks) = &report.lacks {
                 let model = &report.stored.model;
-                page.line(format!("note: the snapshot lacks {lacks}, so it is kept as {model}"));
+                page.line(format!(
+                    "note: the cached snapshot lacks {lacks}, so it is stored as {model}"
+                ));
             }
         });
         context.print(&report, |page| {
@@ -105,14 +111,16 @@ pub fn explain(error: Error, from_cache: bool) -> Failure {
             "ask for access on the repo's page, and give your token in HF_TOKEN or `hf auth login`"
         }
         Error::Unavailable { .. } => {
-            "check the name, the network, HTTPS_PROXY and HF_ENDPOINT, then run this again to go on"
+            "check the name, the network, HTTPS_PROXY and HF_ENDPOINT, then run this again to continue"
         }
-        Error::BadAnswer { .. } => "no revision was made; check that HF_ENDPOINT names a sound Hub",
+        Error::BadAnswer { .. } => {
+            "no revision was made; check that HF_ENDPOINT is the address of a working Hub"
+        }
         Error::Mismatch { .. } if from_cache => {
             "no revision was made; download the file again, or import without --from-cache"
         }
         Error::Mismatch { .. } => {
-            "no revision was made; run this again, and if it recurs suspect the mirror or proxy"
+            "no revision was made; run this again, and if it fails again, check your mirror or proxy"
         }
         Error::MissingShards { .. } | Error::Store(shardstore::Error::BrokenModel { .. }) => {
             match from_cache {
@@ -121,7 +129,7 @@ pub fn explain(error: Error, from_cache: bool) -> Failure {
             }
         }
         Error::NothingToImport { .. } => "check any --include and --exclude patterns",
-        Error::Offline => "unset it, or take a cached snapshot with --from-cache",
+        Error::Offline => "unset HF_HUB_OFFLINE, or import from the local cache with --from-cache",
         Error::NotCached { cached, .. } if !cached.is_empty() => {
             &format!("give --revision one of {}", cached.join(", "))
         }
@@ -133,7 +141,7 @@ pub fn explain(error: Error, from_cache: bool) -> Failure {
     failure(error, Some(hint))
 }
 
-/// Without a `hint`, an error of the store keeps its own.
+/// If `hint` is `None`, an error of the store gets its usual hint.
 pub fn failure(error: Error, hint: Option<String>) -> Failure {
     let failure = match error {
         Error::Store(error) => error.into(),
@@ -143,5 +151,5 @@ pub fn failure(error: Error, hint: Option<String>) -> Failure {
             ..Failure::usage(other.to_string())
         },
     };
-    Failure { hint: hint.or(failure.hint), ..failure }
+    Failure { hint, ..failure }
 }

@@ -3,7 +3,7 @@ use crate::failure::Outcome;
 use crate::page::Align::{Left, Right};
 use crate::units::{size, time};
 
-/// List the models
+/// List the models in the store
 #[derive(clap::Args)]
 pub struct Args {}
 

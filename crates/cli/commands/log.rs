@@ -5,25 +5,31 @@ use crate::failure::Outcome;
 use crate::page::Align::{Left, Right};
 use crate::units::{count, size, time};
 
-/// List a model's revisions, or the moves of one of its tags, newest first
+/// List a model's revisions, newest first
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  shardstore log my-model -n 10
+  # Which revisions changed the embeddings?
+  shardstore log my-model --tensor '*embed*'
+  # Who moved the tag `best`, and when?
+  shardstore log my-model --tag best")]
 pub struct Args {
     /// The model's name
     model: String,
 
-    /// Only those that added, changed or removed a tensor that matches
+    /// List only the revisions that added, changed or removed a matching tensor
     #[arg(long, value_name = "GLOB")]
     tensor: Vec<String>,
 
-    /// Only the newest N
+    /// List only the newest N
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
 
-    /// Also those that are forgotten and await gc
+    /// Also list forgotten revisions that `gc` has not deleted yet
     #[arg(long)]
     forgotten: bool,
 
-    /// The moves of this tag instead: who, when, and from what to what
+    /// Show the history of this tag instead: who moved it, when, and to which revision
     #[arg(long, value_name = "NAME", conflicts_with_all = ["tensor", "forgotten"])]
     tag: Option<String>,
 }

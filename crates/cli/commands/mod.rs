@@ -66,7 +66,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, context: &Context) -> Outcome {
-        match self {
+        let outcome = match self {
             Self::Commit(args) => args.run(context),
             Self::Checkout(args) => args.run(context),
             Self::Export(args) => args.run(context),
@@ -96,6 +96,7 @@ impl Command {
             Self::Serve(args) => args.run(context),
             Self::Completions(args) => args.run(context),
             Self::ManPages(args) => args.run(context),
-        }
+        };
+        outcome.map_err(|failure| context.hints().add_to(failure))
     }
 }

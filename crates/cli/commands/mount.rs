@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
+use shardstore::shell_word;
 use shardstore_mount::{Error, Mount, MountOptions};
 
 use crate::context::Context;
@@ -12,16 +13,18 @@ use crate::units::parse_size;
 /// Memory grows with each thread, and a mount stays up beside other work.
 const MAX_DEFAULT_THREADS: usize = 8;
 
-/// Show the store as read-only folders, whose files are fetched and verified as they are read
+/// Use the store's models as read-only folders, without a checkout
 ///
-/// Each model has `latest`, `tags/NAME` and `revisions/ID`. It needs FUSE, and runs until Ctrl-C.
+/// Bytes are fetched and verified as programs read them. Each model becomes a folder that holds
+/// `latest`, `tags` and `revisions`, so a program can load from DIR/my-model/tags/best. It needs
+/// FUSE, and runs until you press Ctrl-C.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder to mount on, which must be absent or empty
+    /// The folder to mount on, which must be new or empty
     #[arg(value_name = "DIR")]
     folder: PathBuf,
 
-    /// The memory for decoded bytes, of which half may be read ahead [default: 128MiB]
+    /// How much memory to use for caching. Up to half of it is used to read ahead [default: 128MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     cache_size: Option<u64>,
 
@@ -71,8 +74,9 @@ fn explain(error: Error) -> Failure {
         Error::Store(error) => return error.clone().into(),
         Error::NoFuse { remedy, .. } => Some(format!("{remedy}; `checkout` needs no FUSE")),
         Error::NotEmpty { .. } => Some("mount on a new or empty folder".into()),
-        Error::Abandoned { .. } => {
-            Some("clear it with `fusermount3 -uz DIR` or `umount -l DIR`".into())
+        Error::Abandoned { folder } => {
+            let folder = shell_word(&folder.to_string_lossy());
+            Some(format!("unmount it with `fusermount3 -uz {folder}` or `umount -l {folder}`"))
         }
         _ => None,
     };

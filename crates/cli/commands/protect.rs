@@ -2,20 +2,27 @@ use shardstore::{ProtectOptions, ProtectReport};
 
 use crate::context::Context;
 use crate::failure::Outcome;
+use crate::hints::Hints;
 use crate::page::Page;
 use crate::units::{count, share, size};
 
-/// Keep parity, from which damaged packs and revisions heal with no second copy
+/// Add parity data, so that the store can recover from bad sectors
 ///
-/// What is stored already is read and given parity too, while commits go on. If that is
-/// interrupted, run it again. Without --parity, this only says what has parity.
+/// Parity is extra data from which damaged bytes can be reconstructed. It does not replace a
+/// backup, because it cannot recover a lost disk. Once it is turned on, every commit writes it.
+///
+/// This command also adds parity to what is already stored. Other commands can run meanwhile, and
+/// if it is interrupted you can run it again. Without --parity, it only reports how much is
+/// protected.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  shardstore protect --parity 2%")]
 pub struct Args {
-    /// How much parity to keep for each pack, such as 2%; 0 deletes all parity
+    /// How much extra space to spend on parity, such as 2%; 0 turns it off and deletes it
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     parity: Option<f64>,
 
-    /// Leave what is stored already as it is
+    /// Protect only the data that is stored from now on
     #[arg(long, requires = "parity")]
     new_only: bool,
 }
@@ -33,16 +40,17 @@ impl Args {
         let mut options = ProtectOptions::default();
         (options.parity, options.new_only) = (self.parity, self.new_only);
         let report = context.store()?.protect(&options)?;
-        context.print_verdict(report.ok, &report, |page| describe(page, &report))
+        context.print_verdict(report.ok, &report, |page| describe(page, context.hints(), &report))
     }
 }
 
-fn describe(page: &mut Page, report: &ProtectReport) {
+fn describe(page: &mut Page, hints: Hints, report: &ProtectReport) {
     if report.parity == 0.0 {
-        return page.line("The store keeps no parity. `shardstore protect --parity 2%` begins to.");
+        let protect = hints.command(&["protect", "--parity", "2%"]);
+        return page.line(format!("The store keeps no parity. To turn it on, run {protect}."));
     }
     let percent = (report.parity * 1e6).round() / 1e4;
-    page.line(format!("Each new pack gets {percent}% of parity."));
+    page.line(format!("New data is stored with {percent}% of parity."));
     report.damaged_objects.iter().for_each(|object| page.line(format!("damaged: {object}")));
     if report.protected_objects > 0 {
         page.line(format!(
@@ -54,11 +62,10 @@ fn describe(page: &mut Page, report: &ProtectReport) {
     }
     if report.unprotected_objects > 0 {
         let objects = count(report.unprotected_objects, "object");
-        page.line(match report.ok {
-            true => {
-                format!("It lacks {objects}; `shardstore protect --parity {percent}%` adds it.")
-            }
-            false => format!("It lacks {objects}; run `shardstore repair`."),
-        });
+        let command = match report.ok {
+            true => hints.command(&["protect", "--parity", &format!("{percent}%")]),
+            false => hints.command(&["repair"]),
+        };
+        page.line(format!("Parity is missing for {objects}; run {command}."));
     }
 }

@@ -3,7 +3,11 @@ use crate::context::Context;
 use crate::failure::Outcome;
 use crate::units::count;
 
-/// Rebuild the index, rewrite what parity can mend, and save the good records of other damaged packs
+/// Fix the damage that `verify` found, as far as possible
+///
+/// If the store keeps parity (see `protect`), damaged data is restored from it. Otherwise the
+/// intact data is copied out of each damaged pack, which is a file in which the store keeps data.
+/// To get back what is lost, commit or pull a good copy. The store's index is rebuilt too.
 #[derive(clap::Args)]
 pub struct Args {
     /// Change nothing, and say what would be done
@@ -41,7 +45,7 @@ impl Args {
             if report.ok {
                 page.line("OK: every revision is whole.");
             }
-            advise(page, &report.damaged, &report.damaged_objects);
+            advise(page, context.hints(), &report.damaged, &report.damaged_objects);
         })
     }
 }

@@ -1,10 +1,12 @@
 use crate::context::Context;
 use crate::failure::Outcome;
 
-/// Print the full id of a revision, to pin it by
+/// Print the full id of a revision
+///
+/// Unlike a tag, an id always means the same files. Use it as my-model@ID.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The revision
+    /// The revision, such as my-model (its latest) or my-model@best
     #[arg(value_name = "REV")]
     revision: String,
 }

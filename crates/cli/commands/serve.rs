@@ -13,52 +13,61 @@ use crate::units::{parse_duration, parse_size};
 /// Memory grows with each thread, and a server stays up beside other work.
 const MAX_DEFAULT_THREADS: usize = 8;
 
-/// Serve the store as a Hugging Face Hub
+/// Serve the store as a private Hugging Face Hub, with web pages to browse it
 ///
-/// Point a client's HF_ENDPOINT at it. Its revisions are tags, ids, and `main` for the latest.
+/// Set HF_ENDPOINT to the server's address, such as http://127.0.0.1:8080, and `from_pretrained`
+/// and `hf download` get their models from the store. As the revision, clients can ask for a tag,
+/// an id, or `main` for the latest. Open the same address in a browser to look at the models.
+///
+/// By default the server is read-only, and only this machine can reach it. It runs until you press
+/// Ctrl-C.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The address and port; port 0 takes any free one
+    /// The address and port to listen on; port 0 picks a free one
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
     listen: String,
 
-    /// Require the bearer token in this file [default: $SHARDSTORE_SERVE_TOKEN, or none]
+    /// Require the token in this file, which clients send as HF_TOKEN [default:
+    /// $SHARDSTORE_SERVE_TOKEN, or none]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
 
-    /// Admit the tokens in this file, a line for each: NAME TOKEN read|write[,upstream] [PREFIX]...
+    /// Accept the tokens listed in this file. Each line is `NAME TOKEN read|write[,upstream]
+    /// [PREFIX]...`, where the prefixes limit the token to models whose names start with them
     #[arg(long, value_name = "FILE")]
     tokens: Option<PathBuf>,
 
-    /// Let whoever can connect read every model without a token, even beyond loopback
+    /// Let anyone who can connect read every model without a token, even from other machines
     #[arg(long)]
     allow_anonymous: bool,
 
-    /// Make revisions from what the bearers of write tokens upload
+    /// Accept uploads from clients that have a write token, and store each as a revision
     #[arg(long)]
     allow_uploads: bool,
 
-    /// The most that one upload may hold, and that one token may have awaiting its commit
+    /// The size limit for one upload, and for all unfinished uploads of one token
     #[arg(long, value_name = "SIZE", default_value = "500GB", value_parser = parse_size)]
     max_upload_size: u64,
 
-    /// Fetch models that the store lacks from this Hub, such as https://huggingface.co
+    /// When a client asks for a model that the store lacks, import it from this Hub, such as
+    /// https://huggingface.co
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
 
-    /// Leave out the upstream's files that match
+    /// With --upstream, do not import the files that match
     #[arg(long, value_name = "GLOB", requires = "upstream")]
     upstream_exclude: Vec<String>,
 
-    /// Fetch no model that is larger
+    /// With --upstream, refuse models that are larger than this
     #[arg(long, value_name = "SIZE", default_value = "500GB", value_parser = parse_size)]
     max_fetch_size: u64,
 
-    /// Where uploads and fetched files wait to be stored [default: in the cache folder]
+    /// Where to keep uploads and downloads until they are stored [default: in shardstore's cache
+    /// folder]
     #[arg(long, value_name = "FOLDER")]
     staging_dir: Option<PathBuf>,
 
-    /// The address by which clients reach the server, if a proxy hides it
+    /// The address that clients use, if the server is behind a proxy
     #[arg(long, value_name = "URL")]
     public_url: Option<String>,
 
@@ -66,7 +75,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     access_log: Option<PathBuf>,
 
-    /// How long transfers may go on after Ctrl-C or SIGTERM
+    /// How long to let transfers finish after Ctrl-C or SIGTERM
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = parse_duration)]
     grace: Duration,
 }
@@ -127,9 +136,9 @@ impl Args {
 fn explain(error: Error) -> Failure {
     let hint = match error {
         Error::Listen { .. } => Some("give --listen a free address and port, like 127.0.0.1:8081"),
-        Error::Exposed { .. } => {
-            Some("give --tokens, --token-file or SHARDSTORE_SERVE_TOKEN, or else --allow-anonymous")
-        }
+        Error::Exposed { .. } => Some(
+            "require a token with --tokens, --token-file or SHARDSTORE_SERVE_TOKEN, or let anyone read with --allow-anonymous",
+        ),
         Error::NoWriter => Some("give --tokens a file with a line like `alice TOKEN write`"),
         _ => None,
     };

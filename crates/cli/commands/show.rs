@@ -7,18 +7,28 @@ use crate::page::Align::{Left, Right};
 use crate::page::Page;
 use crate::units::{grouped, size, time};
 
-/// Show a revision: its files, weight sets and what was recorded with it
+/// Show a revision's files, weights and metadata
+///
+/// For each file, SIZE is its original size, STORED is the space that its own data takes in the
+/// store, and TO READ is how much a checkout must read, including the data that it is a difference
+/// from.
+///
+/// A weight set is a group of files that load together, such as a model's shards or an optimiser's
+/// state. Its weights id depends only on the tensors, so it stays the same if they are sharded
+/// differently.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  shardstore show my-model@best --tensors")]
 pub struct Args {
-    /// The revision
+    /// The revision, such as my-model (its latest) or my-model@best
     #[arg(value_name = "REV")]
     revision: String,
 
-    /// List every tensor
+    /// Also list every tensor
     #[arg(long)]
     tensors: bool,
 
-    /// Decode every file and give its SHA-256, to compare with the Hub's
+    /// Also compute each file's SHA-256, to compare with the Hub's. This reads the whole revision
     #[arg(long)]
     sha256: bool,
 }

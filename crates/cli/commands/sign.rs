@@ -8,37 +8,48 @@ use crate::failure::{Failure, Outcome};
 use crate::page::{Align, Page};
 use crate::units::{count, size};
 
-/// Sign a revision's files, in the OpenSSF Model Signing format
+/// Sign a revision, so that others can check where its files came from
 ///
-/// The signature is kept beside the revision, whose id stays, and travels with `push` and `pull`.
-/// `checkout` and `verify` check it with --signed-by.
+/// The signature is in the OpenSSF Model Signing format. It does not change the revision's id, and
+/// `push` and `pull` copy it along. To check it, give `checkout` or `verify` the public key with
+/// --signed-by.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  # Make a pair of keys
+  openssl ecparam -name prime256v1 -genkey -out release.key
+  openssl ec -in release.key -pubout -out release.pub
+  # Sign a revision, and check the signature
+  shardstore sign my-model@best --key release.key
+  shardstore verify my-model@best --signed-by release.pub")]
 pub struct SignArgs {
-    /// The revision
+    /// The revision, such as my-model (its latest) or my-model@best
     #[arg(value_name = "REV")]
     revision: String,
 
-    /// A private key on P-256, P-384 or P-521, as a PEM file
+    /// A PEM file with your private key, which must be ECDSA on P-256, P-384 or P-521
     #[arg(long, value_name = "KEY")]
     key: PathBuf,
 
-    /// Also write the bundle to this file, for `model_signing verify`
+    /// Also write the signature to this file, for `model_signing verify`
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 }
 
-/// List the keys that a revision's signatures name, without checking them
+/// List a revision's signatures
+///
+/// This shows which key each signature claims to be from, and does not check that claim. To check
+/// it, use `verify` with --signed-by.
 #[derive(clap::Args)]
 pub struct SignaturesArgs {
-    /// The revision
+    /// The revision, such as my-model (its latest) or my-model@best
     #[arg(value_name = "REV")]
     revision: String,
 
-    /// Only those that name this public key
+    /// List only the signatures that claim to be from this public key
     #[arg(long, value_name = "PUBLIC_KEY")]
     key: Option<PathBuf>,
 
-    /// Write the bundle to this file, for `model_signing verify`
+    /// Write the signature to this file, for `model_signing verify`
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
 }
@@ -77,7 +88,9 @@ impl SignaturesArgs {
                 return Err(Failure::usage(format!("{name} has no signature{of_key} to write")));
             };
             if signatures.iter().any(|other| other.key != first.key) {
-                return Err(Failure::usage(format!("{name} has several signers; give --key")));
+                return Err(Failure::usage(format!(
+                    "{name} has several signers; choose one with --key"
+                )));
             }
             write(path, &first.bundle)?;
         }
@@ -122,7 +135,9 @@ fn short(fingerprint: &str) -> &str {
 fn refuse_to_replace(output: Option<&Path>, key: Option<&Path>) -> Result<(), Failure> {
     let resolved = |path: Option<&Path>| path?.canonicalize().ok();
     match resolved(output).is_some_and(|output| Some(output) == resolved(key)) {
-        true => Err(Failure::usage("--output names the key's own file; choose another")),
+        true => {
+            Err(Failure::usage("--output would overwrite the key's own file; choose another file"))
+        }
         false => Ok(()),
     }
 }

@@ -2,7 +2,7 @@ use crate::context::Context;
 use crate::failure::Outcome;
 use crate::units::{count, share, size};
 
-/// Show how much the store holds, and in how much room
+/// Show how much the store holds, and how much space that takes
 #[derive(clap::Args)]
 pub struct Args {}
 
@@ -33,7 +33,8 @@ impl Args {
             }
             if stats.forgotten > 0 {
                 page.line(format!(
-                    "`shardstore gc` would remove {}.",
+                    "{} would remove {}.",
+                    context.hints().command(&["gc"]),
                     count(stats.forgotten, "forgotten revision")
                 ));
             }

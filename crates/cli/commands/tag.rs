@@ -3,36 +3,45 @@ use shardstore::{Id, Store, TagOptions};
 use crate::context::Context;
 use crate::failure::{Failure, Outcome};
 
-/// Pin a revision by name; a tagged revision is never forgotten
+/// Give a revision a name, such as `best` or `prod`
+///
+/// You can then call the revision my-model@NAME. A tag pins its revision: `forget` will not remove
+/// it.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  shardstore tag my-model@step=100 prod
+  # Move the tag to the latest revision, and then roll it back
+  shardstore tag my-model prod --force
+  shardstore tag my-model prod --undo")]
 pub struct TagArgs {
-    /// The revision or, with --undo, the model
+    /// The revision to tag or, with --undo, the model's name
     #[arg(value_name = "REV")]
     revision: String,
 
-    /// The tag, which must not look like an id
+    /// The tag's name. It must not be 8 or more hex digits, which would look like an id
     name: String,
 
-    /// Move the tag if it pins another revision
+    /// Move the tag if it is already on another revision
     #[arg(long)]
     force: bool,
 
-    /// Move the tag only if it now pins this revision
+    /// Move the tag only if it is now on this revision, so that you do not overwrite someone else's
+    /// move
     #[arg(long, value_name = "REV")]
     expect: Option<String>,
 
-    /// Roll the tag back to where it was; each further --undo goes one move further back
+    /// Move the tag back to its previous revision. Repeat this to go further back
     #[arg(long, conflicts_with = "force")]
     undo: bool,
 }
 
-/// Remove a tag; its revision stays
+/// Remove a tag, and keep its revision
 #[derive(clap::Args)]
 pub struct UntagArgs {
     /// The model's name
     model: String,
 
-    /// The tag
+    /// The tag's name
     name: String,
 }
 
@@ -53,7 +62,9 @@ impl TagArgs {
                     (store.resolve(&self.revision)?, TagOptions::default());
                 (options.force, options.expect) =
                     (self.force, self.expected(&store, revision.model())?);
-                store.tag(&revision, &self.name, &options)?
+                store.tag(&revision, &self.name, &options).map_err(|error| {
+                    context.hints().about(&revision.reference().to_string()).add_to(error)
+                })?
             }
         };
         context.print(&report, |page| {

@@ -4,21 +4,25 @@ use crate::context::Context;
 use crate::failure::Outcome;
 use crate::units::count;
 
-/// Clear the locks that killed processes left in a bucket or on a network filesystem
+/// Clear the locks that killed commands left behind
 ///
-/// It clears a lock only if it can see that the process has ended, so run it on the machine that
-/// the lock names. A store on a local disk never needs it.
+/// You need this only for a store that an earlier version made and that has not been upgraded, and
+/// only in a bucket or on a network filesystem. Elsewhere, such locks go away by themselves.
+///
+/// A lock is cleared only if its process is known to have ended, so run this on the machine that
+/// the lock names.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also clear the locks of this other machine, on which you know that nothing is running
+    /// Also clear the locks of this other machine. First make sure that shardstore is not running
+    /// there
     #[arg(long, value_name = "NAME")]
     host: Vec<String>,
 
-    /// Clear every lock, even of a running process; that can lose data
+    /// Clear every lock, even if its process is still running. This can lose data
     #[arg(long)]
     force: bool,
 
-    /// Change nothing, and say whose locks there are
+    /// Change nothing, and list who holds each lock
     #[arg(long)]
     dry_run: bool,
 }

@@ -1,10 +1,10 @@
 use crate::context::Context;
 use crate::failure::Outcome;
 
-/// Give a store that an earlier version made the features of this one
+/// Turn on this version's new features in an older store
 ///
-/// Nothing that is stored is rewritten. Earlier versions refuse the store afterwards, so first
-/// update every machine that uses it.
+/// No stored data is rewritten. Earlier versions of shardstore cannot open the store afterwards, so
+/// first update every machine that uses it.
 #[derive(clap::Args)]
 pub struct Args {
     /// Change nothing, and say what would be added
@@ -22,7 +22,7 @@ impl Args {
             }
             page.line(match report.added.is_empty() {
                 true => "The store has every feature already.",
-                false => "Versions without these features refuse an upgraded store.",
+                false => "Earlier versions of shardstore cannot open an upgraded store.",
             });
         })
     }

@@ -4,29 +4,39 @@ use shardstore::{Damaged, Depth, VerifyReport};
 
 use crate::context::Context;
 use crate::failure::Outcome;
+use crate::hints::Hints;
 use crate::page::Page;
 use crate::units::{count, size};
 
-/// Decode what is stored, and name the revisions, files and tensors that damage reaches
+/// Check the store for damage, or check that a folder is safe to delete
+///
+/// It reads the stored data back and checks it against its hashes. If it finds damage, it lists the
+/// revisions, files and tensors that are affected, and exits with status 1.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  # Check everything
+  shardstore verify
+  # Is this folder stored, so that I can delete it?
+  shardstore verify my-model@step=100 --against run/checkpoint-100")]
 pub struct Args {
-    /// One revision [default: the whole store]
+    /// Check only this revision [default: the whole store]
     #[arg(value_name = "REV")]
     revision: Option<String>,
 
-    /// Say whether every file in this folder is safely in the revision, so that it can be deleted
+    /// Check that every file in this folder can be restored from the revision, byte for byte
     #[arg(long, value_name = "DIR", requires = "revision", conflicts_with_all = ["metadata_only", "sample"])]
     against: Option<PathBuf>,
 
-    /// Check only revisions, tables and lists, and that every chunk has its records
+    /// A quick check that does not read the files' contents. It finds data that is missing, but not
+    /// data that has changed
     #[arg(long, conflicts_with = "sample")]
     metadata_only: bool,
 
-    /// Check the metadata, and decode a random share of the rest, such as 5%
+    /// Do the quick check, and also read a random share of the contents, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     sample: Option<f64>,
 
-    /// Also require that this key has signed exactly these files, or those in the --against folder
+    /// Also check that this key has signed the revision's files or, with --against, the folder's
     #[arg(long, value_name = "PUBLIC_KEY", requires = "revision", conflicts_with_all = ["metadata_only", "sample"])]
     signed_by: Option<PathBuf>,
 }
@@ -59,6 +69,7 @@ impl Args {
             (None, _) => store.verify(depth)?,
         };
         let shown = super::sign::WithSignature { report: &report, signature: signature.as_ref() };
+        let hints = context.hints();
         context.print_verdict(report.ok, &shown, |page| {
             signature.iter().for_each(|check| super::sign::describe(page, check));
             list_damage(page, &report.damaged, &report.damaged_objects);
@@ -67,9 +78,9 @@ impl Args {
             }
             page.line(self.verdict(&report, depth));
             if !report.ok && self.against.is_none() {
-                advise(page, &report.damaged, &report.damaged_objects);
+                advise(page, hints, &report.damaged, &report.damaged_objects);
             }
-            advise_repair(page, &report);
+            advise_repair(page, hints, &report);
         })
     }
 
@@ -79,72 +90,79 @@ impl Args {
         match (&self.against, report.ok) {
             (Some(folder), true) if report.left_out.is_empty() => {
                 format!(
-                    "OK: every file in {} is stored and decodes. It can be deleted.",
+                    "OK: every file in {} is stored and reads back correctly. It can be deleted.",
                     folder.display()
                 )
             }
             (Some(folder), true) => {
                 format!(
-                    "OK: every file in {} is stored and decodes, except {}.",
+                    "OK: every file in {} is stored and reads back correctly, except {}.",
                     folder.display(),
                     report.left_out.join(", ")
                 )
             }
-            (Some(folder), false) => format!("FAILED: keep {}, and commit it.", folder.display()),
+            (Some(folder), false) => {
+                format!("FAILED: do not delete {}. Commit it first.", folder.display())
+            }
             (None, true) if depth == Depth::Full => format!("OK: {revisions}, {checked} checked."),
             (None, true) if depth == Depth::Metadata => {
-                format!("OK: {revisions}; no chunk was decoded.")
+                format!("OK: {revisions}; the files' contents were not read.")
             }
             (None, true) => format!("OK: {revisions}; a sample of {checked} was checked."),
             (None, false) if report.damaged.is_empty() => {
-                "FAILED: there is damage, but none that reaches a revision.".into()
+                "FAILED: the store has damage, but no revision is affected.".into()
             }
             (None, false) => {
                 let reached = report
                     .damaged
                     .chunk_by(|a, b| (&a.model, a.revision) == (&b.model, b.revision));
-                format!("FAILED: damage reaches {} of {revisions}.", reached.count())
+                format!("FAILED: damage affects {} of {revisions}.", reached.count())
             }
         }
     }
 }
 
-fn advise_repair(page: &mut Page, report: &VerifyReport) {
+fn advise_repair(page: &mut Page, hints: Hints, report: &VerifyReport) {
+    let repair = hints.command(&["repair"]);
     if !report.healable.is_empty() {
         let objects = count(report.healable.len(), "object");
-        page.line(format!("`shardstore repair` rewrites {objects} with nothing lost."));
+        page.line(format!("{repair} rewrites {objects} with nothing lost."));
     }
     let has_others_in = |folder| {
         let mut objects = report.damaged_objects.iter().chain(&report.awaiting_repair);
         objects.any(|object| object.starts_with(folder) && !report.healable.contains(object))
     };
     if has_others_in("packs/") {
-        page.line("`shardstore repair` replaces the damaged packs with what is good in them.");
+        page.line(format!("{repair} saves what is still intact in the damaged pack files."));
     }
     if has_others_in("models/") {
-        page.line("A revision that has vanished can be forgotten after `shardstore repair`.");
+        page.line(format!("To forget a revision that has vanished, first run {repair}."));
     }
     if report.unprotected_objects > 0 {
         let objects = count(report.unprotected_objects, "object");
-        page.line(format!("Parity is missing for {objects}; `shardstore repair` makes it."));
+        page.line(format!("Parity is missing for {objects}; {repair} adds it."));
     }
 }
 
-/// What to do about the damage that `repair` cannot mend.
-pub fn advise(page: &mut Page, damaged: &[Damaged], objects: &[String]) {
+/// Says what to do about the damage that `repair` cannot fix.
+pub fn advise(page: &mut Page, hints: Hints, damaged: &[Damaged], objects: &[String]) {
     if damaged.iter().any(|part| part.path.is_some()) {
         page.line(
-            "Commit or pull a good copy of each damaged file to heal it, or forget its revisions.",
+            "To restore a damaged file, commit or pull a good copy of it. \
+             If there is none, forget its revisions.",
         );
     }
     let is_signature = |object: &String| object.starts_with("signatures/");
     if objects.iter().any(is_signature) {
         page.line(
-            "Sign or pull each revision with a damaged signature again, or delete that object.",
+            "To replace a damaged signature, sign or pull its revision again. \
+             You can also delete it from the store.",
         );
     }
-    if objects.iter().any(|object| object.starts_with("the tag ")) {
-        page.line("Set each damaged tag again with `shardstore tag --force`, or remove it with `shardstore untag`.");
+    let tags = objects.iter().filter_map(|object| object.strip_prefix("the tag ")?.split_once('@'));
+    for (model, tag) in tags {
+        let untag = hints.command(&["untag", model, tag]);
+        page.line(format!("Remove the damaged tag with {untag}, and then set it again."));
     }
 }
 

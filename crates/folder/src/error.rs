@@ -86,9 +86,7 @@ impl FolderError {
             FolderErrorKind::BrokenLink => {
                 "this link's target is missing; restore or download it, or remove the link"
             }
-            FolderErrorKind::LinkLoop => {
-                "this link leads round in a loop; remove it, or leave it out"
-            }
+            FolderErrorKind::LinkLoop => "this link is part of a loop; remove it, or leave it out",
             FolderErrorKind::SpecialFile => {
                 "this is a FIFO, socket or device, not a regular file; remove it, or leave it out"
             }

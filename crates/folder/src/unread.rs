@@ -163,7 +163,7 @@ impl<'a> Known<'a> {
         } else if matches!(file.content, Content::BytePart { .. }) {
             Some("it is a part of a file that has not been joined")
         } else if file.promises_weights() {
-            Some("its format is not one that is read")
+            Some("its format is not one that shardstore reads")
         } else {
             Some("no weights were found elsewhere, so they may be in this file")
         }

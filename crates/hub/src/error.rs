@@ -24,7 +24,7 @@ pub enum Error {
     AccessDenied { hub: String, what: String, detail: String },
     #[error("cannot get {what} from {hub}: {detail}")]
     Unavailable { hub: String, what: String, detail: String },
-    #[error("the answer for {what} cannot be used: {detail}")]
+    #[error("the Hub's answer for {what} cannot be used: {detail}")]
     BadAnswer { what: String, detail: String },
     #[error("{path} does not match the Hub's record of it: {detail}")]
     Mismatch { path: String, detail: String },
@@ -40,14 +40,14 @@ pub enum Error {
     #[error("the cache at {} has no snapshot of {}", cache.display(),
         repo.as_deref().unwrap_or("any model"))]
     EmptyCache { cache: PathBuf, repo: Option<String> },
-    #[error("{} is in the way, and holds other bytes", path.display())]
+    #[error("{} is in the way, and has different contents", path.display())]
     OtherFileCached { path: PathBuf },
 
     #[error("cannot listen on {address}: {cause}")]
     Listen { address: String, cause: io::Error },
     #[error("{address} would let other machines read the whole store without a token")]
     Exposed { address: String },
-    #[error("uploads are allowed, but no token may write")]
+    #[error("uploads are allowed, but no token has the right to write")]
     NoWriter,
 }
 

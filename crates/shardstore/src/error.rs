@@ -23,7 +23,7 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
     #[error("{0}")]
     Folder(Arc<FolderError>),
-    #[error("{what} `{value}` is not valid: {reason}")]
+    #[error("{what} `{value}` is not {}: {reason}", valid_or_possible(what))]
     Invalid { what: &'static str, value: String, reason: String },
 
     #[error("there is no store at {location}")]
@@ -38,18 +38,18 @@ pub enum Error {
     AccessDenied { location: String, detail: String },
     #[error("cannot reach {location}: {detail}")]
     Bucket { location: String, detail: String },
-    #[error("the server of {location} does not honour conditional writes, which a store needs")]
+    #[error("the server of {location} does not support conditional writes, which a store needs")]
     NoConditionalWrites { location: String },
     #[error("the index at {} cannot be used: {detail}", path.display())]
     Index { path: PathBuf, detail: String },
-    #[error("this command's lock on the store lapsed or was removed while it ran")]
+    #[error("this command's lock on the store expired or was removed while it ran")]
     LockLost,
 
     #[error("there is no model `{name}`")]
     UnknownModel { name: String, near: Vec<String> },
     #[error("there is no revision `{selector}`")]
     UnknownRevision { selector: String, near: Vec<String> },
-    #[error("`{selector}` fits {} revisions", near.len())]
+    #[error("`{selector}` matches {} revisions", near.len())]
     AmbiguousRevision { selector: String, near: Vec<String> },
     #[error("{model}@{} has been forgotten", revision.short())]
     Forgotten { model: String, revision: Id },
@@ -91,7 +91,7 @@ pub enum Error {
     Damaged { object: String, detail: String },
     #[error("the store holds {object}, which this version does not know")]
     UnknownObject { object: String },
-    #[error("chunk {} did not decode to the bytes it was made from", id.short())]
+    #[error("a piece of data (chunk {}) did not read back correctly after it was compressed", id.short())]
     SelfCheck { id: Id },
     #[error("the update failed halfway, and the tensors are now a mix of revisions: {cause}")]
     PartlyUpdated { cause: Box<Error> },
@@ -229,6 +229,11 @@ pub(crate) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
         Err(Error::Damaged { .. }) => Ok(None),
         Err(other) => Err(other),
     }
+}
+
+/// Some errors refuse an action, as in "the export of `x`", and not a value.
+fn valid_or_possible(what: &str) -> &'static str {
+    if what.ends_with(" of") { "possible" } else { "valid" }
 }
 
 fn first_error(findings: &[Finding]) -> String {

@@ -64,6 +64,7 @@ mod read;
 mod retention;
 mod settings;
 mod shards;
+mod shell;
 mod signing;
 mod snapshot;
 mod source;
@@ -102,6 +103,8 @@ pub use self::observer::{Notice, Observer};
 pub use self::publisher::Publisher;
 pub use self::retention::{ForgetOptions, ForgetReport, Forgotten, Retention, Spacing};
 pub use self::settings::Settings;
+#[doc(hidden)]
+pub use self::shell::shell_word;
 pub use self::signing::{PublicKey, SignReport, Signature, SignatureCheck, SigningKey};
 pub use self::snapshot::{BoxRead, Snapshot, TensorHandle};
 pub use self::store::Store;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::Id;
+use crate::shell::shell_word;
 
 /// Receives progress and notices, from any thread. Every method has a default that does nothing.
 pub trait Observer: Send + Sync {
@@ -60,12 +61,13 @@ impl fmt::Display for Notice {
             Self::CreatedStore(location) => write!(f, "created a store at {location}"),
             Self::Waiting(holder) => write!(f, "waiting for {holder}"),
             Self::OfAnotherModel { path, holder } => {
-                write!(f, "the folder has another model's files: {holder} holds its {path}")
+                write!(f, "the folder has another model's files: its {path} is stored in {holder}")
             }
             Self::UpgradeWouldHelp(location) => write!(
                 f,
-                "this would take less room in an upgraded store; \
-                 see `shardstore upgrade --dry-run --store {location}`"
+                "this would take less space in an upgraded store; \
+                 see `shardstore upgrade --dry-run --store {}`",
+                shell_word(location)
             ),
             Self::Healed(object) => {
                 write!(f, "{object} is damaged, and was read through its parity")

@@ -7,7 +7,7 @@ pub mod mock;
 mod pages;
 mod serve;
 mod serve_under_load;
-mod served;
+pub mod served;
 mod tokens;
 mod uploads;
 mod upstream;

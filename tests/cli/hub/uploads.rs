@@ -143,7 +143,7 @@ fn uploads_need_the_flag_and_a_write_token() {
     sandbox
         .run("serve --listen 127.0.0.1:0 --allow-uploads")
         .ends_with(2)
-        .says("no token may write");
+        .says("no token has the right to write");
     let served = serve(&sandbox, "--allow-anonymous");
     commit(&served, "", "a/m", &[small("f", "")]).refuses(401, "HF_TOKEN");
     let private = json!({ "name": "m", "visibility": "private" }).to_string();

@@ -104,7 +104,7 @@ fn neither_training_state_nor_one_part_of_a_pipeline_is_the_model() {
     let listing = json!({ "files": { "model_index.json": {}, unet: {}, vae: {} } });
     let cases: [(_, &[&str], _, _); 4] = [
         ('a', &["config.json", "training_args.bin"], false, "lacks the weights"),
-        ('b', &[vae], false, "at the top"),
+        ('b', &[vae], false, "top folder"),
         ('c', &[vae], true, "lacks model_index.json"),
         ('d', &[vae, "model_index.json"], true, "the weights in unet/"),
     ];

@@ -41,7 +41,7 @@ fn damage_is_named_worked_around_and_healed() {
     whole.remove(shard);
     assert!(read_tree(&sandbox.path("out")) == whole);
 
-    sandbox.run("repair").ends_with(1).says("1 lost").says("Commit or pull a good copy");
+    sandbox.run("repair").ends_with(1).says("1 lost").says("commit or pull a good copy");
     sandbox.ok("commit first spare");
     sandbox.run("verify").ends_with(0).says("OK: 3 revisions");
     sandbox.assert_checks_out("m", "second");
@@ -52,7 +52,7 @@ fn a_damaged_tag_comes_with_its_remedy() {
     let sandbox = Sandbox::new();
     sandbox.commit(&Model::new(1, 1, 16), "first", "m --tag best");
     fs::write(sandbox.path("store/models/m/tags/best"), "").unwrap();
-    sandbox.run("verify").ends_with(1).says("the tag m@best").says("tag --force");
+    sandbox.run("verify").ends_with(1).says("the tag m@best").says("shardstore untag m best");
     sandbox.ok("tag m best --force");
     sandbox.ok("verify");
 }

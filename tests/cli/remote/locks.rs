@@ -135,7 +135,7 @@ fn a_commit_whose_lock_was_cleared_publishes_nothing() {
     two.run("unlock").ends_with(0).says("Cleared 0 locks.").says("which is running");
     two.ok("unlock --force");
     assert_eq!(two.json("gc")["stored_bytes"], 0);
-    commit.finish().ends_with(2).says("lock on the store lapsed or was removed");
+    commit.finish().ends_with(2).says("lock on the store expired or was removed");
     two.run("resolve m").ends_with(2);
     one.ok("commit v1 m");
     two.assert_checks_out("m", &model);

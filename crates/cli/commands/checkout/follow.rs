@@ -52,6 +52,7 @@ pub(super) fn run(
             Err(_) if context.progress.is_cancelled() => break,
             Err(failure) if last_warning.as_ref() == Some(&failure.message) => {}
             Err(failure) => {
+                let failure = context.hints().add_to(failure);
                 context.remark(|page| {
                     page.line(format!("warning: {}; will try again", failure.message));
                     failure.hint.iter().for_each(|hint| page.line(format!("hint: {hint}")));
@@ -82,7 +83,8 @@ impl Follower<'_> {
     }
 
     fn switch_to(&mut self, revision: Revision) -> Result<(), Failure> {
-        let report = self.args.check_out(self.store, &revision, self.folder, &self.options);
+        let report =
+            self.args.check_out(self.context, self.store, &revision, self.folder, &self.options);
         let failed_before = self.failed.take().filter(|failed| failed.revision == revision.id());
         let report = report.inspect_err(|_| {
             let backoff =

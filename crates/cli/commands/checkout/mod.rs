@@ -9,26 +9,36 @@ use crate::context::Context;
 use crate::failure::{Failure, Outcome};
 use crate::units::{count, parse_duration, size};
 
-/// Make a folder hold a revision's exact files, verified
+/// Write a revision's exact files to a folder
 ///
-/// Files that are already right stay, and unrelated ones are left alone. A file is replaced or
-/// removed only if some revision of the model holds it. Run it again to go on after an interruption.
-/// The files of an earlier revision serve as the base, so only what has changed is read.
+/// Every byte is checked against its hash. If the folder holds another revision of the model, only
+/// the differences are read from the store. If a checkout is interrupted, run it again to continue.
+///
+/// Your own files are safe: a file is replaced or removed only if it belongs to a revision of this
+/// model. If any other file is in the way, the checkout stops and changes nothing.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  # Get the latest revision
+  shardstore checkout my-model serving
+  # Switch the same folder to the revision with the tag `best`
+  shardstore checkout my-model@best serving
+  # Get only some files
+  shardstore checkout my-model configs --include '*.json'")]
 pub struct Args {
-    /// The revision
+    /// The revision, such as my-model (its latest) or my-model@best
     #[arg(value_name = "REV")]
     revision: String,
 
-    /// The folder, which is made if it is absent
+    /// The folder to write to. It is created if it does not exist
     #[arg(value_name = "DIR", required_unless_present = "to_cache")]
     folder: Option<PathBuf>,
 
-    /// Put it into the local Hub cache instead, where `from_pretrained` finds it offline
+    /// Write to the local Hugging Face cache instead, where `from_pretrained` finds the model
+    /// offline
     #[arg(long, conflicts_with_all = ["folder", "skip_damaged", "signed_by"])]
     to_cache: bool,
 
-    /// Take only the files that match
+    /// Write only the files that match
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
 
@@ -36,27 +46,29 @@ pub struct Args {
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
 
-    /// Discard files in the way, even though no revision of the model holds them
+    /// Replace or delete files that are in the way, even if the store has no copy of them
     #[arg(long)]
     force: bool,
 
-    /// From a damaged revision, take the files that are whole and name the others
+    /// If the revision is damaged, write its intact files and list the others
     #[arg(long)]
     skip_damaged: bool,
 
-    /// Keep running, and switch the folder whenever REV comes to name another revision
+    /// Keep running, and update the folder whenever REV changes, such as when its tag moves
     #[arg(long, conflicts_with_all = ["skip_damaged", "to_cache"])]
     follow: bool,
 
-    /// Run this shell command after each switch, with the id in $SHARDSTORE_REVISION
+    /// With --follow, run this shell command after each update. $SHARDSTORE_REVISION holds the new
+    /// revision's id
     #[arg(long, value_name = "COMMAND", requires = "follow")]
     exec: Option<String>,
 
-    /// How long --follow waits between looks at the store [default: 1s]
+    /// With --follow, how often to look for a new revision [default: 1s]
     #[arg(long, value_name = "DURATION", requires = "follow", value_parser = parse_interval)]
     interval: Option<Duration>,
 
-    /// Change nothing unless this key has signed all files, but for those listed as not covered
+    /// Check the files against a signature by this key, and change nothing if that fails. Files
+    /// that the signature does not cover are listed
     #[arg(long, value_name = "PUBLIC_KEY")]
     signed_by: Option<PathBuf>,
 }
@@ -76,16 +88,19 @@ impl Args {
         let store = context.store()?;
         let revision = store.resolve(&self.revision)?;
         let Some(folder) = &self.folder else {
-            return super::hub_cache::checkout(context, &store, &revision, &options);
+            return super::hub_cache::checkout(context, &store, &revision, &options)
+                .map_err(|failure| context.hints().about(&self.revision).add_to(failure));
         };
         if self.follow {
             return follow::run(&self, context, &store, (revision, folder), options);
         }
-        print(context, &revision, folder, &self.check_out(&store, &revision, folder, &options)?)
+        let report = self.check_out(context, &store, &revision, folder, &options)?;
+        print(context, &revision, folder, &report)
     }
 
     fn check_out(
         &self,
+        context: &Context,
         store: &Store,
         revision: &Revision,
         folder: &Path,
@@ -93,9 +108,9 @@ impl Args {
     ) -> Result<CheckoutReport, Failure> {
         store.checkout(revision, folder, options).map_err(|error| {
             let is_damage = matches!(error, shardstore::Error::Damaged { .. });
-            let mut failure = Failure::from(error);
+            let mut failure = context.hints().about(&self.revision).add_to(error);
             if let Some(hint) = failure.hint.as_mut().filter(|_| is_damage && !self.follow) {
-                hint.push_str("; --skip-damaged takes the whole files");
+                hint.push_str(". To get the intact files now, add --skip-damaged");
             }
             failure
         })
@@ -125,12 +140,12 @@ fn print(
             size(report.written_bytes)
         ));
         if report.shared_bytes > 0 {
-            page.line(format!("Shared {} with the files before.", size(report.shared_bytes)));
+            page.line(format!("{} of that shares its disk blocks with the old files.", size(report.shared_bytes)));
         }
         report.removed.iter().for_each(|path| page.line(format!("Removed {path}")));
         for path in &report.set_aside {
             page.line(format!(
-                "Set aside as {path}.shardstore-kept, as the store may have no whole copy"
+                "Kept the old file as {path}.shardstore-kept, because the store may have no intact copy"
             ));
         }
         report

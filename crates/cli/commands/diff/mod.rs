@@ -8,22 +8,29 @@ use shardstore_views::html::report;
 
 use crate::context::Context;
 use crate::failure::Outcome;
+use crate::hints::Hints;
 
 /// Show what changed between two revisions or folders
 ///
-/// A folder or file begins with `/`, `./` or `../`; anything else is a revision. Two folders need
-/// no store.
+/// It lists the files, JSON keys and tensors that differ, and says whether the weights are the
+/// same. Start the path of a folder or file with `/`, `./` or `../`, because anything else is taken
+/// for a revision. Comparing two folders needs no store.
 #[derive(clap::Args)]
+#[command(after_long_help = "Examples:
+  # What did the latest commit change, and by how much?
+  shardstore diff my-model~1 my-model --values
+  # Compare a revision with a folder
+  shardstore diff my-model@best ./run/checkpoint-300")]
 pub struct Args {
-    /// The old side
+    /// The old revision or folder
     #[arg(value_name = "REV|DIR")]
     old: String,
 
-    /// The new side
+    /// The new revision or folder
     #[arg(value_name = "REV|DIR")]
     new: String,
 
-    /// Read the changed tensors and measure by how much they changed
+    /// Also read the changed tensors, and measure how much they changed
     #[arg(long)]
     values: bool,
 
@@ -31,19 +38,19 @@ pub struct Args {
     #[arg(long, value_name = "GLOB")]
     tensors: Vec<String>,
 
-    /// Exit with 1 if any of the model's tensors changed that does not match
+    /// Exit with status 1 if any weights changed other than the tensors that match
     #[arg(long, value_name = "GLOB")]
     expect_only: Vec<String>,
 
-    /// Exit with 1 if any file differs or, with --tensors, any of those tensors
+    /// Exit with status 1 if any file differs. With --tensors, look only at those tensors
     #[arg(long)]
     exit_code: bool,
 
-    /// Write a page with the heat map and a sortable table; implies --values
+    /// Write an HTML report with a heat map and a sortable table; implies --values
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 
-    /// List every changed file, key and tensor, and do not fold them to fit a screen
+    /// List every changed file, key and tensor, instead of a summary that fits the screen
     #[arg(long)]
     all: bool,
 }
@@ -61,7 +68,10 @@ impl Args {
             }
             store => store?,
         };
-        let diff = store.diff(&store.side(&self.old)?, &store.side(&self.new)?, &options)?;
+        let (old, new) = (store.side(&self.old)?, store.side(&self.new)?);
+        let stored = [&self.new, &self.old].into_iter().find(|side| !Side::is_path(side));
+        let hints = stored.map_or(context.hints(), |revision| context.hints().about(revision));
+        let diff = store.diff(&old, &new, &options).map_err(|error| hints.add_to(error))?;
 
         if let Some(path) = &self.html {
             report::write(path, &diff, &options)
@@ -69,11 +79,12 @@ impl Args {
         }
         context.remark(|page| {
             for side in [&diff.old, &diff.new].into_iter().filter(|side| !side.whole) {
-                let command = if side.revision.is_some() { "show" } else { "check" };
                 let name = &side.name;
-                page.line(format!(
-                    "warning: {name} is not a whole model; `shardstore {command} {name}` says why"
-                ));
+                let command = match side.revision {
+                    Some(_) => hints.command(&["show", name]),
+                    None => Hints::default().command(&["check", name]),
+                };
+                page.line(format!("warning: {name} is not a whole model; {command} says why"));
             }
         });
         let differs =

@@ -262,9 +262,9 @@ impl View<'_> {
             legend.extend(SHADES.map(|shade| paint(shade, 1)));
             legend.push((format!(" {} (log scale)   ", figure(Some(high))), None));
         }
-        legend.push(("· unchanged   + no figure   ! NaN or Inf".into(), None));
+        legend.push(("· unchanged   + not measured   ! NaN or Inf".into(), None));
         page.coloured_line(legend);
-        say_left_out(page, dropped, "quieter module");
+        say_left_out(page, dropped, "less changed module");
     }
 }
 

@@ -84,7 +84,7 @@ pub(super) fn note_unchecked(file: &Inspection, findings: &mut Findings) {
             .is_some_and(|name| name.count > Some(1) || (name.is_certain && name.ranks != [0]));
     if names::is_shard_index(&file.path) || is_one_of_many {
         let message = "this is one file of a sharded model, and the others were not looked at; \
-                       name the folder to cover them all";
+                       give the folder instead, to include them all";
         findings.note("lone-shard", &file.path, message);
     }
 }

@@ -41,7 +41,7 @@ pub(super) fn report_if_stale(listed: &Listed, tree: &Tree, findings: &mut Findi
             "that file has the tensors of only one shard, so download all the shards again",
         ),
         _ if is_harmless => (Severity::Warning, "delete it, unless you need those shards"),
-        _ => (Severity::Error, "delete it, or replace it by the one that belongs to them"),
+        _ => (Severity::Error, "delete it, or replace it with the shard index for those weights"),
     };
     let message = format!(
         "the shard index is stale: nothing that it lists is here ({}), but other weights are ({}); {advice}",
@@ -88,14 +88,14 @@ pub(super) fn check_unsharded(listed: &Listed, tree: &Tree, findings: &mut Findi
         (true, true) => {
             let message = format!(
                 "transformers would load only this file, without the other shards of {index}; \
-                 rename it there and here if they are needed"
+                 if they are needed, rename this file and its entries in the shard index"
             );
             findings.warning("shadowed-index", &path, message);
         }
         (true, false) => {
             let advice = match own_tensor(file, &known()) {
                 Some(_) => {
-                    "it has tensors that they lack, so give it another name and list it there"
+                    "it has tensors that they lack, so rename it and list it in the shard index"
                 }
                 None => "delete whichever is left over from an earlier save",
             };
@@ -123,7 +123,7 @@ pub(super) fn report_unlisted(
     if let Some(tensor) = own_tensor(file, known) {
         let message = format!(
             "{index} does not list this file, so loaders that follow it skip the only copy of tensor {}; \
-             add the file's tensors there, or get the shard index that belongs to it",
+             add the file's tensors to the shard index, or get the one that belongs to this file",
             quoted(tensor)
         );
         findings.push(
@@ -135,7 +135,7 @@ pub(super) fn report_unlisted(
             None => "delete it if it is left over from an earlier save",
         };
         let message = format!(
-            "{index} does not list this shard, so loaders that follow it skip the file and others \
+            "{index} does not list this shard, so some loaders skip the file and others \
              mix it in; {advice}"
         );
         findings.warning("unlisted-shard", &file.path, message);

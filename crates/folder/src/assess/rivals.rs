@@ -24,7 +24,7 @@ pub(super) fn check_renamed(tree: &Tree, findings: &mut Findings) {
         let wanted = quoted(names::split(&original).1);
         let message = if tree.get(&original).is_some() {
             format!(
-                "this looks like a second copy of {wanted}, and loaders take that one or both; \
+                "this looks like a second copy of {wanted}, and loaders take either the original or both; \
                  keep the one that you mean, under that name"
             )
         } else if name.is_standard() || name.number.is_some() {

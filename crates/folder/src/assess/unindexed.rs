@@ -85,7 +85,7 @@ fn are_ranks(files: &[&Inspection], same_bytes: &mut SameBytes, findings: &mut F
             is_alike && pairs().all(|(x, y)| x.len == y.len && same_bytes((a, x), (b, y)));
         if is_copy {
             let message = format!(
-                "this shard has the very tensors of {}, so one of the two was saved under the wrong name; \
+                "this shard has exactly the same tensors as {}, so one of the two was saved under the wrong name; \
                  download them again",
                 quoted(&a.path)
             );

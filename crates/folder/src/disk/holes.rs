@@ -46,8 +46,8 @@ fn describe(file: &Inspection, first: u64, bytes: u64) -> Finding {
     let place = tensor
         .map_or(format!("at byte {first}"), |span| format!("in tensor {}", quoted(&span.name)));
     let message = format!(
-        "{bytes} bytes are holes that read as zeros, the first {place}, as a killed save or download leaves; \
-         unless those zeros are meant, download or save the file again"
+        "{bytes} bytes are holes that read as zeros, the first {place}, which happens when a save or download is killed; \
+         unless those zeros are intended, download or save the file again"
     );
     let finding = Finding::new(Severity::Warning, "holes", &file.path, message);
     Finding { tensor: tensor.map(|span| span.name.clone()), ..finding }

@@ -152,7 +152,7 @@ impl Comparison {
         let direction = |key| if key == "cosine" { "ascending" } else { "descending" };
         html! {
             h2 #list { (count(self.tensors.len(), "changed tensor")) }
-            (filter::form(address, ANCHOR, "Find a tensor, as layers.*.mlp"))
+            (filter::form(address, ANCHOR, "Find a tensor, such as layers.*.mlp"))
             table #tensors .list.sorted {
                 thead { tr {
                     th aria-sort=[order.is_none().then_some("ascending")] {

@@ -51,7 +51,7 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
             "Choose where a run begins and ends to see how far each layer moves over it."
         }
         (old, new) if old.model() != model || new.model() != model => {
-            "A run lies within one model. Choose two of this model's revisions."
+            "Both ends of a run must be in one model. Choose two of this model's revisions."
         }
         (old, new) if old.id() == new.id() || old.time() > new.time() => {
             "Choose an earlier revision to begin from."
@@ -112,7 +112,7 @@ fn measure(view: &View, store: &Store, watch: &Watch, model: &str, ends: [Id; 2]
     layers.sort_by_cached_key(|layer| natural_key(&layer.name));
     Ok(Drift(html! {
         @if !is_whole {
-            p.warning { "Some weights could not be read whole, and may have changed unseen." }
+            p.warning { "Some weights could not be read completely, so they may have changes that are not shown." }
         }
         @if layers.is_empty() {
             p.empty { "No tensor of the model was seen to change over these revisions." }

@@ -157,6 +157,6 @@ impl Visit<'_> {
     /// The details name paths, buckets and other models, so they are for whoever runs the server.
     fn report(&self, error: &Error) -> String {
         (self.on_failure)(error);
-        format!("The store cannot give this ({}); the server's log says why.", error.code())
+        format!("The store could not read this ({}); the server's log says why.", error.code())
     }
 }

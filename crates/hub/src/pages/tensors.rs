@@ -70,7 +70,7 @@ fn table(visit: &Visit, listing: &Listing) -> Markup {
                 "Not listed: " code { (escape(&unread.path)) } ", as " (escape(&unread.reason)) "."
             }
         }
-        (filter::form(&visit.address, "", "Find a tensor, as layers.*.mlp"))
+        (filter::form(&visit.address, "", "Find a tensor, such as layers.*.mlp"))
         table.list {
             thead {
                 tr {

@@ -74,7 +74,7 @@ impl Refusal {
     }
 
     pub fn no_route() -> Self {
-        let message = "this server lacks that part of the Hub: it lists, sends, takes and tags \
+        let message = "this server lacks that part of the Hub: it can list, send, receive and tag \
             models, and has no datasets, Spaces, pull requests or settings; \
             to delete a model, run `shardstore forget` on its store";
         Self::new(StatusCode::NOT_FOUND, message)

@@ -132,9 +132,10 @@ async fn follow(
             let (view, request) = (view.clone(), request.clone());
             blocking(move || api::models(&view, &request)).await
         }
-        Route::WhoAmI if !site.gate.has_tokens() => {
-            Err(Refusal::new(StatusCode::NOT_FOUND, "this server has no tokens, and knows nobody"))
-        }
+        Route::WhoAmI if !site.gate.has_tokens() => Err(Refusal::new(
+            StatusCode::NOT_FOUND,
+            "this server has no tokens, so it has no users to log in as",
+        )),
         Route::WhoAmI if view.access().is_anonymous => Err(Refusal::unauthorized(request)),
         Route::WhoAmI => Ok(api::who(view.access())),
         Route::Metrics if view.sees_everything() => Ok(site.metrics.answer()),

@@ -71,13 +71,13 @@ _NEXT_STEPS = {
     "unknown_revision": "Store.log(model) lists its revisions and tags",
     "unknown_file": "files() lists them",
     "tag_exists": "choose another name, or move it with Store.tag(..., force=True)",
-    "broken_model": "mend the folder, or store it as it is with allow_broken=True",
-    "source_changed": "wait until whatever writes there has finished, then try again",
+    "broken_model": "fix the folder, or store it as it is with allow_broken=True",
+    "source_changed": "wait until the program that writes there has finished, then try again",
     "nested_store": "keep the store somewhere else, or leave it out with exclude=",
     "in_the_way": "the store has no copy of them; move them, or discard them with force=True",
-    "no_space": "free some space and try again; what was stored before is whole",
+    "no_space": "free some space and try again; what was stored before is safe",
     "partly_updated": "do not use them until an update() has succeeded",
-    "damaged": "Store.verify() shows what this reaches, and committing a good copy heals it",
+    "damaged": "Store.verify() lists what is affected; commit a good copy to restore it",
 }
 
 

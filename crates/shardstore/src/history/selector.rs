@@ -59,7 +59,8 @@ impl History {
         }
         let (start, steps_back) = match rest.split_once('~') {
             Some((start, count)) => {
-                let reason = "`~` must be followed by a number, as in `model~1`";
+                let reason =
+                    format!("`~` must be followed by a number, as in `{}{start}~1`", self.model);
                 (start, count.parse().map_err(|_| Error::invalid("revision", selector, reason))?)
             }
             None => (rest, 0usize),

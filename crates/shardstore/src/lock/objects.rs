@@ -13,6 +13,7 @@ use crate::Result;
 use crate::backend::IfPresent;
 use crate::format::config::Feature;
 use crate::id::unique_name;
+use crate::shell::shell_word;
 use crate::storage::Storage;
 
 pub(crate) struct ObjectLock {
@@ -102,15 +103,16 @@ pub(super) fn describe<'a>(storage: &Storage, keys: impl Iterator<Item = &'a Str
     locks.sort_by_key(|it| {
         (it.state == HolderState::Running, it.state != HolderState::Ended, it.holder.since)
     });
+    let unlock = format!("`shardstore unlock --store {}`", shell_word(storage.location()));
     let advice = match locks.first().map(|lock| (lock.state, &lock.holder.host)) {
         None => return "a lock".into(),
         Some((HolderState::Running, _)) => String::new(),
         Some(_) if storage.config().is_ok_and(|it| it.has(Feature::Leases)) => {
             "; if that has ended, its lease will lapse".into()
         }
-        Some((HolderState::Ended, _)) => "; `shardstore unlock` clears what has ended".into(),
+        Some((HolderState::Ended, _)) => format!("; {unlock} clears its lock"),
         Some((HolderState::Unknown, host)) => {
-            format!("; if that has ended, run `shardstore unlock` on {host}")
+            format!("; if that has ended, run {unlock} on {host}")
         }
     };
     let named: Vec<String> = locks.iter().take(4).map(HeldLock::to_string).collect();

@@ -87,7 +87,9 @@ pub(crate) fn forget(
     for selector in selectors.iter().map(AsRef::as_ref) {
         let model = model_of(selector);
         if model == selector {
-            let reason = "name a revision, as in `model~0`, or say which ones to keep";
+            let reason = format!(
+                "name a revision, such as `{model}~0` for the latest, or say which ones to keep"
+            );
             return Err(Error::invalid("revision to forget", selector, reason));
         }
         let at =

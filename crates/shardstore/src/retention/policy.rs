@@ -51,7 +51,7 @@ impl Retention {
         }
         let last = self.keep_last.unwrap_or(0);
         if last == 0 && self.keep_within.is_none() && self.keep_every.is_none() {
-            let reason = "it keeps nothing; to forget every revision, name them";
+            let reason = "it keeps nothing; to forget every revision, name each one";
             return Err(Error::invalid("retention for", &history.model, reason));
         }
         let (live, now, mut all) = (history.live(), history.storage.now(), Vec::new());

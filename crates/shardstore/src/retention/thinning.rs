@@ -35,7 +35,7 @@ pub(super) fn without_files(
                 set.shard_index.is_none().then(|| if_same_weights(storage, revision, &is_dropped));
             let Some(check) = check.transpose()?.flatten() else {
                 return refuse(format!(
-                    "it would leave a part of the weight set `{}`; --training-state keeps just the weights",
+                    "it would leave only a part of the weight set `{}`; --training-state keeps just the weights",
                     set.name
                 ));
             };

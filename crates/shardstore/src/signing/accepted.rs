@@ -118,7 +118,7 @@ impl Accepted {
             let location = &files[path].location;
             // Opening a pipe would wait for ever.
             if !location.is_file() {
-                return Err(self.refusal(name, format!("{path} is no regular file")));
+                return Err(self.refusal(name, format!("{path} is not a regular file")));
             }
             let (file, mut offset) = (File::open(location).at("read", location)?, 0);
             loop {

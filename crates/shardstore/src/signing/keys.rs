@@ -12,10 +12,11 @@ use p256::pkcs8::{DecodePublicKey, EncodePublicKey, LineEnding};
 use sha2::{Digest, Sha256};
 
 use crate::error::IoContext;
+use crate::shell::shell_word;
 use crate::{Error, Result};
 
 const MAX_FILE_LEN: u64 = 1 << 20;
-const CURVES: &str = "OMS signs with elliptic-curve keys on P-256, P-384 or P-521";
+const CURVES: &str = "the key must be an elliptic-curve key on P-256, P-384 or P-521";
 
 /// A private key to sign with.
 #[derive(Clone)]
@@ -43,18 +44,20 @@ impl SigningKey {
     /// Reads a PEM file, in PKCS #8 or SEC 1 and without a password. It may be a pipe.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::parse(&read(path)?).map_err(|it| Error::invalid("private key", path.display(), it))
+        Self::parse(&read(path)?, &shell_word(&path.to_string_lossy()))
+            .map_err(|it| Error::invalid("private key", path.display(), it))
     }
 
     /// Like [`Self::read`], from the file's bytes.
     pub fn from_pem(pem: &[u8]) -> Result<Self> {
-        Self::parse(pem).map_err(|reason| Error::invalid("private key", "PEM", reason))
+        Self::parse(pem, "key.pem").map_err(|reason| Error::invalid("private key", "PEM", reason))
     }
 
-    fn parse(pem: &[u8]) -> Result<Self, String> {
+    /// `file` is the name to use in the commands that an error suggests.
+    fn parse(pem: &[u8], file: &str) -> Result<Self, String> {
         let text = text_of(pem);
         if text.contains("ENCRYPTED PRIVATE KEY-----") || text.contains("Proc-Type: 4,ENCRYPTED") {
-            return Err("it has a password; pass it as `<(openssl pkey -in FILE)`".into());
+            return Err(format!("it has a password; pass it as `<(openssl pkey -in {file})`"));
         }
         let Some(der) = block(&text, "PRIVATE KEY") else {
             return Err(match block(&text, "PUBLIC KEY") {
@@ -98,20 +101,22 @@ impl PublicKey {
     /// Reads a PEM file, as `openssl pkey -pubout` writes it.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::parse(&read(path)?).map_err(|it| Error::invalid("public key", path.display(), it))
+        Self::parse(&read(path)?, &shell_word(&path.to_string_lossy()))
+            .map_err(|it| Error::invalid("public key", path.display(), it))
     }
 
     /// Like [`Self::read`], from the file's bytes.
     pub fn from_pem(pem: &[u8]) -> Result<Self> {
-        Self::parse(pem).map_err(|reason| Error::invalid("public key", "PEM", reason))
+        Self::parse(pem, "key.pem").map_err(|reason| Error::invalid("public key", "PEM", reason))
     }
 
-    fn parse(pem: &[u8]) -> Result<Self, String> {
+    /// `file` is the name to use in the commands that an error suggests.
+    fn parse(pem: &[u8], file: &str) -> Result<Self, String> {
         let text = text_of(pem);
         let Some(der) = block(&text, "PUBLIC KEY") else {
             return Err(match text.contains("PRIVATE KEY-----") {
                 true => {
-                    "it is private; `openssl pkey -in FILE -pubout` gives its public key".into()
+                    format!("it is private; `openssl pkey -in {file} -pubout` gives its public key")
                 }
                 false => format!("it holds no public key in PEM; {CURVES}"),
             });

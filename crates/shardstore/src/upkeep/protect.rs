@@ -87,7 +87,10 @@ fn change_share(storage: &Storage, share: f64) -> Result<()> {
         return Ok(());
     }
     if !config.has(Feature::Parity) {
-        let reason = "an earlier version made it, so it needs `shardstore upgrade` to keep parity";
+        let reason = format!(
+            "an earlier version made it; to keep parity, first run `shardstore upgrade --store {}`",
+            crate::shell::shell_word(storage.location())
+        );
         return Err(Error::invalid("store", storage.location(), reason));
     }
     // Writers that are at work finish first, as they go by the old share.

@@ -48,7 +48,7 @@ pub(super) fn what_it_lacks(
         return Ok(Some(config.into()));
     }
     if needs_config && may_have_others && snapshot.files.keys().all(|path| path.contains('/')) {
-        return Ok(Some("all that lies at the top of the repo".into()));
+        return Ok(Some("the files in the repo's top folder".into()));
     }
     if let Some(part) = part_without_weights(snapshot, &wants) {
         return Ok(Some(format!("the weights in {part}")));

@@ -54,7 +54,7 @@ pub(super) fn show(visit: &Visit, revision: &Revision) -> Markup {
         (frame::once_done(visit, &job, "Reading the card", |card| card.0.clone()))
         @if file.size > LONGEST_CARD {
             p.empty {
-                "The card goes on. " a href=(address::download(revision, &file.path)) download {
+                "The card is too long to show in full. " a href=(address::download(revision, &file.path)) download {
                     "Download all of it."
                 }
             }

@@ -154,7 +154,9 @@ struct Announced {
 impl<'a> Writer<'a> {
     fn admit(site: &'a Site, view: &'a View, request: &'a Parts) -> Result<Self, Refusal> {
         let uploads = site.uploads.as_ref().ok_or_else(|| {
-            Refusal::forbidden("this server only reads; `serve --allow-uploads` takes uploads")
+            Refusal::forbidden(
+                "this server is read-only; to accept uploads, start it with --allow-uploads",
+            )
         })?;
         match view.access().name().filter(|_| view.access().may_write) {
             Some(author) => Ok(Self { site, uploads, view, author, request }),
@@ -187,14 +189,14 @@ impl<'a> Writer<'a> {
             Ok(_) if self.view.tags(model)?.iter().any(|(tag, _)| tag == "main") => {
                 let message = format!(
                     "a tag named `main` pins {model}, so an upload would not show; remove it with \
-                     `shardstore untag`"
+                     `shardstore untag {model} main`"
                 );
                 Err(Refusal::new(StatusCode::CONFLICT, message))
             }
             Ok(main) => Ok(Some(main)),
             Err(Error::UnknownModel { .. } | Error::UnknownRevision { .. }) => {
                 let message = format!(
-                    "{model} is the upstream's, and an upload would hide its files; download its \
+                    "{model} is a model of the upstream Hub, and an upload would hide its files; download its \
                      `main` through this server first, or use another name"
                 );
                 match self.is_upstreams(model) {

@@ -81,7 +81,9 @@ pub(super) fn untag(writer: &Writer, model: &str, tag: &str) -> Answer {
 
 fn check_tag(tag: &str) -> Result<(), Refusal> {
     match tag == "main" || tag.starts_with(UPSTREAM_TAGS) {
-        true => Err(Refusal::bad_request(format!("the tag `{tag}` is the server's own"))),
+        true => Err(Refusal::bad_request(format!(
+            "the tag `{tag}` is reserved for the server's own use"
+        ))),
         false => Ok(()),
     }
 }

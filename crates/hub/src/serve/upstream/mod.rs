@@ -172,7 +172,8 @@ fn pin(store: &Store, revision: &shardstore::Revision, name: &str) -> shardstore
 }
 
 fn refusal(model: &str, error: Error) -> Refusal {
-    const RIGHT: &str = "the server uses its own token only for tokens with the right `upstream`";
+    const RIGHT: &str =
+        "the server logs in to the upstream only for clients whose token has the right `upstream`";
     match error {
         Error::Store(error) => error.into(),
         Error::UnknownRepo { .. } | Error::AccessDenied { .. } => Refusal::unknown_model(format!(
