@@ -120,4 +120,5 @@ def main() -> None:
         sys.exit(f"Failed: {' '.join(failed)}")
 
 
-main()
+if __name__ == "__main__":
+    main()
