@@ -142,4 +142,7 @@ use_rocksdb() {
     fi
 }
 
+# The Python module uses the stable ABI. Without this, each change of PATH would compile it again.
+export PYO3_NO_PYTHON=1
+
 use_libclang && use_rocksdb
