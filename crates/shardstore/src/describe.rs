@@ -19,7 +19,7 @@ use crate::storage::Storage;
 use crate::weights::weights_id;
 use crate::{Id, Result, Revision, RevisionRef, Tensor};
 
-/// What [`Store::describe`](crate::Store::describe) adds at a cost.
+/// The optional, slower parts of [`Store::describe`](crate::Store::describe).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct DescribeOptions {
@@ -29,7 +29,7 @@ pub struct DescribeOptions {
     pub sha256: bool,
 }
 
-/// A revision in full. The fields that [`Revision`] also has are described there.
+/// A full description of a revision. For the fields that [`Revision`] also has, see its methods.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -46,17 +46,17 @@ pub struct Description {
     pub base: Option<RevisionRef>,
     pub replaces: Option<Id>,
     pub bytes: u64,
-    /// Whether it was committed so that it leans on nothing.
+    /// Whether it was committed as standalone, so that its chunks have no bases or sources.
     pub standalone: bool,
-    /// What a checkout must read of the store, with each record counted once. `None` if some
-    /// are known to be damaged.
+    /// How many stored bytes a checkout must read, counting each record once. `None` if some
+    /// records are known to be damaged.
     pub read_bytes: Option<u64>,
     pub files: Vec<FileDescription>,
     pub weight_sets: Vec<SetDescription>,
     pub findings: Vec<Finding>,
-    /// Where the weights may have bytes that no tensor accounts for. A weights id does not cover them.
+    /// Files that may hold weights which were not read as tensors. No weights id covers those.
     pub unread: Vec<Unread>,
-    /// With [`DescribeOptions::tensors`].
+    /// Every tensor, if [`DescribeOptions::tensors`] was set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tensors: Option<Vec<Tensor>>,
 }
@@ -71,12 +71,12 @@ pub struct FileDescription {
     pub size: u64,
     /// Whether a checkout makes it executable.
     pub executable: bool,
-    /// The size of its chunks' own records and predictions, which other files may share. Their bases
-    /// and sources are not counted. `None` if some are known to be damaged.
+    /// The stored size of the file's own chunks, which other files may share. Their bases and
+    /// sources are not counted. `None` if some records are known to be damaged.
     pub stored_bytes: Option<u64>,
-    /// The size of all records that its checkout must read, those of bases and sources too.
+    /// How many stored bytes a checkout of this file must read, including bases and sources.
     pub read_bytes: Option<u64>,
-    /// With [`DescribeOptions::sha256`].
+    /// The file's SHA-256, if [`DescribeOptions::sha256`] was set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
 }
@@ -87,7 +87,7 @@ pub struct FileDescription {
 pub struct SetDescription {
     /// Unique in the revision.
     pub name: String,
-    /// Equal for equal tensors, whatever their sharding, headers and file format.
+    /// A hash of the set's tensors. It does not depend on sharding, headers or file format.
     pub weights_id: Id,
     /// Whether it is an optimiser's or a trainer's state.
     pub training_state: bool,
@@ -95,23 +95,23 @@ pub struct SetDescription {
     pub shards: usize,
     /// How many tensors it has.
     pub tensors: usize,
-    /// Their size.
+    /// The total size of the tensors.
     pub bytes: u64,
-    /// Their elements, by dtype.
+    /// The number of elements, by dtype.
     pub elements: BTreeMap<String, u64>,
 }
 
-/// What a store holds, and in how much room.
+/// What a store holds, and how much space it takes.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Where it is.
+    /// The store's path or address.
     pub location: String,
     /// Models that have a revision.
     pub models: usize,
     /// Revisions that are not forgotten.
     pub revisions: usize,
-    /// Revisions that await `gc`.
+    /// Revisions that are forgotten, and that `gc` has not deleted yet.
     pub forgotten: usize,
     /// The size of the files of every revision that is not forgotten.
     pub bytes: u64,

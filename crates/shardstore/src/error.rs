@@ -11,10 +11,10 @@ use crate::Id;
 /// The result of a library call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, with the object it went wrong on.
+/// What went wrong, and with which object.
 ///
-/// Messages quote other people's text (paths, tensor names) as it is. Escape them for the
-/// terminal or page that shows them.
+/// Messages include untrusted text, such as paths and tensor names, unescaped. Escape it for the
+/// terminal or page that shows the message.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the message of each variant describes it and its fields")]
@@ -183,7 +183,8 @@ impl Error {
         Self::Damaged { object: object.to_string(), detail: detail.to_string() }
     }
 
-    /// Names the thing a user asked for in place of the record that failed it.
+    /// For a damage error, names what the user asked for, such as a file. The damaged record moves
+    /// into the detail.
     pub(crate) fn reaching(self, wanted: impl ToString) -> Self {
         match self {
             Self::Damaged { object, detail } => {
@@ -231,7 +232,8 @@ pub(crate) fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// Some errors refuse an action, as in "the export of `x`", and not a value.
+/// The word for "is not ...": an action, as in "the export of `x`", is not *possible*, and a value
+/// is not *valid*.
 fn valid_or_possible(what: &str) -> &'static str {
     if what.ends_with(" of") { "possible" } else { "valid" }
 }

@@ -10,11 +10,11 @@ use crate::{Error, Id, Result, Snapshot};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FileChunk {
-    /// The hash of its bytes.
+    /// The hash of the chunk's bytes.
     pub id: Id,
-    /// Its place in the file.
+    /// The chunk's byte range in the file.
     pub range: Range<u64>,
-    /// The place of the tensor that it is part of, or of the bytes between two tensors.
+    /// The byte range of the tensor that the chunk belongs to, or of the gap between two tensors.
     pub segment: Range<u64>,
 }
 
@@ -34,8 +34,9 @@ impl Snapshot {
         Ok(chunks)
     }
 
-    /// Fetches `chunks` together, and gives `each` the position and the verified bytes of each one,
-    /// on the store's threads, as soon as they are there. One that is damaged does not stop the others.
+    /// Fetches `chunks` together. As each arrives, `each` is called on one of the store's threads
+    /// with its position in `chunks` and its verified bytes. A damaged chunk gives an error for
+    /// that position, and does not stop the others.
     pub fn read_chunks(
         &self,
         chunks: &[FileChunk],

@@ -1,8 +1,8 @@
-//! The hashes by which the world outside knows a file: SHA-256, and git's blob id.
+//! The hashes by which the Hugging Face Hub identifies a file: SHA-256, and git's blob id.
 //!
-//! A commit does not work them out, since neither can be spread over cores. The first reader that
-//! needs them does, and keeps them in the machine's cache. They are not kept in the store, where
-//! no id would vouch for them (invariant 13).
+//! A commit does not compute them, since neither can be spread over cores. The first reader that
+//! needs them does, and keeps them in the machine's cache. They are not kept in the store, where no
+//! id would cover them (invariant 13).
 
 use std::io::{self, Write};
 
@@ -14,9 +14,9 @@ use crate::storage::Storage;
 use crate::{FileEntry, Result, machine_cache};
 
 const CACHE_FOLDER: &str = "hashes-1";
-/// The Hub keeps a file of this size out of git, whatever its name.
+/// The Hub puts a file of this size or more in LFS, whatever its name.
 const LARGE_LEN: u64 = 10_000_000;
-/// The endings of files that it keeps out of git, whatever their size.
+/// The Hub puts files with these endings in LFS, whatever their size.
 const LARGE_ENDINGS: [&str; 17] = [
     "safetensors",
     "gguf",
@@ -56,7 +56,7 @@ impl HubHashes {
         size >= LARGE_LEN || (size > 0 && LARGE_ENDINGS.contains(&ending))
     }
 
-    /// Those of a file of `size` bytes that has this [`FileEntry::source_digest`].
+    /// The hashes of a file of `size` bytes that has this [`FileEntry::source_digest`].
     pub fn of_digest(digest: &str, size: u64) -> Option<Self> {
         let (kind, hex) = digest.split_once(':')?;
         match (kind, hex::decode(hex).ok()?) {
@@ -94,8 +94,9 @@ impl Snapshot {
         recorded(file).map_or_else(|| Ok(self.hashes(file)?.as_on_hub(file)), Ok)
     }
 
-    /// Like [`Self::sha256`], but only the first call on each machine reads the file. The answer
-    /// always comes from its bytes, and never from what a revision records.
+    /// Like [`Self::sha256`], but cached, so only the first call on each machine reads the file.
+    /// The result is always computed from the file's bytes, and never taken from what a revision
+    /// claims.
     pub fn kept_sha256(&self, path: &str) -> Result<String> {
         Ok(hex::encode(self.hashes(self.revision().file(path)?)?.sha256))
     }

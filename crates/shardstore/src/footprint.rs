@@ -10,21 +10,21 @@ use crate::read::Reader;
 use crate::storage::Storage;
 use crate::{Error, Result};
 
-/// No further revision is counted once so many records have been looked up, which bounds both time
-/// and memory.
+/// Counting stops after the revision that reaches this many lookups, to limit time and memory.
 const MOST_LOOKUPS: usize = 500_000;
 const MOST_REVISIONS: usize = 2_000;
 
-/// What a model's newest revisions add up to.
+/// The space that a model's newest revisions take.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Footprint {
-    /// How many were counted: all of them, unless the model is very large or has thousands.
+    /// How many revisions were counted. That is all of them, unless the model is very large or has
+    /// thousands.
     pub revisions: usize,
     /// The size of their files.
     pub bytes: u64,
-    /// The size of the revisions and of their own records, each once. Other models may share those
-    /// records. Bases and sources count only if these revisions hold them.
+    /// The stored size of those revisions, counting each record once. Other models may share the
+    /// records. A base or source counts only if it belongs to one of these revisions.
     pub stored_bytes: u64,
 }
 

@@ -1,12 +1,21 @@
 //! A content-addressed, deduplicating store for model checkpoints.
 //!
-//! A [`Store`] holds models, and each model a series of [`Revision`]s. [`Store::commit`] makes one
-//! from a folder, [`Store::resolve`] finds one by name, and [`Store::checkout`] gives its exact
-//! files back. A [`Snapshot`] reads single files and tensors without a checkout.
+//! A [`Store`] holds models, and each model is a series of [`Revision`]s. [`Store::commit`] makes a
+//! revision from a folder, [`Store::resolve`] finds one by name, and [`Store::checkout`] writes its
+//! exact files to a folder. A [`Snapshot`] reads single files and tensors without a checkout.
 //!
 //! Calls block, use all cores, and never touch the terminal or the environment. An [`Observer`]
-//! hears of their progress and can stop them. The reports that they return serialise to the JSON
+//! receives their progress and can cancel them. The reports that they return serialise to the JSON
 //! that the `shardstore` command prints.
+//!
+//! These terms recur:
+//!
+//! - A *selector* is a text that names a revision, such as `org/tiny@v1`; see [`Store::resolve`].
+//! - A tag *pins* the revision that it points at, so that it cannot be forgotten.
+//! - A *forgotten* revision is marked for deletion, and stays until [`Store::gc`] runs.
+//! - A *weight set* is a group of files that a loader reads together, such as a model's shards.
+//! - Files are cut into *chunks*. A chunk is stored as a *record*, which often holds only its
+//!   difference from another chunk, its *base*. Records are kept in files called *packs*.
 //!
 //! ```
 //! use shardstore::{CheckoutOptions, CommitOptions, Settings, Store};

@@ -21,9 +21,9 @@ pub struct ModelSummary {
     pub revisions: usize,
     /// The id of the latest.
     pub latest: Id,
-    /// When that was committed.
+    /// When the latest revision was committed.
     pub time: Timestamp,
-    /// The size of its files.
+    /// The size of the latest revision's files.
     pub bytes: u64,
     /// The model's tags.
     pub tags: Vec<String>,
@@ -36,13 +36,13 @@ pub struct ModelSummary {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LogOptions {
-    /// If not empty, only those that added, changed or removed a tensor with such a name.
+    /// If not empty, list only the revisions that added, changed or removed a matching tensor.
     pub tensors: Globs,
-    /// Also those that are forgotten and not yet collected.
+    /// Also list forgotten revisions that `gc` has not deleted yet.
     pub forgotten: bool,
-    /// At most this many, the newest.
+    /// List at most this many revisions, the newest first.
     pub limit: Option<usize>,
-    /// Leave out this many of the newest first.
+    /// Skip this many of the newest revisions.
     pub skip: usize,
 }
 
@@ -54,7 +54,7 @@ pub struct LogEntry {
     pub revision: Id,
     /// When it was committed.
     pub time: Timestamp,
-    /// When that was by the clock that did it. See [`Revision::committed`].
+    /// The time that the committing machine's clock showed. See [`Revision::committed`].
     pub committed: Timestamp,
     /// Who committed it.
     pub author: String,
@@ -68,9 +68,9 @@ pub struct LogEntry {
     pub bytes: u64,
     /// The revision that it was made from by dropping files.
     pub replaces: Option<Id>,
-    /// Whether it awaits `gc`.
+    /// Whether it is forgotten, and waiting for `gc`.
     pub forgotten: bool,
-    /// With [`LogOptions::tensors`], how many of those it added, changed or removed.
+    /// With [`LogOptions::tensors`], how many matching tensors it added, changed or removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_tensors: Option<usize>,
 }

@@ -7,7 +7,7 @@ use crate::shell::shell_word;
 
 /// Receives progress and notices, from any thread. Every method has a default that does nothing.
 pub trait Observer: Send + Sync {
-    /// A stage of `total` bytes begins; zero when the size is not known.
+    /// A new stage begins. `total` is its size in bytes, or zero if that is not known.
     fn begin(&self, _stage: &str, _total: u64) {}
 
     /// `bytes` more of the current stage are done.
@@ -16,8 +16,8 @@ pub trait Observer: Send + Sync {
     /// Something happened that a person would want to know now.
     fn notice(&self, _notice: &Notice) {}
 
-    /// Asked often. `true` ends the operation with [`Error::Cancelled`](crate::Error::Cancelled)
-    /// and leaves the store whole.
+    /// Called often. Returning `true` ends the operation with
+    /// [`Error::Cancelled`](crate::Error::Cancelled), and leaves the store intact.
     fn is_cancelled(&self) -> bool {
         false
     }
@@ -33,7 +33,7 @@ pub enum Notice {
     Waiting(String),
     /// This object of the store turned out to be damaged.
     FoundDamage(String),
-    /// This object of the store is damaged, and was read through its parity.
+    /// This object of the store is damaged, and its parity was used to read it.
     Healed(String),
     /// A file that is in the way of a checkout is stored, but in another model.
     #[non_exhaustive]
@@ -43,14 +43,14 @@ pub enum Notice {
         /// The revision that holds it, as a selector.
         holder: String,
     },
-    /// The store at this location lacks a feature that would have saved room here.
+    /// This operation would have used less space if the store at this location were upgraded.
     UpgradeWouldHelp(String),
-    /// Someone else moved a tag at the same moment, and this forced move came second.
+    /// Someone else moved a tag at the same moment, and this forced move has replaced theirs.
     #[non_exhaustive]
     TagMovedMeanwhile {
         /// The tag, as a selector.
         tag: String,
-        /// Where they put it; nothing if they removed it.
+        /// The revision that they moved it to, or `None` if they removed it.
         pinned: Option<Id>,
     },
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::author;
 
-/// How to reach and work on a store. None of it changes what is stored, but for the author.
+/// How to reach a store and work on it. Only the author affects what is stored.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Settings {
@@ -19,14 +19,15 @@ pub struct Settings {
     /// Keys, region and endpoint of a bucket, named like the provider's environment variables.
     /// AWS profiles are read from `AWS_CONFIG_FILE` and `AWS_SHARED_CREDENTIALS_FILE`, if given.
     pub bucket: BTreeMap<String, String>,
-    /// Who new revisions are by.
+    /// The author that is recorded in new revisions and tag moves.
     pub author: String,
     /// The store to use when the user names none.
     pub default_store: Option<OsString>,
-    /// For how long this process may be silent before others end its lease. A minute by default.
+    /// How long this process may go without renewing its lock on the store before others may take
+    /// it for dead. A minute by default.
     pub lease: Option<Duration>,
-    /// Whether even a large checkout or export is written through the page cache. Where the disk is
-    /// slow, that spares the program which loads it a second wait.
+    /// Write even a large checkout or export through the page cache. On a slow disk, the program
+    /// that loads the files next then need not wait for the disk again.
     pub cache_writes: bool,
 }
 
@@ -34,7 +35,7 @@ impl Settings {
     /// The settings that these environment variables stand for, as in
     /// `Settings::from_variables(std::env::vars_os())`.
     ///
-    /// Unless they name an author, it asks the `git` on their `PATH` for one.
+    /// If the variables name no author, this runs the `git` on their `PATH` to get one.
     pub fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         let variables: BTreeMap<String, OsString> = (variables.into_iter())
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))

@@ -16,17 +16,18 @@ use crate::storage::Storage;
 use crate::weights::{Content, Reading, Tensor, tensor_of};
 use crate::{Error, Result, Revision, Unread, WeightSet};
 
-/// An open revision. It holds no lock, may be shared between threads, and outlives a `gc`.
+/// A revision that is open for reading. It holds no lock, may be shared between threads, and keeps
+/// working while `gc` moves its records.
 ///
-/// Every byte that it gives has been checked against its hash. A read decodes only the chunks that
-/// it covers, and their bases.
+/// Every byte that it returns has been checked against its hash. A read decodes only the chunks
+/// that it covers, and their bases.
 pub struct Snapshot {
     pub(crate) files: StoredFiles,
     /// Loaded when it is first needed.
     reading: Mutex<Option<Reading>>,
 }
 
-/// A tensor that can be read, but whose hash has not been worked out. See [`Snapshot::handles`].
+/// A tensor that can be read, but whose hash has not been computed. See [`Snapshot::handles`].
 #[derive(Clone, Debug)]
 pub struct TensorHandle(Tensor);
 
@@ -69,16 +70,17 @@ impl TensorHandle {
     }
 }
 
-/// A box of a tensor's elements, and the memory that is to get them in row-major order.
+/// A rectangular part of a tensor, and the buffer that receives its elements in row-major order.
 pub struct BoxRead<'a> {
     tensor: &'a TensorHandle,
-    /// `None` if it is empty.
+    /// `None` if the box is empty.
     wanted: Option<Piece>,
     out: &'a mut [u8],
 }
 
 impl<'a> BoxRead<'a> {
-    /// The box of `sizes` at `corner`. Fails unless it lies in the tensor and `out` has its size.
+    /// The box that starts at the index `corner`, and has `sizes` elements along each dimension.
+    /// Fails unless it lies within the tensor and `out` has exactly its size.
     pub fn new(
         tensor: &'a TensorHandle,
         corner: &[u64],
@@ -139,15 +141,16 @@ impl Snapshot {
         &self.files.revision
     }
 
-    /// The weight sets, as this version reads them, whichever one wrote the revision.
+    /// The weight sets as this version finds them. They may differ from the ones that an earlier
+    /// version recorded in the revision.
     pub fn weight_sets(&self) -> Result<Vec<WeightSet>> {
         self.with_reading(|reading| Ok(reading.sets.clone()))
     }
 
     /// The tensors of every weight set, sorted by set and name.
     ///
-    /// If ranks saved the revision straight into the store, nobody has seen its tensors whole. The
-    /// first call on each machine then reads them all, for their hashes.
+    /// If ranks saved the revision straight into the store, the hashes of its whole tensors are not
+    /// known yet. The first call on each machine then reads all tensors to compute them.
     pub fn tensors(&self) -> Result<Vec<Tensor>> {
         self.with_reading(|reading| reading.tensors(&self.files, &|_| true))
     }
@@ -170,7 +173,8 @@ impl Snapshot {
         Ok(segments.iter().filter_map(|it| tensor_of(&set, path, it)).map(TensorHandle).collect())
     }
 
-    /// The places where the model's weights may have bytes that no tensor accounts for.
+    /// The files that may hold weights which were not read as tensors, and the parts that are
+    /// missing.
     pub fn unread(&self) -> Result<Vec<Unread>> {
         self.with_reading(|reading| Ok(reading.unread.clone()))
     }

@@ -1,4 +1,4 @@
-//! The library's public face. Each method hands the store's parts to the module that does the work.
+//! The library's entry point. Each method passes the call to the module that does the work.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -23,17 +23,17 @@ use crate::{
 
 /// A store in a folder or a bucket.
 ///
-/// Clones share their threads and connections, and may be used from many threads at once, as may
-/// the store itself from many processes.
+/// Clones share their threads and connections. Many threads may use one `Store` at once, and many
+/// processes may use the same folder or bucket.
 #[derive(Clone)]
 pub struct Store {
     pub(crate) storage: Storage,
 }
 
 impl Store {
-    /// Names the store at a path or at `s3://bucket/prefix`, without touching it.
+    /// Opens the store at a path or at `s3://bucket/prefix`. Nothing is read or written yet.
     ///
-    /// The first write creates the store, if the place is absent or empty.
+    /// The first write creates the store, if the location is absent or empty.
     pub fn open(location: impl AsRef<OsStr>, settings: &Settings) -> Result<Self> {
         Ok(Self { storage: Storage::open(location.as_ref(), settings)? })
     }
@@ -43,7 +43,7 @@ impl Store {
         Self { storage: self.storage.with_observer(observer) }
     }
 
-    /// The same store, with new revisions and the moves of tags being by `author`.
+    /// The same store, with `author` recorded in new revisions and tag moves.
     pub fn with_author(&self, author: &str) -> Self {
         let mut storage = self.storage.clone();
         storage.author = author.into();
@@ -55,7 +55,7 @@ impl Store {
         self.storage.location()
     }
 
-    /// Creates the store now if the place is absent or empty, as the first write would.
+    /// Creates the store now if its location is absent or empty, as the first write would.
     pub fn create_if_absent(&self) -> Result<()> {
         self.storage.create_if_absent()
     }
@@ -73,12 +73,12 @@ impl Store {
         commit::commit(&self.storage, source, model, options)
     }
 
-    /// Commits each of `sources` in natural order, `checkpoint-5` before `checkpoint-10`, and tells
-    /// `on_commit` as each is durable. It stops at the first that fails.
+    /// Commits each of `sources` in natural order, so `checkpoint-5` comes before `checkpoint-10`.
+    /// It calls `on_commit` as each becomes durable, and stops at the first failure.
     ///
-    /// Each revision gets the metadata `step` and `source_time`. This is safe to run again: a
-    /// source that a revision of the same step holds, or held before it was forgotten, makes no new
-    /// one. A save that is older than stored ones takes its place before them.
+    /// Each revision gets the metadata `step` and `source_time`. It is safe to run this again: a
+    /// source is skipped if a revision of the same step has its files, even a forgotten one. A save
+    /// that is older than stored ones is placed before them in the history.
     pub fn commit_each(
         &self,
         sources: &[impl AsRef<Path>],
@@ -89,7 +89,8 @@ impl Store {
         commit::commit_each(&self.storage, sources, model, options, on_commit)
     }
 
-    /// Begins a revision of `model`. Its `expected_bytes` only help to find a base.
+    /// Begins a revision of `model`, to which files can be added one by one. `expected_bytes` is an
+    /// estimate of its size, and is used only to find a base.
     pub fn draft(
         &self,
         model: &str,
@@ -99,8 +100,8 @@ impl Store {
         commit::draft(&self.storage, model, options, expected_bytes)
     }
 
-    /// Begins one rank's share of a [`Draft`] that another process holds open. It takes no lock, and
-    /// `model`, `options` and `expected_bytes` only help to find a base.
+    /// Begins one rank's part of a [`Draft`] that another process holds open. It takes no lock.
+    /// `model`, `options` and `expected_bytes` are used only to find a base.
     pub fn draft_part(
         &self,
         model: &str,
@@ -128,10 +129,12 @@ impl Store {
         crate::publisher::publisher(&self.storage, model, tag)
     }
 
-    /// Begins to keep `tensors` at the revision that `selector` names, such as `model@live`.
+    /// Returns a follower, which keeps `tensors` in memory up to date with the revision that
+    /// `selector` names, such as `model@live`.
     ///
-    /// This checks that they fit it and hashes them, but changes none. They may hold any revision,
-    /// or none; the nearer it is, the less an update fetches.
+    /// This call checks that the tensors fit that revision and hashes them, but does not change
+    /// them. They may start with any values. The closer those are to the revision, the less the
+    /// first update fetches.
     pub fn follow(
         &self,
         selector: &str,
@@ -141,8 +144,8 @@ impl Store {
         crate::follow::follow(&self.storage, selector, tensors, options)
     }
 
-    /// Blocks until `selector` names another revision than `held`, and gives it. `None` if the
-    /// timeout passes first.
+    /// Blocks until `selector` names a revision other than `held`, and returns it. Returns `None`
+    /// if the timeout passes first.
     pub fn wait(
         &self,
         selector: &str,
@@ -154,9 +157,9 @@ impl Store {
 
     /// Makes `folder` hold the files of `revision`, each verified and durable.
     ///
-    /// Files that are already right stay. A file is replaced or removed only if some revision of
-    /// the model holds it at that path; any other that is in the way stops the checkout, and the
-    /// rest are left alone. An interrupted checkout goes on where it stopped when it is run again.
+    /// Files that are already correct are kept. A file is replaced or removed only if some revision
+    /// of the model has that same file at that path. Any other file stops the checkout if it is in
+    /// the way, and is otherwise left alone. An interrupted checkout resumes when it is run again.
     pub fn checkout(
         &self,
         revision: &Revision,
@@ -184,7 +187,8 @@ impl Store {
         snapshot::snapshot(&self.storage, revision)
     }
 
-    /// What [`Snapshot::hub_hashes`] gives for `file`, if that is known without reading it.
+    /// What [`Snapshot::hub_hashes`] would return for `file`, if that is known without reading the
+    /// file.
     pub fn known_hub_hashes(&self, file: &crate::FileEntry) -> Option<crate::HubHashes> {
         crate::file_hashes::known_hub_hashes(&self.storage, file)
     }
@@ -200,18 +204,20 @@ impl Store {
         log::models(&self.storage)
     }
 
-    /// The names of the models, sorted, from one listing. Unlike [`Self::models`], it reads no
-    /// revision, and so also has those whose revisions are all forgotten.
+    /// The names of the models, sorted. This is cheaper than [`Self::models`], as it reads no
+    /// revision. It also includes models whose revisions are all forgotten.
     pub fn model_names(&self) -> Result<Vec<String>> {
         history::model_names(&self.storage)
     }
 
-    /// The id and time of each revision that is not forgotten, oldest first. None is read.
+    /// The id and time of each revision that is not forgotten, oldest first. They come from a
+    /// listing, so no revision is read.
     pub fn revision_ids(&self, model: &str) -> Result<Vec<(Id, Timestamp)>> {
         log::revision_ids(&self.storage, model)
     }
 
-    /// The revisions of `model`, newest first. The observer hears of any that cannot be read.
+    /// The revisions of `model`, newest first. Damaged ones are left out, and reported to the
+    /// observer.
     pub fn log(&self, model: &str, options: &LogOptions) -> Result<Vec<LogEntry>> {
         log::log(&self.storage, model, options)
     }
@@ -221,23 +227,23 @@ impl Store {
         log::revisions(&self.storage, model)
     }
 
-    /// Describes a revision from its tables and the index.
+    /// Describes a revision's files, weight sets and sizes.
     pub fn describe(&self, revision: &Revision, options: &DescribeOptions) -> Result<Description> {
         describe::describe(&self.storage, revision, options)
     }
 
-    /// Adds up the newest revisions of `model` from their tables and the index.
+    /// Adds up how much space the newest revisions of `model` take. No tensor is decoded.
     pub fn footprint(&self, model: &str) -> Result<crate::Footprint> {
         crate::footprint::footprint(&self.storage, model)
     }
 
-    /// Adds up the store from its listing and its revisions.
+    /// Counts the store's models, revisions and bytes.
     pub fn stats(&self) -> Result<Stats> {
         describe::stats(&self.storage)
     }
 
-    /// The folder or file at `text` if [`Side::is_path`] says so, and otherwise the revision that
-    /// it selects.
+    /// Parses one side of a diff. `text` is a folder or a file if [`Side::is_path`] says so, and
+    /// otherwise a selector.
     pub fn side(&self, text: &str) -> Result<Side> {
         diff::side(&self.storage, text)
     }
@@ -257,13 +263,13 @@ impl Store {
         history::untag(&self.storage, model, name)
     }
 
-    /// Rolls a tag back to where it was before its last move. Each further call goes one move further
-    /// back. With `expect`, it does so only if the tag now pins that revision.
+    /// Rolls a tag back to where it was before its last move. Each further call goes one move
+    /// further back. With `expect`, it fails unless the tag now pins that revision.
     pub fn undo_tag(&self, model: &str, name: &str, expect: Option<Id>) -> Result<TagReport> {
         history::undo_tag(&self.storage, model, name, expect)
     }
 
-    /// The newest `limit` moves of a tag, newest first, with the tries that lost to them.
+    /// The newest `limit` moves of a tag, newest first. Refused moves are included.
     pub fn tag_log(&self, model: &str, name: &str, limit: Option<usize>) -> Result<Vec<TagMove>> {
         history::tag_log(&self.storage, model, name, limit)
     }
@@ -298,18 +304,21 @@ impl Store {
         retention::retain(&self.storage, model, retention, options)
     }
 
-    /// Undoes the forgetting of `model@id`, or of every revision of `model`, if `gc` has not run.
+    /// Restores the forgotten revision `model@id`, or all forgotten revisions of `model`. This
+    /// works only until `gc` deletes them.
     ///
-    /// A revision that was made from one of them by dropping files is forgotten, unless it is tagged.
+    /// If a restored revision had been replaced by one with fewer files, the replacement is
+    /// forgotten, unless it is tagged.
     pub fn unforget(&self, selector: &str, dry_run: bool) -> Result<Vec<RevisionRef>> {
         retention::unforget(&self.storage, selector, dry_run)
     }
 
     /// Copies the revision that `selector` names, with its tags, to `destination`.
     ///
-    /// Only the records that are missing there move, still encoded, and each is decoded and hashed
-    /// before it is stored. Revision ids stay the same. After an interruption, only the rest moves.
-    /// A tag that is there already moves if its history here continues the one there.
+    /// Only the records that the destination lacks are sent, in their compressed form. Each is
+    /// decoded and hashed before it is stored. Revision ids stay the same, and an interrupted copy
+    /// resumes. A tag that the destination already has is moved only if its history in this store
+    /// continues its history there.
     pub fn copy_to(
         &self,
         destination: &Store,
@@ -319,18 +328,21 @@ impl Store {
         transfer::copy_to(&self.storage, &destination.storage, selector, options)
     }
 
-    /// Hashes the files of `revision`, and keeps an OMS signature of them beside it.
+    /// Signs the files of `revision` in the OpenSSF Model Signing (OMS) format. The signature is
+    /// stored beside the revision, whose id does not change.
     pub fn sign(&self, revision: &Revision, key: &SigningKey) -> Result<SignReport> {
         signing::sign(&self.storage, revision, key)
     }
 
-    /// The signatures beside `revision`, and then its own `model.sig`. None is checked.
+    /// The signatures stored beside `revision`, followed by its own `model.sig` if it has one. They
+    /// are not verified.
     pub fn signatures(&self, revision: &Revision) -> Result<Vec<Signature>> {
         signing::signatures(&self.storage, revision)
     }
 
-    /// Fails unless `key` has signed exactly the files of `revision`. They are read and hashed from
-    /// `folder`, or else from the store. For a checkout, use [`CheckoutOptions::signed_by`].
+    /// Fails unless `key` has signed exactly the files of `revision`. The files are read and hashed
+    /// from `folder` if that is given, and otherwise from the store. For a checkout, use
+    /// [`CheckoutOptions::signed_by`].
     pub fn verify_signature(
         &self,
         revision: &Revision,
@@ -347,7 +359,7 @@ impl Store {
         upkeep::verify(&self.storage, depth)
     }
 
-    /// Checks that one revision can be given back.
+    /// Checks that one revision can be read back from the store.
     pub fn verify_revision(&self, revision: &Revision, depth: Depth) -> Result<VerifyReport> {
         upkeep::verify_revision(&self.storage, revision, depth)
     }
@@ -362,40 +374,44 @@ impl Store {
         upkeep::verify_against(&self.storage, revision, folder)
     }
 
-    /// Sets how much parity the store keeps for its packs and revision objects, and makes it for
-    /// those that are there. Reads then heal through it, and [`Self::repair`] rewrites from it.
+    /// Sets how much parity the store keeps, and computes it for the existing packs and revisions.
+    /// Parity is extra data from which damaged parts can be rebuilt. Reads then use it to get past
+    /// damage, and [`Self::repair`] uses it to rewrite damaged objects.
     pub fn protect(&self, options: &ProtectOptions) -> Result<ProtectReport> {
         upkeep::protect(&self.storage, options)
     }
 
-    /// Rebuilds the index, decodes every record, and rewrites from parity what that can mend. Each
-    /// other damaged pack is replaced by one with its good records, even if its directory is gone.
+    /// Rebuilds the index, decodes every record, and rewrites the damaged objects that parity can
+    /// restore. Any other damaged pack is replaced by a pack of its intact records.
     pub fn repair(&self, dry_run: bool) -> Result<RepairReport> {
         upkeep::repair(&self.storage, dry_run)
     }
 
     /// Deletes forgotten revisions for good, and frees what nothing else needs.
     ///
-    /// It waits for commits to end, and they for it; readers go on. It writes before it deletes,
-    /// a little at a time, and stops at anything that it cannot read or does not know.
+    /// Commits and readers can run at the same time, and `gc` waits for running writers before it
+    /// deletes. In a store that has not been upgraded, writers also wait for `gc`. It writes before
+    /// it deletes, a little at a time. It keeps whatever a damaged revision might need, and fails
+    /// if it cannot tell what that is or meets an object that it does not know.
     pub fn gc(&self, options: &GcOptions) -> Result<GcReport> {
         upkeep::gc(&self.storage, options)
     }
 
-    /// Removes the lock objects that killed processes of this machine left in a bucket or on a
-    /// network filesystem, and says whose they were.
+    /// Removes the locks that killed processes of this machine left behind, and returns their
+    /// holders.
     pub fn unlock(&self, dry_run: bool) -> Result<Vec<LockHolder>> {
         let report = self.clear_locks(&UnlockOptions { dry_run, ..UnlockOptions::default() })?;
         Ok(report.cleared.into_iter().map(|lock| lock.holder).collect())
     }
 
-    /// Like [`Self::unlock`], but it can clear other machines' locks, and names those that it leaves.
+    /// Like [`Self::unlock`], but it can also clear other machines' locks, and it reports the locks
+    /// that it keeps.
     pub fn clear_locks(&self, options: &UnlockOptions) -> Result<UnlockReport> {
         lock::unlock(&self.storage, options)
     }
 
-    /// Gives a store that an earlier version made the features of this one. Those versions then
-    /// refuse it. Nothing that is stored is rewritten.
+    /// Turns on this version's features in a store that an earlier version made. Versions that do
+    /// not know those features then refuse the store. No pack or revision is rewritten.
     pub fn upgrade(&self, dry_run: bool) -> Result<UpgradeReport> {
         upkeep::upgrade(&self.storage, dry_run)
     }

@@ -17,23 +17,23 @@ use crate::signing::{self, PublicKey, SignatureCheck};
 use crate::storage::Storage;
 use crate::{Error, FileEntry, Globs, Id, Result, Revision, names};
 
-/// Which files to check out, and what may make way for them.
+/// Which files to check out, and which existing files may be replaced.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CheckoutOptions {
-    /// If not empty, only the files that match.
+    /// If not empty, check out only the files that match.
     pub include: Globs,
-    /// Not the files that match.
+    /// Leave out the files that match.
     pub exclude: Globs,
     /// Also replace or remove files in the way that no revision of the model holds.
     pub force: bool,
-    /// Leave out the files that the store cannot give whole, and list them in the report.
+    /// Leave out the files that are damaged in the store, and list them in the report.
     pub skip_damaged: bool,
-    /// The revision that the caller's last checkout left in the folder. That saves searching the
-    /// history, and lets its files be replaced even if it has been forgotten since.
+    /// The revision that the caller last checked out into this folder. Giving it saves a search of
+    /// the history, and lets its files be replaced even if it has been forgotten since.
     pub previous: Option<Revision>,
-    /// Change nothing, unless the folder would then hold only files that this key has signed, and
-    /// those that the signature leaves out, which the report names.
+    /// Fail, and change nothing, unless this key has signed every file that the folder would hold.
+    /// Files that the signature explicitly leaves out are allowed, and are named in the report.
     pub signed_by: Option<PublicKey>,
 }
 
@@ -62,8 +62,8 @@ pub struct CheckoutReport {
     pub removed: Vec<String>,
     /// With [`CheckoutOptions::skip_damaged`], the paths that were left out.
     pub damaged: Vec<String>,
-    /// Paths that had to make way, and that the damaged store may not be able to give back. They
-    /// were not deleted, and now end in `.shardstore-kept`.
+    /// Files that were in the way, and that may be the last good copy because the store is damaged.
+    /// They were renamed to end in `.shardstore-kept`, and not deleted.
     pub set_aside: Vec<String>,
     /// With [`CheckoutOptions::signed_by`], the signature that the files matched.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,8 +1,8 @@
 //! What changed between two revisions or folders.
 //!
-//! [`Store::diff`](crate::Store::diff) takes two [`Side`]s and gives a [`Diff`]. Of a revision it reads only the
-//! segment tables and the changed JSON files, unless it is asked for [`Values`]. Where names do
-//! not pair the tensors up, as after a conversion, it also reads samples of them.
+//! [`Store::diff`](crate::Store::diff) takes two [`Side`]s and returns a [`Diff`]. For a revision,
+//! it reads only the lists of tensors and the changed JSON files, unless [`Values`] are requested.
+//! If tensors cannot be paired by name, as after a conversion, it also reads samples of them.
 
 mod contents;
 mod files;
@@ -51,7 +51,8 @@ pub struct DiffOptions {
     pub values: bool,
     /// List and measure only the tensors whose old or new name matches. Empty means all.
     pub tensors: Globs,
-    /// The tensors that may have changed. Unless it is empty, [`Diff::unexpected`] names the rest.
+    /// The tensors that are allowed to change. If this is not empty, [`Diff::unexpected`] lists the
+    /// other tensors that changed.
     pub expect_only: Globs,
     /// Neither list nor measure the tensors of optimisers and trainers.
     pub skip_training_state: bool,

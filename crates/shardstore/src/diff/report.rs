@@ -20,14 +20,16 @@ pub struct Diff {
     pub same_weights: bool,
     /// The files that differ, by path.
     pub files: Vec<FileChange>,
-    /// Where weights may differ unseen: changed files that were not read whole, and missing parts.
+    /// Files in which weights may differ without showing here: changed files that could not be read
+    /// in full, and files that are missing.
     pub unread_weights: Vec<String>,
     /// The selected tensors that differ, by weight set and then in natural order.
     pub tensors: Vec<TensorChange>,
-    /// How many selected tensors do not.
+    /// How many selected tensors are unchanged.
     pub unchanged_tensors: usize,
-    /// With [`expect_only`](super::DiffOptions::expect_only): the model's changed tensors that it
-    /// does not match, selected or not, and then `unread_weights`.
+    /// Present with [`expect_only`](super::DiffOptions::expect_only). It lists the model's changed
+    /// tensors that those patterns do not match, whether or not they are selected, followed by
+    /// `unread_weights`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unexpected: Option<Vec<String>>,
 }
@@ -46,11 +48,11 @@ pub struct SideSummary {
     pub bytes: u64,
     /// The number of tensors.
     pub tensors: usize,
-    /// Whether its check finds no errors.
+    /// Whether the check of this side found no errors.
     pub whole: bool,
 }
 
-/// What happened to a file, a key or a tensor. Where several apply, it is the last listed here.
+/// What happened to a file, a key or a tensor. If several apply, the one listed last here is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -63,21 +65,22 @@ pub enum Change {
     Renamed,
     /// Its content differs.
     Modified,
-    /// The tensor has another dtype. Only [`Values::exact_cast`] says whether that is all.
+    /// The tensor has another dtype. [`Values::exact_cast`] says whether its values changed too.
     Cast,
     /// The tensor has another shape.
     Reshaped,
     /// The tensor's elements lie in another order, or came from a larger tensor or from several.
     /// [`TensorChange::layout`] says how.
     Rearranged,
-    /// The tensor became a block type or an 8-bit type with scales, perhaps from another such.
-    /// Only [`Values::within_rounding`] says whether that is all.
+    /// The tensor was converted to a block type, or to an 8-bit type with scales. It may have been
+    /// quantised before. [`Values::within_rounding`] says whether its values changed too.
     Quantised,
     /// The tensor was quantised, and is now plain floats.
     Dequantised,
 }
 
-/// How the elements of a tensor were moved. Samples suggest it, and only [`Values`] confirm it.
+/// How the elements of a tensor were moved. This is inferred from samples, and only [`Values`]
+/// confirm it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -130,7 +133,7 @@ pub struct FileChange {
     pub old: Option<FileState>,
     /// Absent if it was removed.
     pub new: Option<FileState>,
-    /// Of a modified JSON file of up to 1 MiB that is no shard index, the keys that differ.
+    /// The keys that differ, if this is a modified JSON file of up to 1 MiB and not a shard index.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keys: Option<Vec<KeyChange>>,
 }
@@ -182,7 +185,7 @@ pub struct TensorChange {
     /// The tensors on either side that hold its scales and zero points, and count as part of it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub scales: Vec<String>,
-    /// Of a removed tensor: whether some of it was found again in new tensors.
+    /// For a removed tensor: whether part of it was found in new tensors.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_part: bool,
     /// Whether it is an optimiser's or a trainer's, and not the model's.
@@ -216,22 +219,22 @@ impl Form {
 
 /// By how much a tensor changed, summed in `f64`.
 ///
-/// The sides are compared element by element: whole, or in the rows that both have if only the
-/// first dimension differs. Quantised tensors are dequantised, and the old elements are put in the
-/// new order. Elements that are NaN or infinite on either side are counted, and left
-/// out of the sums. A figure is absent where it is undefined or there is nothing to compare.
+/// The sides are compared element by element. If only their first dimension differs, the rows that
+/// both have are compared. Quantised tensors are dequantised first, and the old elements are put in
+/// the new order. Elements that are NaN or infinite on either side are counted, and left out of the
+/// sums. A figure is absent if it is undefined or there is nothing to compare.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Values {
     /// The elements that were compared.
     pub compared_elements: u64,
-    /// Those of another value. Here -0 equals 0, and NaN equals NaN.
+    /// The elements whose value changed. Here -0 equals 0, and NaN equals NaN.
     pub changed_elements: Option<u64>,
     /// The largest |new − old|.
     pub max_abs: Option<f64>,
     /// ‖new − old‖.
     pub l2: Option<f64>,
-    /// ‖old‖. It is absent for a tensor that is not read, as its bytes are the same.
+    /// ‖old‖. It is absent if the tensor's bytes are unchanged, because it is then not read.
     pub old_l2: Option<f64>,
     /// ‖new − old‖ / ‖old‖.
     pub relative_l2: Option<f64>,
@@ -241,13 +244,13 @@ pub struct Values {
     pub new_nan: Option<u64>,
     /// Elements that are infinite and were not, added ones included.
     pub new_inf: Option<u64>,
-    /// Of a cast: whether each new element is just the old one, converted.
+    /// For a cast: whether each new element is exactly the old one, converted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exact_cast: Option<bool>,
     /// If the dtype changed or a side is quantised: whether rounding explains every difference.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub within_rounding: Option<bool>,
-    /// Of an embedding or an output head: the first and last of each run of rows that changed.
+    /// For an embedding or an output head: the first and last row of each run of changed rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changed_rows: Option<Vec<[u64; 2]>>,
 }

@@ -19,16 +19,17 @@ use crate::snapshot::snapshot;
 use crate::storage::Storage;
 use crate::{Error, Globs, Id, Result, Revision, Severity};
 
-/// What to export, and in what places.
+/// Which tensors to export, and how to shard them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ExportOptions {
-    /// The most bytes in a shard, header included; 5 GB by default. A larger tensor gets a shard to
-    /// itself, and an adapter stays in one file, as PEFT reads no shards.
+    /// The largest size of a shard, including its header. The default is 5 GB. A larger tensor gets
+    /// a shard to itself. An adapter always stays in one file, because PEFT cannot read shards.
     pub max_shard_size: u64,
     /// Take only the tensors that match. Empty means all.
     pub tensors: Globs,
-    /// Export even a revision whose check found errors, which the new shard index would hide.
+    /// Export the revision even if its check found errors. That is refused by default, because the
+    /// new shard index would make the model look complete.
     pub allow_broken: bool,
 }
 
@@ -72,7 +73,8 @@ pub struct ExportedSet {
     pub tensors: usize,
     /// Their size.
     pub bytes: u64,
-    /// The same as in the revision, unless some tensors were left out, or tied ones were written twice.
+    /// The set's weights id. It is the same as in the revision, unless some tensors were left out,
+    /// or tied ones were written twice.
     pub weights_id: Id,
 }
 

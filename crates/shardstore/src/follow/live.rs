@@ -30,13 +30,14 @@ impl<'a> LiveTensor<'a> {
         Ok(Self { name, aliases: &[], dtype, shape, slice: &[], bytes })
     }
 
-    /// Says that it is only these ranges of the stored tensor's first dimensions. Each is cut to the
-    /// tensor's extent.
+    /// Declares that this tensor holds only a slice of the stored one. `slice` has a range for each
+    /// of the first dimensions, and each range is clamped to the stored tensor's size.
     pub fn as_slice(self, slice: &'a [Range<u64>]) -> Self {
         Self { slice, ..self }
     }
 
-    /// Gives it further names, as tied weights have. A revision needs only one of them.
+    /// Gives the tensor further names, as tied weights have. A revision needs to have only one of
+    /// them.
     pub fn with_aliases(self, aliases: &'a [String]) -> Self {
         Self { aliases, ..self }
     }

@@ -31,10 +31,11 @@ const LEAST_STAGING_BYTES: u64 = 2 << 30;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct FollowOptions {
-    /// By default, the set that has the most of the tensors' names.
+    /// The weight set to follow. By default, it is the set that has most of the tensors' names.
     pub weight_set: Option<String>,
-    /// The memory for verified changes that wait for the rest. An update with more changes than that
-    /// is applied in parts. By default it is 2 GiB, or an eighth of the tensors if that is more.
+    /// How much memory may hold verified changes before they are written to the tensors. A larger
+    /// update is applied in parts. The default is 2 GiB, or an eighth of the tensors' size if that
+    /// is more.
     pub staging_bytes: Option<u64>,
 }
 
@@ -46,17 +47,19 @@ pub struct UpdateReport {
     pub model: String,
     /// The revision that the tensors now hold.
     pub revision: Id,
-    /// The one that they held before, if that is known.
+    /// The revision that they held before, if that is known.
     pub previous: Option<Id>,
     /// The tensors whose bytes have changed since the last report, sorted, under each of their names.
     pub changed: Vec<String>,
-    /// The size of the records that were planned for them. Tables and lists are not counted.
+    /// The size of the records that were fetched for the update, not counting segment tables and
+    /// chunk lists.
     pub fetched_bytes: u64,
 }
 
 /// Keeps tensors at the revision that a selector names. See [`Store::follow`](crate::Store::follow).
 ///
-/// It holds no lock. Of a chunk that lies only partly in a slice it keeps a copy.
+/// It holds no lock. If a chunk lies only partly in a sliced tensor, the follower keeps a copy of
+/// that chunk.
 pub struct Follower {
     storage: Storage,
     selector: String,
@@ -98,13 +101,14 @@ impl Follower {
         self.revision
     }
 
-    /// Whether a failed update has left the tensors a mix of revisions. One that succeeds mends that.
+    /// Whether a failed update has left the tensors with a mix of revisions. The next successful
+    /// update fixes that.
     pub fn is_mixed(&self) -> bool {
         !self.changed.is_empty()
     }
 
-    /// Blocks until the selector names another revision than the tensors hold, and gives it. `None`
-    /// if the `timeout` passes first.
+    /// Blocks until the selector names a revision other than the one that the tensors hold, and
+    /// returns it. Returns `None` if the `timeout` passes first.
     pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<Revision>> {
         let options = WaitOptions { timeout, ..WaitOptions::default() };
         wait(&self.storage, &self.selector, self.revision, &options)
@@ -119,8 +123,8 @@ impl Follower {
         self.unless_mixed(outcome)
     }
 
-    /// Like [`Self::update`], but to a given revision. The ranks of one model agree on one first,
-    /// since the tag may move between their updates.
+    /// Like [`Self::update`], but to a given revision. Use this if several ranks hold parts of one
+    /// model, because the tag may move between their updates.
     pub fn update_to(
         &mut self,
         revision: &Revision,

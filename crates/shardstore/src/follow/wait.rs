@@ -14,9 +14,9 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct WaitOptions {
-    /// By default there is no limit.
+    /// How long to wait. By default there is no limit.
     pub timeout: Option<Duration>,
-    /// The pause between two looks; a quarter of a second by default.
+    /// The pause between two polls. The default is a quarter of a second.
     pub interval: Duration,
 }
 

@@ -24,7 +24,8 @@ pub struct FileEntry {
     /// Whether a checkout makes it executable.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub executable: bool,
-    /// Equal ids mean equal bytes. It is a hash over the file's blobs, not over the file.
+    /// The id of the file's content. Equal ids mean equal bytes. It is a hash of the hashes of the
+    /// file's parts, so it differs from the BLAKE3 of the whole file.
     pub content: Id,
     pub(crate) table: Id,
     /// The digest that the file had where it came from, as `sha256:HEX` or `git-sha1:HEX`.
@@ -156,7 +157,7 @@ impl Revision {
         &self.model
     }
 
-    /// Its id, which vouches for every byte of every file and is the same in every store.
+    /// Its id. This hash covers every byte of every file, and is the same in every store.
     pub fn id(&self) -> Id {
         self.id
     }
@@ -166,13 +167,13 @@ impl Revision {
         RevisionRef { model: self.model.clone(), revision: self.id }
     }
 
-    /// When it was committed. A model's revisions are ordered by this, so it is adjusted where a
-    /// clock was wrong or an old save came late; see [`Self::committed`].
+    /// When it was committed. A model's revisions are ordered by this time, so it is adjusted if a
+    /// clock was wrong or an old save was committed late. See also [`Self::committed`].
     pub fn time(&self) -> Timestamp {
         self.manifest.time
     }
 
-    /// When it was committed, by the clock of the machine that did so.
+    /// The time that the committing machine's clock showed.
     pub fn committed(&self) -> Timestamp {
         self.manifest.committed.unwrap_or(self.manifest.time)
     }

@@ -41,7 +41,7 @@ impl fmt::Display for LockHolder {
     }
 }
 
-/// What this machine can tell of a lock's holder.
+/// Whether a lock's holder is still running, as far as this machine can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -50,7 +50,7 @@ pub enum HolderState {
     Running,
     /// The process is not there any more.
     Ended,
-    /// It ran on another machine or in another container.
+    /// The process ran on another machine or in another container.
     Unknown,
 }
 

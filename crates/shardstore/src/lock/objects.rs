@@ -68,7 +68,7 @@ impl Drop for ObjectLock {
     }
 }
 
-/// A lock object, and what can be told of its holder. It prints as a phrase.
+/// A lock, and what is known about its holder. It prints as a phrase.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct HeldLock {

@@ -10,11 +10,12 @@ use crate::Result;
 use crate::format::config::Feature;
 use crate::storage::Storage;
 
-/// Which locks to clear, beyond those whose holders are seen to have ended.
+/// Which locks to clear, in addition to those whose holders are known to have ended.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct UnlockOptions {
-    /// The caller vouches that nothing from these hosts is using the store any more.
+    /// Clear the locks of these hosts. The caller promises that nothing on them is using the store
+    /// any more.
     pub hosts: Vec<String>,
     /// Clear every lock, even one whose holder is running. Without leases, that can lose data.
     pub force: bool,
@@ -26,10 +27,10 @@ pub struct UnlockOptions {
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct UnlockReport {
-    /// Those that were cleared.
+    /// The locks that were cleared.
     #[serde(rename = "locks")]
     pub cleared: Vec<HeldLock>,
-    /// Those whose holders are running, or may be.
+    /// The locks whose holders are running, or may be.
     pub kept: Vec<HeldLock>,
     /// Whether nothing was changed.
     pub dry_run: bool,

@@ -15,9 +15,9 @@ use crate::{Result, Revision, names};
 
 /// Commits the steps of one model. See [`Store::publisher`](crate::Store::publisher).
 ///
-/// It keeps a copy of the last step, and the changes that lead back from that to each version on which
-/// a later step may be coded. Those add up to half a copy after sparse steps, and up to two after
-/// dense ones. Between steps it holds no lock.
+/// It keeps a copy of the last step in memory, and deltas from which it can rebuild the earlier
+/// steps that a new one may be encoded against. Those deltas add up to half a copy after sparse
+/// steps, and up to two copies after dense ones. Between steps it holds no lock.
 pub struct Publisher {
     storage: Storage,
     model: String,

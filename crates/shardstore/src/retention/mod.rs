@@ -58,9 +58,10 @@ pub struct Forgotten {
     pub revision: Id,
     /// When it was committed.
     pub time: Timestamp,
-    /// The revision that stands in its place without the dropped files.
+    /// If only some files were dropped, the revision that replaces this one.
     pub replaced_by: Option<Id>,
-    /// If it is thinned, the files that go, and the sets of training state that go out of others.
+    /// The files that were dropped, and the sets of training state that were removed from files
+    /// that also hold weights.
     pub dropped: Vec<String>,
 }
 

@@ -8,18 +8,19 @@ use jiff::Timestamp;
 use crate::history::History;
 use crate::{Error, Id, Result};
 
-/// Which revisions of a model to keep. One that any rule keeps stays.
+/// Which revisions of a model to keep. A revision stays if any rule keeps it.
 ///
-/// So do the latest, the highest step, the newest save of a run, every tagged one, and the one that
-/// each tag pinned before.
+/// These are always kept: the latest revision, the one with the highest step, the most recently
+/// saved one, every tagged one, and the one that each tag pinned before its last move.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Retention {
-    /// The newest so many.
+    /// Keep this many of the newest revisions.
     pub keep_last: Option<usize>,
-    /// Those no older than this, counted back from the latest, so that an idle model keeps them.
+    /// Keep the revisions that are at most this much older than the latest. Counting from the
+    /// latest means that an idle model loses nothing more.
     pub keep_within: Option<Duration>,
-    /// A thinned-out series, and the latest.
+    /// Keep revisions at regular intervals.
     pub keep_every: Option<Spacing>,
 }
 
@@ -27,10 +28,10 @@ pub struct Retention {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Spacing {
-    /// Those whose `step` metadata is a multiple of this. A revision that has no step goes by
-    /// its number: 0 for the model's first ever, 1 for the next.
+    /// Keep the revisions whose `step` metadata is a multiple of this. One without a step counts by
+    /// its position: 0 for the model's first revision ever, 1 for the next, and so on.
     Steps(u64),
-    /// The first of each period of this length.
+    /// Keep the first revision in each period of this length.
     Period(Duration),
 }
 

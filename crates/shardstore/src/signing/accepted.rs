@@ -20,7 +20,7 @@ use crate::{Error, Result, Snapshot};
 /// Each file that is read from a bucket has its own requests under way.
 pub(super) const STORED_FILES_AT_ONCE: usize = 4;
 
-/// A signature that held.
+/// The result of a successful signature check.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct SignatureCheck {
@@ -30,7 +30,7 @@ pub struct SignatureCheck {
     pub in_revision: bool,
     /// How many files were hashed, and matched.
     pub files: usize,
-    /// The files that it says nothing of, as its signer left them out.
+    /// The files that the signer left out, and that were therefore not checked.
     pub not_covered: Vec<String>,
 }
 

@@ -39,7 +39,7 @@ pub struct SignReport {
     pub revision: Id,
     /// The fingerprint of the key.
     pub key: String,
-    /// Whether the store lacked this signature.
+    /// Whether the signature is new. It is `false` if the store had it already.
     pub created: bool,
     /// The number of files that it covers.
     pub files: usize,
@@ -56,7 +56,8 @@ pub struct SignReport {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Signature {
-    /// The fingerprint of the key that it names. One that rests on a certificate names none.
+    /// The fingerprint of the key that it names. It is absent for a signature made with a
+    /// certificate.
     pub key: Option<String>,
     /// Whether it is the revision's own `model.sig`, and not a bundle beside the revision.
     pub in_revision: bool,

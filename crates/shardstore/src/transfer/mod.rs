@@ -23,7 +23,7 @@ use crate::{Error, Id, Result, Revision, names};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CopyOptions {
-    /// Every revision of the model, and not just the one that is named.
+    /// Copy every revision of the model, and not just the one that is named.
     pub all: bool,
 }
 
@@ -33,23 +33,23 @@ pub struct CopyOptions {
 pub struct CopyReport {
     /// The model's name.
     pub model: String,
-    /// How many revisions the other store gained.
+    /// How many revisions the destination gained.
     pub revisions: usize,
     /// Their ids, oldest first.
     pub copied: Vec<Id>,
-    /// How many it already had, as they are or as they were before they were thinned.
+    /// How many revisions the destination already had, either as they are or with more files.
     pub present: usize,
-    /// The size of the packs and revisions that were written to it.
+    /// The size of the packs and revisions that were written to the destination.
     pub transferred_bytes: u64,
-    /// How many signatures it gained.
+    /// How many signatures the destination gained.
     pub signatures: usize,
-    /// The tags that it gained.
+    /// The tags that were created in the destination.
     pub tags: Vec<String>,
-    /// The tags that moved there, because their history here continues the one there.
+    /// The tags that were moved in the destination, because it had missed their later moves.
     pub moved_tags: Vec<String>,
-    /// Tags that have moved on there since, and were left as they are.
+    /// The tags that were left alone, because the destination has later moves of them.
     pub tags_ahead: Vec<String>,
-    /// Tags that have gone another way there, and were left as they are.
+    /// The tags that were left alone, because they were moved differently in the two stores.
     pub tag_conflicts: Vec<TagConflict>,
 }
 
@@ -61,7 +61,7 @@ pub struct TagConflict {
     pub tag: String,
     /// What it pins in the store that was copied from.
     pub source: Id,
-    /// What it pins in the other.
+    /// What it pins in the destination.
     pub destination: Id,
 }
 

@@ -16,23 +16,23 @@ use crate::{Error, Result, parity};
 pub struct ProtectOptions {
     /// The parity to keep, as a share of each pack from 0.001 to 1. Zero deletes all parity.
     pub parity: Option<f64>,
-    /// Leave what is stored already as it is.
+    /// Apply the change only to objects that are written from now on.
     pub new_only: bool,
 }
 
-/// How far a store's packs and revision objects have parity.
+/// How many of a store's packs and revision objects have parity.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct ProtectReport {
-    /// Whether no object was too damaged to be given parity.
+    /// `false` if some object was too damaged to be given parity.
     pub ok: bool,
     /// The share of parity that new packs get. Zero if they get none.
     pub parity: f64,
     /// How many objects have parity.
     pub protected_objects: u64,
-    /// How many have none.
+    /// How many objects have no parity.
     pub unprotected_objects: u64,
-    /// For how many it was written now.
+    /// How many objects had their parity written by this call.
     pub written_objects: u64,
     /// The size of the objects.
     pub stored_bytes: u64,

@@ -33,7 +33,8 @@ pub struct RepairReport {
     pub dry_run: bool,
     /// Whether the store's `config` was written anew.
     pub rewrote_config: bool,
-    /// The damaged objects that were written again as they were, from their parity or as parity.
+    /// The damaged objects that were restored from their parity, and the damaged parity that was
+    /// computed again.
     pub rewritten_objects: Vec<String>,
     /// How many objects had no parity and were given it.
     pub protected_objects: u64,
@@ -41,11 +42,12 @@ pub struct RepairReport {
     pub replaced_packs: Vec<String>,
     /// The records that were saved from them.
     pub saved_records: u64,
-    /// The records in their tables that were not.
+    /// The records in their directories that could not be saved.
     pub lost_records: u64,
     /// What stays damaged until a good copy of its file is committed.
     pub damaged: Vec<Damaged>,
-    /// Tags that pin nothing and, after a dry run, revision objects that have vanished.
+    /// Tags that are damaged or pin a missing revision. After a dry run, also revision objects that
+    /// have vanished.
     pub damaged_objects: Vec<String>,
 }
 

@@ -9,29 +9,32 @@ use crate::{FileEntry, Id, Revision};
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct VerifyReport {
-    /// Whether nothing was found.
+    /// Whether no problem was found.
     pub ok: bool,
     /// How many revisions were looked at.
     pub revisions: usize,
     /// The bytes that were checked: of packs for a whole store, of files for one revision.
     pub checked_bytes: u64,
-    /// What cannot be given back.
+    /// The parts of revisions that cannot be read back.
     pub damaged: Vec<Damaged>,
-    /// Objects in which new damage was found or that have vanished, and tags that pin nothing.
+    /// Objects that have newly found damage or have vanished, and tags that are damaged or pin a
+    /// missing revision.
     pub damaged_objects: Vec<String>,
-    /// Those of them that `repair` can write again as they were.
+    /// The damaged objects that `repair` can restore exactly.
     pub healable: Vec<String>,
     /// How many packs and revision objects have no parity, in a store that keeps it.
     pub unprotected_objects: u64,
-    /// Packs whose damage was known before. It fails no report unless it reaches a revision.
+    /// Packs whose damage was already known. They make the report fail only if the damage affects a
+    /// revision.
     pub awaiting_repair: Vec<String>,
     /// After [`Store::verify_against`](crate::Store::verify_against), the folder's files that the revision does not hold.
     pub not_stored: Vec<NotStored>,
-    /// After [`Store::verify_against`](crate::Store::verify_against), what the folder has that commits leave out, such as `.git`.
+    /// After [`Store::verify_against`](crate::Store::verify_against), the paths in the folder that
+    /// commits always skip, such as `.git`.
     pub left_out: Vec<String>,
 }
 
-/// A part of a revision that damage reaches.
+/// A part of a revision that is affected by damage.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Damaged {
@@ -41,7 +44,8 @@ pub struct Damaged {
     pub revision: Id,
     /// The file. `None` if the revision's own object is damaged or has vanished.
     pub path: Option<String>,
-    /// The tensor. `None` if the damage lies outside the file's tensors, or hides them all.
+    /// The tensor. `None` if the damage lies outside the file's tensors, or if the file's list of
+    /// tensors is lost.
     pub tensor: Option<String>,
 }
 

@@ -25,7 +25,7 @@ pub struct UpgradeReport {
 pub struct AddedFeature {
     /// Its name in the store's config.
     pub name: &'static str,
-    /// What it is good for, as a clause.
+    /// What the feature is good for, worded to fit inside a sentence.
     pub benefit: &'static str,
 }
 

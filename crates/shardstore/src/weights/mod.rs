@@ -40,7 +40,8 @@ pub struct Tensor {
     pub offset: u64,
     /// Its size.
     pub bytes: u64,
-    /// How many pieces it is put together from, if it is not simply `bytes` from `offset` on.
+    /// The number of pieces that it is assembled from. `None` if it is simply the `bytes` bytes at
+    /// `offset`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pieces: Option<usize>,
     /// The hash of its bytes, in row-major order.

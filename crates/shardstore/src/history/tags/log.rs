@@ -8,7 +8,7 @@ use super::state::Tag;
 use crate::storage::Storage;
 use crate::{Id, Notice, Result};
 
-/// A move in [`Store::tag_log`](crate::Store::tag_log), or a try at one.
+/// A move or a refused move in [`Store::tag_log`](crate::Store::tag_log).
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct TagMove {
@@ -16,9 +16,10 @@ pub struct TagMove {
     pub number: Option<u64>,
     /// What the tag pinned before, or for a refused move what it was expected to pin.
     pub from: Option<Id>,
-    /// What it pinned afterwards; nothing if it was removed.
+    /// What the tag pinned afterwards, or `None` if it was removed.
     pub to: Option<Id>,
-    /// When it was moved, by the mover's clock. Earlier versions recorded neither this nor who.
+    /// When it was moved, by the mover's clock. This, the author and the host are absent for a move
+    /// by an earlier version.
     pub time: Option<Timestamp>,
     /// Who moved it.
     pub author: Option<String>,
@@ -28,7 +29,7 @@ pub struct TagMove {
     pub undoes: Option<u64>,
     /// When a push or pull brought the move from another store.
     pub copied: Option<Timestamp>,
-    /// Whether it had no effect, because another move had come first.
+    /// Whether the move was refused, because the tag was not where the mover expected.
     pub refused: bool,
 }
 

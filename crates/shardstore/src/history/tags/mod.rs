@@ -21,17 +21,17 @@ use crate::lock::{Lock, Mode};
 use crate::storage::Storage;
 use crate::{Error, Id, Result, Revision, names};
 
-/// When a tag that pins another revision may move.
+/// When a tag may be moved that already pins another revision.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TagOptions {
     /// Move it from wherever it is.
     pub force: bool,
-    /// Move it only from this revision.
+    /// Move it only if it now pins this revision.
     pub expect: Option<Id>,
 }
 
-/// A tag, and where it was and is.
+/// A tag, and what it pinned before and after a change.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct TagReport {
@@ -39,7 +39,7 @@ pub struct TagReport {
     pub model: String,
     /// The tag's name.
     pub tag: String,
-    /// What it pins now; nothing once it is removed.
+    /// What it pins now, or `None` if it was removed.
     pub revision: Option<Id>,
     /// What it pinned before.
     pub previous: Option<Id>,

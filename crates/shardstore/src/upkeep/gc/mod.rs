@@ -38,10 +38,10 @@ use crate::write::hints;
 pub struct GcOptions {
     /// Change nothing, and estimate what would be freed.
     pub dry_run: bool,
-    /// Leave nothing of a forgotten revision, however much must be rewritten for it. Then look for
-    /// the sources of files that were stored without them, which a dry run does not.
+    /// Remove all data of forgotten revisions, however much must be rewritten. Then search for the
+    /// sources of tensors that were stored without them. A dry run skips that search.
     pub thorough: bool,
-    /// Stop at the first chance after so long. The next `gc` goes on from there.
+    /// Stop at the first safe point after this time. The next `gc` continues from there.
     pub max_time: Option<Duration>,
 }
 
@@ -57,7 +57,7 @@ pub struct GcReport {
     pub removed_revisions: usize,
     /// Packs that were deleted, some after their useful records had been copied.
     pub removed_packs: usize,
-    /// Chunks that were coded again, because their bases were kept only for them.
+    /// Chunks that were encoded again, so that bases which no revision needs could be deleted.
     pub recoded_chunks: u64,
     /// Chunks that are now predicted from sources that were found for them.
     pub derived_chunks: u64,
@@ -65,11 +65,11 @@ pub struct GcReport {
     pub written_bytes: u64,
     /// How much the packs shrank in all.
     pub freed_bytes: u64,
-    /// Whether the bucket has versioning, so that what was freed keeps its room all the same.
+    /// Whether the bucket has versioning. If so, deleted objects still take up space.
     pub versioned: bool,
     /// The size of the packs that are left.
     pub stored_bytes: u64,
-    /// The damaged revisions and tags that it met. What they might need was left alone.
+    /// The damaged revisions and tags that were found. Whatever they might need was kept.
     pub damaged: Vec<String>,
 }
 
