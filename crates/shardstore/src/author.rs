@@ -1,4 +1,4 @@
-//! Who a new revision is by, where the user has not said.
+//! Finds the author for new revisions when the user has not named one.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -30,7 +30,7 @@ pub(crate) fn from_variables(variables: &BTreeMap<String, OsString>) -> String {
     };
     (given("SHARDSTORE_AUTHOR").or_else(of_git))
         .or_else(|| given("USER").or_else(|| given("LOGNAME")))
-        // Containers set neither.
+        // Containers often set neither variable.
         .or_else(|| Some(output_of(variables, "id", &["-un"])?.trim().to_owned()))
         .unwrap_or_default()
 }
@@ -41,8 +41,9 @@ fn output_of(
     program: &str,
     args: &[&str],
 ) -> Option<String> {
-    // A relative entry could find a program in a model's folder. With a full path, the child is
-    // also started without a fork, which a process with a model in memory may not have room for.
+    // Relative entries are skipped, since one could find a program in a model's folder. A full path
+    // also lets the child start without a fork, which may fail in a process that has a model in
+    // memory.
     let folders = std::env::split_paths(variables.get("PATH")?).filter(|it| it.is_absolute());
     let program = folders.map(|folder| folder.join(program)).find(|path| path.is_file())?;
     let output = Command::new(program).args(args).env_clear().envs(variables).output().ok()?;

@@ -15,8 +15,8 @@ use crate::read::layouts::PlacedChunk;
 use crate::spans::spans_of;
 use crate::{FileEntry, Id, Result};
 
-/// Which of `candidates`, all of its size, the file at `path` is. It is read once, or little more,
-/// however many they are.
+/// Finds which of `candidates` equals the file at `path`. They all have its size. The file is read
+/// about once, however many candidates there are.
 pub(crate) fn identify<'a>(
     reader: &'a Reader,
     path: &Path,
@@ -38,7 +38,7 @@ pub(crate) fn identify<'a>(
             let ranges = segments.iter().map(|it| (path, it.offset..it.offset + it.blob.len));
             hash_spans(&storage.workers, ranges, |bytes| storage.observer().advance(bytes))
         };
-        // A file with another header has its tensors elsewhere, so reading on would be in vain.
+        // If the header differs, the file is not this candidate, so the rest need not be read.
         if let [header, _, ..] = &table.segments[..]
             && hash(&table.segments[..1])? != [header.blob.id]
         {
@@ -74,7 +74,7 @@ pub(crate) fn content_by_layout(
     Ok(content_id(spans().map(|span| span.len).zip(ids)))
 }
 
-/// Those of `places` that the file at `path` does not hold in their place.
+/// The chunks among `places` that the file at `path` does not have at their offsets.
 pub(crate) fn missing_chunks(
     workers: &Workers,
     path: &Path,

@@ -1,4 +1,5 @@
-//! Questions to the local filesystem. Files are read and never mapped, so what was hashed stays put.
+//! Small helpers for the local filesystem. Files are read and never mapped, so bytes cannot change
+//! after they are hashed.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};

@@ -1,7 +1,7 @@
-//! Works out which bytes of which blocks make up some elements of a tensor.
+//! Works out which bytes must be copied from which blocks to get some elements of a tensor.
 //!
-//! One plan serves to read a tensor that lies in pieces, from a folder or a store, and to code a new
-//! chunk on such bytes. In a store the blocks are chunks.
+//! The same plan is used to read a tensor that lies in pieces, from a folder or a store, and to
+//! write a recipe. In a store, the blocks are chunks.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -46,8 +46,8 @@ impl Pieces {
         path.ok_or_else(|| Error::damaged("a tensor map", "it names a file that its set lacks"))
     }
 
-    /// How many bytes to read at a time. Where pieces interleave, a short read would use only a
-    /// sliver of each block that it touches.
+    /// How many bytes to read at a time. If pieces interleave, a short read would use only a small
+    /// part of each block that it touches.
     pub fn window_len(&self) -> u64 {
         if self.pieces.iter().all(|it| it.axes.len() == 1 && it.step() == 1) {
             4 << 20

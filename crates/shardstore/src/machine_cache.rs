@@ -1,4 +1,4 @@
-//! Keeps small results that took work in this machine's cache. One that is lost is worked out again.
+//! Caches small results on this machine that were slow to compute. A lost one is computed again.
 
 use std::fs;
 use std::io::Write;

@@ -36,7 +36,8 @@ fn check_parts(what: &'static str, name: &str) -> Result<()> {
     Err(Error::invalid(what, name, reason))
 }
 
-/// Names that differ only in case stay apart on filesystems that ignore it.
+/// Turns a name into one part of a key. Names that differ only in case stay distinct, even on a
+/// filesystem that ignores case.
 pub(crate) fn escape(name: &str) -> String {
     let mut escaped = String::new();
     for c in name.chars() {

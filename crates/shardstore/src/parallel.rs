@@ -160,7 +160,7 @@ pub(crate) fn flatten<T>(
     })
 }
 
-/// Makes two requests that do not depend on each other at once. The first one's failure counts first.
+/// Runs two independent requests at the same time. If both fail, the first one's error is returned.
 pub(crate) fn both<A: Send, B>(
     first: impl FnOnce() -> Result<A> + Send,
     second: impl FnOnce() -> Result<B>,

@@ -21,7 +21,7 @@ pub(crate) struct Entry<'a> {
     pub dtype: &'a str,
     pub shape: &'a [u64],
     pub bytes: u64,
-    /// By which the caller finds its bytes again.
+    /// The caller's number for the tensor, by which it finds the bytes again.
     pub number: usize,
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn lay_out(
         };
         return Err(Error::invalid("tensor", name, cause));
     }
-    // PEFT reads no shards.
+    // PEFT cannot read a sharded adapter.
     let is_adapter = file_name(name).starts_with("adapter_model");
     let packed = pack(tensors, metadata, if is_adapter { u64::MAX } else { limit });
     let paths: Vec<String> = match packed.len() {
@@ -86,7 +86,7 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// A variant goes last, as in `model.safetensors.index.fp16.json`.
+/// The path of the shard index. A variant goes last, as in `model.safetensors.index.fp16.json`.
 fn index_path(name: &str) -> String {
     let is_variant = |part: &str| {
         part.starts_with(char::is_alphabetic)

@@ -1,4 +1,4 @@
-//! The files that a commit or a diff reads: on disk, or made up as they are read.
+//! The files that a commit or a diff reads. They are on disk, or are generated as they are read.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -11,9 +11,10 @@ use crate::files::{if_found, read_up_to};
 use crate::gather::Blocks;
 use crate::{Error, Result};
 
-/// A file that is on no disk.
+/// A file that is generated on demand, and is not on disk.
 pub(crate) trait MadeFile: Sync {
-    /// Exactly these bytes, in memory of their own, so that what is hashed stays put (invariant 3).
+    /// Returns a copy of exactly these bytes, so that they cannot change after they are hashed
+    /// (invariant 3).
     fn read(&self, bytes: Range<u64>) -> Result<Vec<u8>>;
 }
 

@@ -53,8 +53,8 @@ impl Span<'_> {
         Segment { offset: self.offset, blob, tensor }
     }
 
-    /// The parts that are read and cut on their own. They hold equally many elements in most
-    /// dtypes, so cuts carry over from a base of another.
+    /// The parts of the span that are read and cut independently. They have the same number of
+    /// elements in most dtypes, so a base of another dtype can be cut at the same elements.
     pub fn windows(&self) -> impl Iterator<Item = Window> + use<> {
         Window::all(self.len, self.window_len())
     }
@@ -68,8 +68,8 @@ impl Span<'_> {
         self.tensor.map_or(LONGEST, |_| ((self.element().width() as u64) << 22).min(LONGEST))
     }
 
-    /// Whether the blob is its own chunk. This depends on nothing in the store, so a later commit
-    /// of the same bytes makes the very chunk that a damaged revision lacks.
+    /// Whether the blob is stored as a single chunk. This does not depend on the store, so a later
+    /// commit of the same bytes makes exactly the chunk that a damaged revision lacks.
     pub fn is_one_chunk(&self) -> bool {
         self.len <= self.tensor.map_or(64 << 10, |_| (self.element().width() as u64) << 19)
     }
@@ -82,7 +82,8 @@ impl Span<'_> {
         while start < bytes.len() {
             let (_, mut end) = chunker.cut(start, bytes.len() - start);
             end -= end % self.element().width();
-            // A short tail would not repay its entropy tables.
+            // A short last chunk would not be worth its entropy tables, so it is merged into this
+            // one.
             if bytes.len() - end < average / 4 {
                 end = bytes.len();
             }

@@ -25,7 +25,7 @@ pub(crate) struct Storage {
     backend: Arc<dyn Backend>,
     pub healer: Arc<Healer>,
     pub workers: Workers,
-    /// Who new revisions and the moves of tags are by.
+    /// The author that is recorded in new revisions and tag moves.
     pub author: Arc<str>,
     /// How far ahead this machine's clock is taken to be. Only tests set it.
     pub clock_skew: SignedDuration,
@@ -84,7 +84,7 @@ impl Storage {
             workers,
             author,
             clock_skew: SignedDuration::ZERO,
-            // One request lists so many.
+            // One request lists this many objects.
             packs_worth_listing: 1000,
             #[cfg(test)]
             deletes_in_one_step: false,

@@ -1,4 +1,5 @@
-//! The calls by which a local store changes. Tests put a disk here that fails and loses power.
+//! The filesystem calls that change a local store. Tests substitute a disk that fails and loses
+//! power.
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice, Write};

@@ -34,7 +34,8 @@ impl Local {
         self.create_folders(parent)?;
         match self.disk.create_folder(folder) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists && folder.is_dir() => Ok(()),
-            // `make_durable` reaches no higher than the root's own entry.
+            // Folders above the store are synced here, because `make_durable` stops at the store's
+            // parent.
             Ok(()) if !folder.starts_with(&self.root) => self.disk.sync_folder(parent),
             outcome => outcome,
         }
@@ -73,7 +74,7 @@ impl Backend for Local {
         for entry in self.entries(folder)? {
             let key = format!("{folder}/{}", entry.file_name().to_string_lossy());
             let path = entry.path();
-            // Asking the open folder saves walking the path again, but follows no link.
+            // `entry.metadata()` is faster, but does not follow links.
             let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
             let found = if is_link { fs::metadata(&path) } else { entry.metadata() };
             match unless_absent(&path, found).at("read", &path)? {
@@ -97,7 +98,8 @@ impl Backend for Local {
         let path = self.root.join(key);
         let temp = self.root.join(Self::INCOMING).join(unique_name());
         let placed = match self.place(&temp, &path, parts, if_present) {
-            // A note or a lock is written while `gc` may be clearing the folder.
+            // A `gc` may have just cleared the incoming folder, since notes and locks are written
+            // without its knowledge.
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 self.place(&temp, &path, parts, if_present)
             }
@@ -117,7 +119,8 @@ impl Backend for Local {
     fn delete(&self, key: &str) -> Result<()> {
         let path = self.root.join(key);
         if_found(self.disk.remove_file(&path)).at("delete", &path)?;
-        // Should a folder above be lost in a power cut, the object stays gone with it.
+        // Syncing one folder is enough: if a power cut loses a folder above it, the object is gone
+        // too.
         let folder = path.parent().unwrap_or(&self.root);
         if_found(self.disk.sync_folder(folder)).at("sync", folder).map(drop)
     }
@@ -126,7 +129,7 @@ impl Backend for Local {
         let path = self.root.join(key);
         for folder in path.ancestors().skip(1).take(key.split('/').count() + 1) {
             match if_found(self.disk.sync_folder(folder)) {
-                // The folder around the store need not be ours to read.
+                // We may lack permission to read the folder that contains the store.
                 Err(error)
                     if error.kind() == ErrorKind::PermissionDenied
                         && !folder.starts_with(&self.root) => {}
@@ -141,7 +144,8 @@ impl Backend for Local {
     }
 }
 
-/// A link to a disk that is not mounted must not pass for nothing, or `gc` would act on that.
+/// Like `if_found`, but a dangling link is an error. A disk that is not mounted must not look
+/// empty, or `gc` would act on that.
 fn unless_absent<T>(path: &Path, outcome: io::Result<T>) -> io::Result<Option<T>> {
     match if_found(outcome)? {
         None if path.is_symlink() => Err(io::Error::other("it is a link that leads nowhere")),

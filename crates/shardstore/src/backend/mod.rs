@@ -56,18 +56,20 @@ pub(crate) trait Backend: Send + Sync {
         Ok(names)
     }
 
-    /// Stores the joined `parts`, whole or not at all, and durably. `false` if it kept another.
+    /// Stores the joined `parts`, atomically and durably. Returns `false` if an existing object was
+    /// kept.
     fn write(&self, key: &str, parts: &[Bytes], if_present: IfPresent) -> Result<bool>;
 
     /// Removes the object durably, if it is there.
     fn delete(&self, key: &str) -> Result<()>;
 
-    /// Makes durable what can be seen at `key`. Another process may have died between making a
-    /// change visible and making it durable, so this comes before relying on its work.
+    /// Makes the current state of `key` durable. Call this before relying on another process's
+    /// write, since that process may have died before it synced.
     fn make_durable(&self, key: &str) -> Result<()>;
 
-    /// Whether deleted objects keep their room, as in a bucket with versioning. It makes no request,
-    /// and knows best after some writes and deletions.
+    /// Whether deleted objects still take space, as in a bucket with versioning. This makes no
+    /// request. It is inferred from earlier answers, so it is most accurate after some writes and
+    /// deletions.
     fn keeps_deleted(&self) -> bool {
         false
     }

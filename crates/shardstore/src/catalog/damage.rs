@@ -12,7 +12,7 @@ use crate::storage::Storage;
 use crate::{Notice, Result};
 
 const FOLDER: &str = "damage";
-/// Stands for a pack's directory among the offsets of its damaged records.
+/// The offset under which damage to a pack's directory is noted.
 pub(crate) const DIRECTORY: u64 = u64::MAX;
 
 pub(crate) struct Damage {
@@ -23,10 +23,10 @@ pub(crate) struct Damage {
 #[derive(Default)]
 struct State {
     noted: HashSet<Place>,
-    /// Those that this operation has itself seen to be damaged.
+    /// The records that this operation itself found to be damaged.
     found: HashSet<Place>,
     found_in: HashSet<PackId>,
-    /// The packs of those that had not been noted before.
+    /// The packs in which this operation found damage that had not been noted before.
     news: BTreeSet<PackId>,
     unsaved: Vec<Place>,
     /// The notes that `noted` was read from or saved to.
@@ -40,7 +40,8 @@ impl Damage {
 
     pub(super) fn load(&self) -> Result<()> {
         let backend = self.storage.backend();
-        // A note that has gone was merged into one that this listing may lack.
+        // If a listed note has gone, it was merged into a new one that this listing may lack, so
+        // list again.
         let (keys, bodies) = loop {
             let keys: Vec<String> = backend.list(FOLDER)?.into_iter().map(|it| it.key).collect();
             let bodies = self.storage.request_each(&keys, |key| backend.read(key, None))?;
@@ -91,7 +92,7 @@ impl Damage {
         }
         state.news.insert(place.0);
         state.unsaved.push(place);
-        // The first is saved at once, and then ever larger batches.
+        // Saving the first at once, and then ever larger batches, keeps the requests few.
         if state.found.len().is_power_of_two() {
             let _ = self.save(&mut state);
         }
@@ -101,12 +102,13 @@ impl Damage {
         }
     }
 
-    /// Saves what has been noted so far. `gc` trusts a hint unless a note says otherwise.
+    /// Saves what has been noted so far. That matters because `gc` trusts every hint whose packs
+    /// have no noted damage.
     pub fn save_notes(&self) -> Result<()> {
         self.save(&mut self.state.write())
     }
 
-    /// Replaces the notes by one that has only the places for which `still_holds`.
+    /// Replaces all notes with one that keeps only the places for which `still_holds` is true.
     pub fn rewrite(&self, still_holds: impl Fn(Place) -> bool) -> Result<()> {
         let mut state = self.state.write();
         state.noted.retain(|&place| still_holds(place));

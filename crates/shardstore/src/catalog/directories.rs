@@ -1,7 +1,8 @@
-//! The directories of packs for which the index says only which ids they may hold.
+//! Reads and caches the directories of packs that have only pointers in the index.
 //!
-//! A full entry in the index is a good share of a small record's size, and a sparse run adds millions
-//! of those. So their pack's directory is read instead, once for each operation that needs it.
+//! A full index entry takes a good share of a small record's size, and a run of sparse steps adds
+//! millions of small records. So the index only points to their pack, and the pack's directory is
+//! read once by each operation that needs it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,17 +23,18 @@ const MOST_IN_MEMORY: usize = if cfg!(test) { 64 } else { 1 << 18 };
 
 #[derive(Default)]
 pub(super) struct Directories {
-    /// Each has its own lock, so that threads which miss together read once.
+    /// Each slot has its own lock, so that a directory is read once even if several threads want
+    /// it.
     by_pack: Mutex<HashMap<PackId, Arc<Mutex<Option<Directory>>>>>,
-    /// Those that an earlier operation used, and this one has not yet.
+    /// Directories that an earlier operation read, and that this one has not used yet.
     inherited: Mutex<HashMap<PackId, Directory>>,
     in_memory: AtomicUsize,
     overflow: Mutex<Option<Arc<Ledger>>>,
-    /// The packs whose directories proved damaged, until the catalog has noted that.
+    /// Packs whose directories proved damaged. The catalog takes them from here to note the damage.
     pub damaged: Mutex<Vec<PackId>>,
 }
 
-/// Packs never change, so what one operation has read of them holds for the next.
+/// Directories to pass on to the next operation. Packs never change, so they stay valid.
 #[derive(Default)]
 pub(crate) struct UsedDirectories(HashMap<PackId, Directory>);
 
@@ -95,7 +97,7 @@ impl Directories {
         Ok(())
     }
 
-    /// Gives away those in memory that this operation has used.
+    /// Takes out the in-memory directories that this operation has used.
     pub fn take_used(&self) -> UsedDirectories {
         let slots = std::mem::take(&mut *self.by_pack.lock()).into_iter();
         let used = slots.filter_map(|(pack, slot)| Some((pack, slot.lock().take()?)));

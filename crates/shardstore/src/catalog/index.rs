@@ -10,15 +10,17 @@ use crate::format::wire::{Cursor, Put};
 use crate::id::PackId;
 use crate::{Id, Result};
 
-/// Id to its records. The prefixes change if the values' layout ever does.
+/// Maps an id to its records. If the layout of a value ever changes, so must its prefix.
 pub(super) const RECORDS: u8 = b'r';
-/// Blob to its chunk lists, and file content to its segment tables.
+/// Maps a blob to its chunk lists, and a file's content id to its segment tables.
 pub(super) const LAYOUTS: u8 = b'l';
-/// The start of an id or a subject, to the [`Stem`]s of packs whose directories may have it.
+/// Maps the start of an id or a subject to the [`Stem`]s of the packs that may have it.
 pub(super) const POINTERS: u8 = b't';
-/// Pack to its size. It is written after the pack's records, so it vouches for them.
+/// Maps a pack to its size. It is written last, so it shows that all the pack's records are
+/// indexed.
 pub(super) const PACKS: u8 = b'p';
-/// Follows the size of a pack whose directory could not be used, and may be restored or understood yet.
+/// Follows a pack's size if its directory was damaged or not understood. The directory is tried
+/// again later, since it may have been restored.
 pub(super) const WITHOUT_DIRECTORY: u8 = 1;
 pub(super) const STATE: &[u8] = b"state";
 
@@ -36,10 +38,10 @@ pub(super) struct Index {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct State {
-    /// The journal's entry up to which the index has every pack of the store.
+    /// The last journal entry whose changes are all in the index.
     pub position: Option<u64>,
     pub packs: u64,
-    /// How many packs have gone whose records are still here.
+    /// How many deleted packs still have entries in the index.
     pub stale_packs: u64,
 }
 

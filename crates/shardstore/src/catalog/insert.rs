@@ -1,4 +1,5 @@
-//! Adds the records of packs to the index, on several threads that each have their own keys.
+//! Adds the records of packs to the index. The keys are divided among threads, so that no two
+//! update the same one.
 
 use rocksdb::WriteBatch;
 
@@ -25,7 +26,8 @@ struct Addition<'a> {
 }
 
 pub(super) fn gets_pointers(storage: &Storage, pack: &Contents) -> Result<bool> {
-    // An earlier version, which may share the index of any other store, knows no pointers.
+    // In a store without leases an earlier version may share the index, and it cannot read
+    // pointers.
     Ok(storage.config()?.has(Feature::Leases)
         && pack.condition == Condition::Whole
         && pack.entries.len() >= LEAST_RECORDS_FOR_POINTERS

@@ -1,6 +1,6 @@
-//! Tells the machines that use a large store which packs have come and gone, so that none need list
-//! them all. It only saves time: a writer checks each pack that it relies on, and a reader that
-//! misses something lists the store.
+//! The journal tells the machines that use a large store which packs were added or deleted, so that
+//! they need not list all packs. It only saves time: a writer checks each pack that it relies on,
+//! and a reader that cannot find a record lists the store.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +11,9 @@ use crate::id::PackId;
 use crate::storage::Storage;
 
 const FOLDER: &str = "journal";
-/// So many entries may have been added while the packs were being listed.
+/// This many entries are read again after a listing, since they may have been added during it.
 const OVERLAP: u64 = 256;
-/// `gc` keeps so many. A machine that is further behind lists the store.
+/// `gc` keeps this many entries. A machine that is further behind lists the store.
 const KEPT: u64 = 10_000;
 
 /// Packs with their sizes, where [`GONE`] stands for a deleted one.

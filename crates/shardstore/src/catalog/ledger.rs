@@ -1,4 +1,5 @@
-//! Working notes, as of `verify` and `gc`. They grow with the store, so they are kept on disk.
+//! Working notes for operations such as `verify` and `gc`. They grow with the store, so they are
+//! kept in a temporary database on disk.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -15,7 +16,7 @@ use crate::storage::Storage;
 const PREFIX: &str = "shardstore-notes-";
 
 pub(crate) struct Ledger {
-    /// Before `folder`, so that it closes before that is removed.
+    /// Declared before `folder`, so that the database closes before its folder is removed.
     db: DB,
     unlogged: WriteOptions,
     /// The folder, and the lock that shows it to be in use. `None` if the notes are in memory.
@@ -38,7 +39,8 @@ impl Ledger {
         remove_abandoned(home);
         let folder = TempDir::with_prefix_in(PREFIX, home).ok()?;
         let in_use = File::open(folder.path()).ok()?;
-        // Where this fails, so does the lock that `remove_abandoned` needs.
+        // If locking fails here, it also fails in `remove_abandoned`, which then leaves the folder
+        // alone.
         let _ = in_use.try_lock();
         let db = DB::open(&rocks::options(), folder.path()).ok()?;
         Some(Self { db, unlogged: rocks::unlogged(), folder: Some((folder, in_use)) })
@@ -60,7 +62,7 @@ impl Ledger {
             .map(|item| Ok(item?.1.into()))
     }
 
-    /// For a value that was written by this process and does not parse.
+    /// The error for a value that this process wrote and cannot parse.
     pub fn garbled(&self) -> crate::Error {
         rocks::failure(self.path(), "a working note does not parse")
     }

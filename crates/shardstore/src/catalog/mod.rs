@@ -1,7 +1,8 @@
 //! Answers which records a store has, and where they lie.
 //!
-//! The index may remember packs that have gone, so each answer is held against a [`View`] of the
-//! store. Records that are noted as damaged, or lie in a retired pack, do not count (invariant 7).
+//! The index may remember packs that have been deleted, so each answer is checked against a
+//! [`View`] of the store. Records that are noted as damaged, or lie in a retired pack, do not count
+//! (invariant 7).
 
 mod damage;
 mod directories;
@@ -45,21 +46,23 @@ pub(crate) struct Catalog {
     pub damage: Damage,
     viewer: Viewer,
     view: RwLock<Arc<View>>,
-    /// Held while the view is replaced, so that threads which miss together list once.
+    /// Held while the view is replaced, so that several threads that miss a record list the store
+    /// only once.
     renewing: Mutex<()>,
     /// The packs that may still be read, but must not be relied on.
     retired: RwLock<HashSet<PackId>>,
-    /// For a writer, the packs of the plans that it was given, and whether each was seen to be there.
+    /// For a writer: the packs in the plans that it was given, and whether each has been confirmed
+    /// to exist.
     reliance: OnceLock<Mutex<HashMap<PackId, bool>>>,
 }
 
 impl Catalog {
-    /// Opens on a listing of every pack.
+    /// Opens the catalog by listing every pack.
     pub fn open(storage: &Storage) -> Result<Arc<Self>> {
         Self::open_with(storage, |it| it.viewer.listed(packs::list(storage)?, false))
     }
 
-    /// Opens on a listing that the caller has made.
+    /// Opens the catalog from a listing that the caller has made.
     pub fn of_listing(storage: &Storage, packs: Packs) -> Result<Arc<Self>> {
         Self::open_with(storage, |it| it.viewer.listed(packs, false))
     }
@@ -74,7 +77,8 @@ impl Catalog {
         Self::open_with(storage, Self::current_view)
     }
 
-    /// Opens on just the packs that `hints` gives, until something turns out to be missing.
+    /// Opens the catalog with only the packs that `hints` returns. It looks further if a record
+    /// turns out to be missing.
     pub fn hinted(
         storage: &Storage,
         hints: impl FnOnce() -> Result<Option<Packs>>,
@@ -123,17 +127,17 @@ impl Catalog {
         self.renew(|| self.viewer.listed(packs::list(&self.storage)?, false))
     }
 
-    /// Like [`Self::refresh`], but takes nothing on the index's word.
+    /// Like [`Self::refresh`], but also rebuilds the index from the packs' directories.
     pub fn rebuild(&self) -> Result<()> {
         self.renew(|| self.viewer.listed(packs::list(&self.storage)?, true))
     }
 
-    /// Takes in these packs, without listing the store again.
+    /// Adds these packs to the view, without listing the store again.
     pub fn include(&self, packs: Packs) -> Result<()> {
         self.renew(|| self.changed_view(packs))
     }
 
-    /// Takes in those of these packs that are really there, and says whether all are.
+    /// Adds those of `packs` that exist in the store, and returns whether all of them do.
     pub fn include_if_there(&self, packs: &Packs) -> Result<bool> {
         let unseen = Vec::from_iter(packs.iter().filter(|it| self.size_of(*it.0).is_none()));
         let look =
@@ -150,14 +154,14 @@ impl Catalog {
         Ok(size > 0 && end.is_some_and(|end| end.len() == 1))
     }
 
-    /// Takes out packs that this operation has deleted, and tells other machines.
+    /// Removes packs that this operation has deleted from the view, and tells other machines.
     pub fn exclude(&self, deleted: &[PackId]) -> Result<()> {
         let changes: Changes = deleted.iter().map(|pack| (*pack, GONE)).collect();
         self.announce(&changes)?;
         self.renew(|| self.changed_view(changes))
     }
 
-    /// Tells the other machines of a large store of these packs.
+    /// Adds these packs to the journal, if the store is large enough to have one.
     pub fn announce(&self, packs: &Packs) -> Result<()> {
         let view = self.view();
         let is_large = view.reach == Reach::Indexed || self.viewer.is_large(view.packs.len())?;
@@ -167,7 +171,8 @@ impl Catalog {
         Ok(())
     }
 
-    /// Looks again after `seen` let a reader down, and says whether another try is worth it.
+    /// Refreshes the view after a read through `seen` has failed. Returns whether another try might
+    /// succeed.
     pub fn look_again(&self, seen: &Arc<View>, pack_has_gone: bool) -> Result<bool> {
         let _renewing = self.renewing.lock();
         if !Arc::ptr_eq(seen, &self.view()) {
@@ -192,13 +197,13 @@ impl Catalog {
         Ok(!is_unchanged)
     }
 
-    /// From now on, notes which packs the plans that are given out rely on.
+    /// Starts to record which packs are used by the plans that this catalog returns.
     pub fn watch_reliance(&self) {
         self.reliance.get_or_init(Mutex::default);
     }
 
-    /// Whether those packs are really there, which the index alone cannot tell. If one is not, the
-    /// catalog has listed the store and knows.
+    /// Checks that the packs recorded since [`Self::watch_reliance`] exist, which the index alone
+    /// cannot tell. If one is missing, this lists the store again and returns `false`.
     pub fn confirm_reliance(&self) -> Result<bool> {
         let (view, mut unlisted) = (self.view(), Vec::new());
         for (pack, is_seen) in self.reliance.get_or_init(Mutex::default).lock().iter_mut() {
@@ -216,7 +221,7 @@ impl Catalog {
         }
     }
 
-    /// From now on, no plan that the caller would rely on uses these packs.
+    /// Treats these packs as retired, so that no reliable plan uses them from now on.
     pub fn avoid(&self, retired: impl IntoIterator<Item = PackId>) {
         self.retired.write().extend(retired);
     }
@@ -240,7 +245,8 @@ impl Catalog {
         Ok(entries)
     }
 
-    /// The chunk lists of a blob, or the segment tables of a file's content. They may be gone.
+    /// The chunk lists of a blob, or the segment tables of a file's content. Their records may have
+    /// been deleted.
     pub fn layouts(&self, subject: Id) -> Result<Vec<Id>> {
         let mut layouts = self.ask(|index, _| index.layouts(subject))?;
         for header in self.pointed_to(subject)?.into_iter().map(|it| it.header) {
@@ -266,7 +272,7 @@ impl Catalog {
         Ok(entries)
     }
 
-    /// Whether a revision may come to need this record.
+    /// Whether a revision may depend on this record: it is neither damaged nor retired.
     pub fn is_reliable(&self, entry: &Entry) -> bool {
         !self.damage.is_noted(entry.place()) && !self.is_retired(entry.pack)
     }
@@ -328,7 +334,8 @@ impl Catalog {
         self.note_damaged_directories();
     }
 
-    /// The records that such a directory has lost are not even seen to be damaged.
+    /// A damaged directory hides records, so nothing would ever note those as damaged. Noting the
+    /// directory keeps `gc` from trusting the hints that name the pack.
     fn note_damaged_directories(&self) {
         let packs = std::mem::take(&mut *self.viewer.directories.damaged.lock());
         packs.into_iter().for_each(|pack| self.damage.note((pack, DIRECTORY)));

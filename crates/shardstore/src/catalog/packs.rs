@@ -9,7 +9,7 @@ use crate::id::PackId;
 use crate::storage::Storage;
 
 pub(crate) const FOLDER: &str = "packs";
-/// More than any pack that is written, so that a stray giant cannot exhaust memory.
+/// Larger than any pack that is written. It keeps a huge stray object from exhausting memory.
 const MAX_SCANNED_LEN: u64 = 5 << 28;
 
 /// Packs and their sizes.
@@ -80,7 +80,7 @@ fn read_tail(storage: &Storage, pack: PackId, size: u64) -> Result<Option<Direct
 }
 
 fn read_stored_tail(storage: &Storage, pack: PackId, size: u64) -> Result<Option<Directory>> {
-    // Long enough for nearly every directory, so that one request does.
+    // Long enough for nearly every directory, so that one request is enough.
     let mut tail_len = (size / 512).clamp(48 << 10, 1 << 20);
     loop {
         let tail =

@@ -11,15 +11,17 @@ use crate::format::pack::Entry;
 use crate::format::recipe::MAX_SOURCE_BYTES;
 use crate::{Id, Result};
 
-/// Each record follows the plans of what it needs, and the last gives the wanted id. Never empty.
+/// Records in decoding order: each comes after the plans of its base or sources, and the last gives
+/// the wanted id.
 pub(crate) type Plan = Vec<Entry>;
 
-/// Writers stay far below these two, so that a plan still holds when `gc` has lengthened its chains.
+/// A reader's limits. Writers stay far below them, so that a plan is still valid after `gc` has
+/// lengthened its chains.
 const MAX_DEPTH: usize = 8;
 const MAX_RECORDS: usize = 1 << 16;
 
-/// What a new record would need to have decoded first. Whoever stores a record holds this to the
-/// writer's bounds, be it a commit, a `push` or `gc`.
+/// The work of decoding everything that a new record would depend on. Commit, `push` and `gc` all
+/// check this against the writer's limits before they store a recipe.
 #[derive(Default)]
 pub(crate) struct Needs {
     sources: usize,
@@ -40,16 +42,18 @@ impl Needs {
         self.depth = self.depth.max(depth(plan));
     }
 
-    /// Whether as many recipes lie on each other as may.
+    /// Whether one more recipe on top would nest recipes deeper than a writer allows.
     pub fn is_too_deep(&self) -> bool {
         self.depth >= 3
     }
 
     /// Whether a recipe for `len` bytes may have these sources.
     pub fn suit_a_recipe(&self, len: u64) -> bool {
-        // This allows for a change between splits by rows and by columns among some dozens of ranks.
+        // Enough for a save that changes from splitting by rows to splitting by columns among some
+        // dozens of ranks.
         const MAX_SLOWDOWN: u64 = 64;
-        // A source is seldom shorter than this, however little of it is used.
+        // A short chunk counts as this long, because its sources seldom are shorter and must be
+        // decoded in full.
         const LEAST_COUNTED_LEN: u64 = 512 << 10;
         !self.is_too_deep()
             && self.sources <= 256
@@ -64,7 +68,7 @@ pub(crate) fn cost(plan: &[Entry]) -> u64 {
     plan.iter().map(|it| u64::from(it.header.decode_cost()) * u64::from(it.header.len.max(1))).sum()
 }
 
-/// How many recipes lie one on another in the plan.
+/// How deeply recipes are nested in the plan.
 pub(crate) fn depth(plan: &[Entry]) -> usize {
     let mut stack = Vec::new();
     for header in plan.iter().map(|entry| &entry.header) {
@@ -102,9 +106,10 @@ pub(crate) fn cheapest(
 struct Search<'a> {
     entries_of: &'a dyn Fn(Id) -> Result<Vec<Entry>>,
     allow: &'a dyn Fn(&Entry) -> Result<bool>,
-    /// The recipes whose sources are being sought, none of which may lean on one of these again.
+    /// The recipes whose sources are being searched. A source must not depend on one of them, or
+    /// the plan would loop.
     open: Vec<Id>,
-    /// The plans of sources, as recipes on recipes share many.
+    /// The plans found for sources so far. Nested recipes share many sources.
     found: HashMap<Id, Plan>,
     looked_at: usize,
 }
@@ -137,7 +142,7 @@ impl Search<'_> {
                     Some(step),
                 ));
             } else if entry.header.sources.is_some() && sources.is_none() {
-                // With its sources' cost added, the recipe takes its turn again.
+                // The recipe goes back into the queue, now with the cost of its sources.
                 *sources = self.sources_of(entry)?;
                 queue.extend(sources.as_ref().map(|it| Reverse((so_far + cost(it), place, step))));
             } else {

@@ -27,7 +27,7 @@ pub(crate) fn options() -> Options {
     options.set_compaction_style(DBCompactionStyle::Universal);
     options.set_level_zero_file_num_compaction_trigger(6);
     options.set_write_buffer_size(24 << 20);
-    // A secondary that has every file open does not mind when a primary deletes them.
+    // A secondary that keeps every file open can still read those that a primary deletes.
     options.set_max_open_files(-1);
     options.set_max_file_opening_threads(1);
     options.set_manifest_preallocation_size(0);
@@ -37,18 +37,18 @@ pub(crate) fn options() -> Options {
     options
 }
 
-/// For when no disk has room, which is just when `gc` is needed.
+/// A database in memory, for when every disk is full. That is just when `gc` is needed.
 pub(crate) fn in_memory() -> Result<DB> {
     let open = || {
         let mut options = options();
         options.set_env(&Env::mem_env()?);
-        // The bindings make the folder on the real disk first, so name one that is there.
+        // The bindings first create the folder on the real disk, so name one that exists.
         DB::open(&options, "/dev")
     };
     open().map_err(|cause| failure(IN_MEMORY.as_ref(), cause))
 }
 
-/// Nothing in RocksDB is the truth, so it needs no write-ahead log.
+/// RocksDB holds only caches and working notes here, so it needs no write-ahead log.
 pub(crate) fn unlogged() -> WriteOptions {
     let mut options = WriteOptions::default();
     options.disable_wal(true);

@@ -1,7 +1,7 @@
 //! Brings the index up to date.
 //!
-//! RocksDB admits one writer, so a process is its primary only briefly, under an exclusive lock,
-//! and reads as a secondary, which takes a shared lock only to open.
+//! RocksDB allows only one writer, the primary. So a process is the primary only briefly, under an
+//! exclusive lock. It reads as a secondary, which needs a shared lock only while it opens.
 
 use std::collections::HashSet;
 use std::fs;
@@ -24,7 +24,7 @@ use crate::parallel::batches;
 use crate::storage::Storage;
 use crate::{Error, Result};
 
-/// So many records are inserted at a time.
+/// About this many records are inserted at a time.
 const RECORDS_AT_ONCE: u64 = 1 << 16;
 
 /// What the index is to hold.
@@ -38,9 +38,9 @@ pub(super) struct Update<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Coverage {
-    /// The packs are a listing of the store, after which the journal goes on from this entry.
+    /// The packs are a full listing of the store. The journal continues from this entry.
     All(Option<u64>),
-    /// They are what the journal says up to this entry.
+    /// The packs are the journal's changes up to this entry.
     UpTo(u64),
     Some,
 }
@@ -80,7 +80,8 @@ impl Update<'_> {
             if work.lacking.is_empty() && work.gone.is_empty() && work.state == index.state()? {
                 return Ok(index);
             }
-            // Other processes of this machine wait for the lock, so few requests are made under it.
+            // Read some directories before taking the lock, since other processes of this machine
+            // must wait while it is held.
             let first = &work.lacking[..work.lacking.len().min(32)];
             read_ahead = packs::read_directories(self.storage, first).collect::<Result<_>>()?;
         }
@@ -105,7 +106,7 @@ impl Update<'_> {
         self.apply_to(&index, Vec::new()).map(|()| index)
     }
 
-    /// Fails if the index is better built anew.
+    /// What the index lacks or has too much. Fails if it must be rebuilt.
     fn work_for(self, index: &Index) -> Result<Work> {
         let mut work = Work { state: index.state()?, ..Work::default() };
         let mut compare = |pack, indexed: Option<Indexed>, size| {
@@ -170,7 +171,7 @@ impl Update<'_> {
         }
         put(index, index::STATE, &state.to_bytes())?;
         index.checked(index.db.flush())?;
-        // A primary that left at once would never compact.
+        // If the primary closed at once, compaction would never get to run.
         index.checked(index.db.wait_for_compact(&WaitForCompactOptions::default()))
     }
 
@@ -192,7 +193,7 @@ impl Update<'_> {
 fn purge(index: &Index) -> Result<()> {
     let packs: HashSet<PackId> = index.packs(&[]).map(|it| Ok(it?.0)).collect::<Result<_>>()?;
     let stems: HashSet<Stem> = packs.iter().copied().map(stem).collect();
-    // Layouts come last, since they go by the records that are left.
+    // Layouts come last, since a layout is kept only if its record is still there.
     for prefix in [index::RECORDS, index::POINTERS, index::LAYOUTS] {
         for item in index.items(vec![prefix]) {
             let ((key, value), mut kept) = (item?, Vec::new());

@@ -26,8 +26,8 @@ pub(crate) struct View {
     pub(super) reach: Reach,
     /// Absent while there are no packs.
     pub(super) index: Option<Index>,
-    /// When a second listing gave the same packs. A record that is missing then is really missing,
-    /// and not just on its way from one pack to another in a `gc`.
+    /// When a second listing last gave the same packs. That shows that a missing record is really
+    /// lost, and not just being moved to another pack by `gc`.
     pub(super) confirmed: Mutex<Option<Instant>>,
     by_stem: RwLock<HashMap<Stem, SizedPacks>>,
 }
@@ -36,11 +36,11 @@ type SizedPacks = Arc<[(PackId, u64)]>;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Reach {
-    /// Only some of the store's packs.
+    /// The view has only some of the store's packs.
     #[default]
     Hinted,
     Listed,
-    /// Also every pack of the index, which has followed the journal.
+    /// The view also includes every pack in the index, which has followed the journal.
     Indexed,
 }
 
@@ -105,8 +105,8 @@ impl Viewer {
         Ok(View { packs, reach: Reach::Listed, index: index.transpose()?, ..View::default() })
     }
 
-    /// `None` if the index does not follow the journal, or has lost its place there. The `own` packs
-    /// need not be in the journal yet.
+    /// A view from the index and the journal. `None` if the index does not follow the journal, or
+    /// has lost its place in it. The `own` packs are included even if the journal lacks them.
     pub fn through_journal(&self, own: &Packs) -> Result<Option<View>> {
         let mut homes = index_homes(&self.storage)?.into_iter();
         let index = homes.find_map(|home| update::open(&self.storage, &home).ok());
@@ -125,11 +125,13 @@ impl Viewer {
         Ok(view.position().is_some().then_some(view))
     }
 
-    /// `earlier` with some packs more or less. `None` if the index that it leaned on has been lost.
+    /// `earlier`, with packs added or removed. `None` if `earlier` relied on an index that has
+    /// since been lost.
     pub fn changed(&self, earlier: &View, changes: Changes) -> Result<Option<View>> {
         let mut packs = earlier.packs.clone();
         packs.extend(&changes);
-        // Another process may have dropped packs from the index, but to look for each takes long.
+        // Another process may have dropped packs from the index. Checking each would be slow, so
+        // only their count is compared.
         let is_enough = |index: &Index| {
             index.state().is_ok_and(|it| it.packs + changes.len() as u64 >= packs.len() as u64)
         };
@@ -146,7 +148,8 @@ impl Viewer {
         Ok((view.reach != Reach::Indexed || view.position().is_some()).then_some(view))
     }
 
-    /// Uses the first home that can take the index, so a read-only or full disk stops no reader.
+    /// Uses the first folder that can hold the index, so that a read-only or full disk stops no
+    /// reader.
     fn index_with(&self, packs: &Changes, coverage: Coverage, rebuild: bool) -> Result<Index> {
         let (storage, directories) = (&self.storage, &self.directories);
         let update = Update { storage, directories, packs, coverage };
@@ -166,7 +169,8 @@ impl Viewer {
 
 /// The folders in which this machine may keep the store's `index`, best first.
 pub(crate) fn index_homes(storage: &Storage) -> Result<Vec<PathBuf>> {
-    // A copy of a store has its id, and machines may share the home folder that holds the cache.
+    // The id alone is not enough: a copy of a store has the same id, and several machines may share
+    // the home folder that holds the cache.
     let owner = format!("{} {} {}", storage.config()?.id, storage.location(), machine_name());
     let name = Id::of(owner.as_bytes()).to_string();
     let cached = storage.settings().cache_dir.as_ref().map(|cache| cache.join(&name[..32]));

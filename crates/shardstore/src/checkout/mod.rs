@@ -112,7 +112,8 @@ pub(crate) fn checkout(
     let (mut written_bytes, mut damaged, mut set_aside) = (0, Vec::new(), Vec::new());
     if changed {
         let mut incoming: Vec<NewFile> = plan.incoming.iter().map(|&file| file.into()).collect();
-        // Local bases would hide the store's damage, by which the outgoing files may be a last copy.
+        // With `skip_damaged`, read everything from the store. Local bases would hide damage, and
+        // we must know of that before deleting files that may be the last copy.
         let local = match options.skip_damaged {
             true => LocalChunks::default(),
             false => plan.local_chunks(&reader)?,

@@ -18,7 +18,8 @@ use crate::placing::{Found, LocalChunks};
 use crate::read::Reader;
 use crate::{Error, FileEntry, Notice, Result, Revision};
 
-/// So many revisions on each side of the wanted one are tried before the whole history is.
+/// The folder is first compared with this many revisions on each side of the wanted one, and only
+/// then with the whole history.
 const NEIGHBOURS: usize = 3;
 
 #[derive(Default)]
@@ -69,7 +70,7 @@ impl<'a> Plan<'a> {
         let mut survey = Survey::new(reader, folder);
         survey.compare_with([revision].into_iter().chain(&likely), &is_under_wanted)?;
         let is_settled = match previous {
-            // The checkout of that revision has removed the files of all others.
+            // The checkout of `previous` already removed the files of all other revisions.
             Some(_) => !survey.strangers.iter().any(is_in_the_way),
             None => survey.strangers.is_empty() && !survey.has_unknown_folders,
         };
@@ -101,8 +102,8 @@ impl<'a> Plan<'a> {
             }
         }
         if strangers.iter().any(is_in_the_way) {
-            // The files of a forgotten revision may be its last copy. They go only where a new model
-            // takes their place, which shows that the user is moving on.
+            // The files of a forgotten revision may be its last copy. They are removed only if this
+            // checkout brings a whole model, which shows that the user means to replace them.
             let mut models = revision.weight_sets().iter().filter(|set| !set.training_state);
             let brings_model = paths.len() == revision.files().len()
                 || models.any(|set| set.files.iter().all(|path| is_wanted(path)));
@@ -111,7 +112,8 @@ impl<'a> Plan<'a> {
                 false => (Vec::new(), strangers),
             };
             if forgotten.iter().any(is_in_the_way) {
-                // A trace has no paths, so the revision's other files are sought in every folder.
+                // A trace holds only hashes of paths, so every folder must be searched for the
+                // revision's other files.
                 let mut elsewhere = BTreeMap::new();
                 walk(folder, "", &mut |path| !path.ends_with(".git"), &mut elsewhere)?;
                 let was_walked = |it: &Found| folders_of(&it.path).all(is_entered);
@@ -153,7 +155,8 @@ impl<'a> Plan<'a> {
         local.add_stored(reader, &stored).map(|()| local)
     }
 
-    /// For a store that has proved damaged: takes out the outgoing files that do not decode from it.
+    /// Call this once the store has proved damaged. It removes and returns the outgoing files that
+    /// can no longer be decoded from the store.
     pub fn take_irreplaceable(&mut self, reader: &Reader) -> Result<Vec<Found>> {
         let mut irreplaceable = Vec::new();
         for (found, copy) in std::mem::take(&mut self.outgoing) {
@@ -185,7 +188,8 @@ fn neighbours(recent: &Recent, revision: &Revision) -> Result<Vec<Revision>> {
     recent.readable(&Vec::from_iter(before.chain(after).copied()))
 }
 
-/// Those of `found` that a forgotten revision of the model had at their paths, and the others.
+/// Splits `found` into the files that a forgotten revision of the model had at the same paths, and
+/// the others.
 fn split_off_forgotten(
     reader: &Reader,
     history: &History,

@@ -14,7 +14,7 @@ use crate::placing::Found;
 use crate::read::Reader;
 use crate::{FileEntry, Id, Result, Revision};
 
-/// What is in a folder, held against more and more revisions.
+/// The contents of a folder, as they are compared with more and more revisions.
 pub(super) struct Survey<'a> {
     reader: &'a Reader,
     folder: &'a Path,
@@ -34,8 +34,9 @@ impl<'a> Survey<'a> {
         Self { reader, folder, identified, strangers, has_unknown_folders, known_folders, compared }
     }
 
-    /// Holds what is not yet identified against `revisions`, of which the likeliest come first.
-    /// It enters their folders, and those that `is_wanted`.
+    /// Compares the files that are not yet identified with `revisions`, of which the likeliest come
+    /// first. It enters only the folders of those revisions, and the folders for which `is_wanted`
+    /// is true.
     pub fn compare_with<'r>(
         &mut self,
         revisions: impl IntoIterator<Item = &'r Revision>,

@@ -14,8 +14,9 @@ const MAX_JSON_LEN: u64 = 1 << 20;
 
 /// Gives the new side's content id to each old ONNX data file that has the same bytes.
 ///
-/// Only a graph knows where its data file's tensors lie. So that file is cut along them if it came in
-/// a folder with the graph, and not if it came alone, and the id depends on the cuts.
+/// Only the graph knows where the tensors in its data file lie. So that file is split at its
+/// tensors if it was committed with the graph, and not if it came alone. The content id depends on
+/// that split.
 pub(super) fn equate_recut(storage: &Storage, old: &mut Contents, new: &Contents) -> Result<()> {
     let is_graph = |path: &String| path.to_ascii_lowercase().ends_with(".onnx");
     let sets = old.reading.sets.iter().chain(&new.reading.sets);
@@ -28,7 +29,7 @@ pub(super) fn equate_recut(storage: &Storage, old: &mut Contents, new: &Contents
     if paths.is_empty() {
         return Ok(());
     }
-    // One tensor with another hash in the same place settles it, with no reading.
+    // If a tensor at the same offset has another hash, the files differ, and need not be read.
     let [before, after] = [&*old, new].map(|side| {
         let tensors = side.tensors.iter().filter(|it| it.pieces.is_none());
         HashMap::<_, _>::from_iter(tensors.map(|it| ((&it.file, it.offset, it.bytes), it.blake3)))
@@ -79,8 +80,8 @@ pub(super) fn compare(old: &Contents, new: &Contents) -> Result<Vec<FileChange>>
     Ok(changes)
 }
 
-/// The places that were not read whole, and that may hide a change of weights. A file that has the
-/// same bytes on both sides hides none, but something that is missing always may.
+/// The files that were not read in full, and may hide a change of weights. A file with the same
+/// bytes on both sides cannot hide one, but a missing file always can.
 pub(super) fn unread_weights(
     changes: &[FileChange],
     old: &Contents,

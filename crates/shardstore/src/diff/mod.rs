@@ -85,7 +85,7 @@ pub(crate) fn diff(
     let files = files::compare(&old, &new)?;
     let unread_weights = files::unread_weights(&files, &old, &new);
 
-    // Two downloads that both lost their weights must not pass a gate.
+    // Two downloads that both lack their weights must not pass `expect_only`.
     if !options.expect_only.is_empty() && !files::has_weights(&old) && !files::has_weights(&new) {
         return Err(Error::UnknownTensor { name: options.expect_only.to_string(), near: vec![] });
     }
@@ -94,7 +94,8 @@ pub(crate) fn diff(
     for (old_set, new_set) in sets::pair(&old.tensors, &new.tensors) {
         storage.workers.go_on()?;
         let in_set = pairing::pair(old_set, new_set);
-        // The verdicts rest on names and hashes alone. No sample or filter can hide a change from them.
+        // The verdicts use only names and hashes, so no sampling or filter can hide a change from
+        // them.
         for pair in in_set.iter().filter(|it| !it.tensor().training_state && it.change().is_some())
         {
             has_changed_weights = true;

@@ -47,7 +47,7 @@ impl<'a> Pair<'a> {
         self.new.or(self.old).expect("a pair has a side")
     }
 
-    /// Those of every tensor that it stands for.
+    /// The names of all tensors that this pair involves.
     pub fn names(&self) -> impl Iterator<Item = &'a str> {
         let parts = self.transform.iter().flat_map(|transform| {
             transform
@@ -193,7 +193,7 @@ fn pair_by_content_or_place(open: &mut Open<&Tensor>) {
     }
 }
 
-/// A short stand-in for a key. A collision can suggest a wrong rename, but hide no change.
+/// A short hash of a key. A collision can suggest a wrong rename, but cannot hide a change.
 pub(super) fn digest(key: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     key.hash(&mut hasher);

@@ -12,7 +12,7 @@ pub(super) fn pair<'a>(old: &'a [Tensor], new: &'a [Tensor]) -> Vec<(&'a [Tensor
     open.pair_unique(|set| Some(digest((&set[0].set, set[0].training_state))));
     open.pair_unique(|set| Some(digest((formatless_name(set), set[0].training_state))));
 
-    // The same weights once more in a second format are a change of files only.
+    // A second copy of the same weights in another format is a change of files, but not of weights.
     let is_copy = |set: &[Tensor], of: &[Tensor]| {
         formatless_name(set) == formatless_name(of) && weights_id(set) == weights_id(of)
     };

@@ -53,7 +53,8 @@ impl<'a> Plan<'a> {
         let mixed: HashSet<String> = (tensors.iter().filter(|it| it.training_state))
             .filter_map(|it| Some(it.set.rsplit_once('#')?.0.to_owned()))
             .collect();
-        // Loaders skip a shard that its index does not list, and under a new name it would be a puzzle.
+        // Loaders skip a shard that the index does not list, so it is left out. Renaming it would
+        // only confuse.
         let unlisted = reading.findings.iter().filter(|finding| finding.code == "unlisted-shard");
         let unlisted: HashSet<&String> = unlisted.map(|finding| &finding.path).collect();
         tensors.retain(|tensor| !tensor.training_state && !unlisted.contains(&tensor.file));
@@ -69,7 +70,7 @@ impl<'a> Plan<'a> {
             tensors.chunk_by(|a, b| a.set == b.set).map(|set| (&*set[0].set, set)).collect();
 
         let mut sets: Vec<&WeightSet> = reading.sets.iter().collect();
-        // Where two formats want one name, what was safetensors keeps it.
+        // If two formats want the same name, the set that was already safetensors gets it.
         sets.sort_by_key(|set| !is_safetensors(set));
         let has_main_set = sets.iter().any(|set| !set.training_state && !is_of_other_runtime(set));
         let stays = |set: &WeightSet| match rewrite {
@@ -100,7 +101,8 @@ impl<'a> Plan<'a> {
             let path = &file.path;
             let is_state = match rewrite {
                 Rewrite::All => is_shard_index(path) || is_of_trainer(path),
-                // It is the run's log, and the Trainer's sign that the save is finished.
+                // `trainer_state.json` stays: it is the run's log, and the Trainer's sign that the
+                // save is finished.
                 Rewrite::Mixed => is_of_trainer(path) && !path.ends_with("trainer_state.json"),
             };
             let is_stale = has_lost_state && split(path).1 == "latest";
@@ -178,8 +180,8 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// A whole copy in another format is simply copied. Anything else that was not read would be missing
-/// from an export that looks whole.
+/// Whether an export would silently lack these unread weights. A complete copy in another format
+/// does not count, as it is simply copied.
 fn is_lost_by_export(unread: &Unread, tensors: &[Tensor]) -> bool {
     !unread.alternative || tensors.is_empty()
 }
@@ -200,8 +202,8 @@ fn select(snapshot: &Snapshot, tensors: &mut Vec<Tensor>, globs: &Globs) -> Resu
     Ok(())
 }
 
-/// `tensors`, and a copy for each further name of one, since safetensors has no such names. Those that
-/// transformers will tie again are left out, as it leaves them out itself.
+/// `tensors`, plus a copy for each alias, since safetensors has no aliases. An output head that
+/// transformers will tie to the embedding again is left out, as transformers itself does.
 fn with_needed_aliases(
     snapshot: &Snapshot,
     folder: &str,
@@ -236,7 +238,7 @@ fn refusal(what: &'static str, name: &str, cause: &str) -> Error {
     Error::invalid(what, name, format!("{cause}; a checkout gives the files as they are"))
 }
 
-/// What the header of the tensor's file notes.
+/// The metadata in the header of the tensor's file.
 fn metadata_of(snapshot: &Snapshot, tensor: &Tensor) -> Result<Metadata> {
     #[derive(Deserialize)]
     struct Header {
@@ -244,7 +246,7 @@ fn metadata_of(snapshot: &Snapshot, tensor: &Tensor) -> Result<Metadata> {
         notes: BTreeMap<String, Value>,
     }
     let (mut metadata, path) = (shards::default_metadata(), &tensor.file);
-    // The notes of a rank's file are about its pieces, and would be false of the whole.
+    // The metadata of a rank's file describes its pieces, and would be wrong for the whole tensors.
     if format_by_name(path) == Format::Safetensors && tensor.blob().is_some() {
         let (mut len, mut json) = ([0; 8], Vec::new());
         snapshot.read_file(path, ..8, &mut &mut len[..])?;

@@ -5,7 +5,8 @@ use shardstore_formats::{Format, format_by_name};
 
 use crate::WeightSet;
 
-/// An ONNX graph is more than its tensors, and arrays beside a model are seldom its weights.
+/// Whether the set is ONNX or NumPy. An ONNX graph is more than its tensors, and arrays beside a
+/// model are seldom its weights.
 pub(super) fn is_of_other_runtime(set: &WeightSet) -> bool {
     set.files.iter().any(|path| [".onnx", ".npy", ".npz"].iter().any(|it| path.ends_with(it)))
 }
@@ -20,7 +21,8 @@ pub(super) fn is_safetensors(set: &WeightSet) -> bool {
     set.files.iter().all(|path| format_by_name(path) == Format::Safetensors)
 }
 
-/// A diffusers `scheduler_config.json` has the name of training state too, but belongs to the model.
+/// Whether the file is a trainer's state. The name alone is not enough: a diffusers
+/// `scheduler_config.json` looks like training state, but belongs to the model.
 pub(super) fn is_of_trainer(path: &str) -> bool {
     is_training_state(path)
         && (is_any_weight_file(path)

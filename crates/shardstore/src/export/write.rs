@@ -46,7 +46,8 @@ fn ensure_empty(folder: &Path) -> Result<()> {
     if paths.is_empty() { Ok(()) } else { Err(Error::InTheWay { folder: folder.into(), paths }) }
 }
 
-/// Every byte of it is written anew, so its head is enough to name it.
+/// The header alone can serve as the content id, because this file is always written in full and
+/// never resumed.
 fn new_file(made: &Made) -> NewFile<'_> {
     NewFile { path: &made.path, size: made.size(), executable: false, content: Id::of(&made.head) }
 }

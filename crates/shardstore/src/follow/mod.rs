@@ -1,7 +1,8 @@
 //! Brings tensors that are in use to another revision, in place.
 //!
-//! The tensors themselves are the bases of the deltas. Each stored chunk has a *site* in them, and the
-//! hash of what lies there says which deltas it needs, so nobody has to know which revision they hold.
+//! The tensors themselves serve as the bases of the deltas. Each stored chunk has a *site*, which
+//! is its place in the live tensors. The hash of the bytes at a site says which deltas it needs, so
+//! nobody has to know which revision the tensors hold.
 
 mod live;
 mod patch;

@@ -2,9 +2,9 @@
 
 type Word = [u8; 4];
 
-/// So many words are compared at once, which the compiler does with vectors.
+/// This many words are compared at once, which the compiler vectorises.
 const BLOCK: usize = 32;
-/// After a change to more words than this, a chunk will hardly return to what it was.
+/// A larger patch gets no undo, since such a chunk will hardly ever return to its earlier value.
 const MOST_UNDONE: usize = 16;
 
 #[derive(Clone)]
@@ -47,7 +47,8 @@ impl Patch {
         }
     }
 
-    /// What will take this patch back once it is applied to `bytes`, if it is tiny.
+    /// The patch that reverses this one after it is applied to `bytes`. `None` unless this one is
+    /// tiny.
     pub fn undo(&self, bytes: &[u8]) -> Option<Self> {
         let Self::Words(words) = self else { return None };
         let (all, _) = bytes.as_chunks::<4>();

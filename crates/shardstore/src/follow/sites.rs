@@ -13,7 +13,7 @@ use crate::read::layouts::PlacedChunk;
 use crate::weights::Tensor;
 use crate::{Error, Id, Result, Snapshot};
 
-/// A tensor is laid out so much at a time, since the offsets of a gather have 32 bits.
+/// A tensor is laid out in windows of this size, since the offsets of a gather have 32 bits.
 const WINDOW_LEN: u64 = 2 << 30;
 const MOST_EARLIER: usize = 48;
 
@@ -33,10 +33,12 @@ pub(super) struct Held {
     pub id: Id,
     /// Its bytes, unless they lie in the tensor in one piece.
     pub copy: Option<Vec<u8>>,
-    /// Versions that differ in a few words, oldest first, each with the patch from the next to it.
+    /// Earlier versions of the chunk that differ in a few words, oldest first. Each has the patch
+    /// that leads back to it from the next version.
     ///
-    /// A norm's weights often flip back. The store has that chunk already and adds no delta, so it
-    /// would have to be fetched along its chain, through many packs.
+    /// A norm's weights often flip back to an earlier value. The store has that chunk already and
+    /// adds no delta for it, so without these it would have to be fetched along its chain, through
+    /// many packs.
     pub earlier: Vec<(Id, Patch)>,
 }
 
@@ -57,7 +59,7 @@ impl Held {
     }
 }
 
-/// The same for a site in all revisions that have the same cuts.
+/// Identifies a site across all revisions that are cut into the same chunks.
 pub(super) type SiteKey = (String, usize, u32);
 
 impl Site {
@@ -73,7 +75,7 @@ impl Site {
         (only.count == 1 && only.len == self.chunk.len).then(|| start..start + only.len as usize)
     }
 
-    /// What should be the bytes of [`Self::held`].
+    /// The bytes that are believed to be the chunk [`Self::held`].
     pub fn held_bytes<'a>(&'a self, tensors: &'a [LiveTensor]) -> Option<&'a [u8]> {
         match self.own_range() {
             Some(range) => Some(&tensors[self.tensor].bytes[range]),
@@ -175,7 +177,8 @@ impl<'a> Layouts<'a> {
 }
 
 impl Blocks for Layouts<'_> {
-    /// With its file's number and its offset, since equal chunks of one tensor may part ways later.
+    /// A chunk with its file's number and its offset. Equal chunks of one tensor need separate
+    /// sites, since they may differ in a later revision.
     type Block = ((usize, u64), ChunkRef);
 
     fn block_at(&self, path: &str, offset: u64) -> Result<(Range<u64>, Self::Block)> {

@@ -14,7 +14,7 @@ use crate::read::fetch::{Stored, fetch_each};
 use crate::read::{AtHand, Reader};
 use crate::{Id, Result, Revision, Snapshot};
 
-/// A follower that is further behind does better to begin at a root.
+/// A follower that is further behind than this is better off starting from a root.
 const MOST_STEPS_BEHIND: usize = 48;
 
 /// What is to be done at one site.
@@ -24,7 +24,8 @@ struct Change {
     alters_tensor: bool,
 }
 
-/// What the bytes at a site are taken for, and the [earlier versions](Held::earlier) of those.
+/// The bytes at a site with the id that they are believed to have, and their [earlier
+/// versions](Held::earlier).
 struct Base<'a>(Option<(Id, &'a [u8])>, &'a [(Id, Patch)]);
 
 impl AtHand for Base<'_> {
@@ -45,7 +46,8 @@ impl AtHand for Base<'_> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pass {
-    /// Trusts that a site holds what it last did, which saves hashing it, and takes only deltas on that.
+    /// Assumes that a site still holds the chunk that it last did, which saves hashing it. Only
+    /// deltas on that chunk are fetched.
     Hopeful,
     /// For sites that were hashed just now. It fetches whatever they need.
     Final,
@@ -109,7 +111,8 @@ impl<'a> Staging<'a> {
         self.hash(sites, tensors, |_, site| site.held.is_none())?;
         let mut next = 0;
         while next < sites.len() {
-            // Rounds that are ever shorter would each wait for the store.
+            // Apply the changes when the room is nearly full. Otherwise the rounds would get ever
+            // shorter, and each would wait for the store.
             if self.staged_bytes > room - room / 16 {
                 self.apply(sites, tensors);
             }
@@ -148,7 +151,8 @@ impl<'a> Staging<'a> {
         workers.install(|| sites.par_iter_mut().enumerate().try_for_each(hash))
     }
 
-    /// Makes the deltas of skipped steps known, which the revision's own hint need not name.
+    /// Adds the packs of the steps that this follower skipped. It needs their deltas, which the
+    /// revision's own hint may not cover.
     fn look_back(&mut self) -> Result<()> {
         let (storage, base) = (self.reader.storage(), self.revision.base().map(|it| it.revision));
         let is_next = self.previous.is_some_and(|it| Some(it) == base || it == self.revision.id());
@@ -167,7 +171,8 @@ impl<'a> Staging<'a> {
             .include_revisions(&history.model, &Vec::from_iter(skipped.take(MOST_STEPS_BEHIND)))
     }
 
-    /// Works out the changes of the sites that have these `numbers`, and gives those that it could not.
+    /// Works out the changes for the sites with these `numbers`. Returns the sites for which that
+    /// failed.
     fn stage(
         &mut self,
         sites: &[Site],

@@ -60,8 +60,8 @@ fn is_tag_of(storage: &Storage, selector: &str, held: Option<Id>) -> Result<bool
     Ok(held.is_some() && unless_damaged(tags::read(storage, model, tag))? == Some(held))
 }
 
-/// Looks once more if the revision seems to be gone, since it may be forgotten and collected between
-/// the read of the tag and its own.
+/// Resolves `selector`, and tries once more if the revision seems to be gone. The tag may have
+/// moved on, and `gc` may have deleted the old revision, between our two reads.
 pub(super) fn current(storage: &Storage, selector: &str) -> Result<Revision> {
     match resolve(storage, selector) {
         Err(

@@ -113,7 +113,7 @@ pub(crate) enum Directory {
     /// The directory begins earlier: this many bytes from the end.
     Longer(u64),
     Damaged,
-    /// The checksum holds, so a later version wrote what does not parse.
+    /// The checksum is right but the directory does not parse, so a later version wrote it.
     Unknown,
 }
 

@@ -1,7 +1,7 @@
 //! Reed-Solomon data for one object.
 //!
-//! The object is cut into blocks, each with a checksum. Any blocks that fail theirs can be made
-//! again, as long as they are no more than the parity blocks.
+//! The object is cut into blocks, each with a checksum. Blocks that fail their checksums can be
+//! rebuilt, as long as there are no more of them than there are parity blocks.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -13,7 +13,7 @@ use super::wire::{Cursor, Put, seal, unseal};
 
 /// The shares of an object's size that its parity may be asked to have.
 pub(crate) const SHARES: RangeInclusive<f64> = 0.001..=1.0;
-/// More than any pack that is written, so that a false head cannot exhaust memory.
+/// Larger than any pack that is written, so that a forged head cannot exhaust memory.
 pub(crate) const MAX_OBJECT_LEN: usize = 5 << 28;
 
 const MAGIC: [u8; 4] = *b"SSe1";
@@ -23,9 +23,10 @@ const MAX_BLOCKS: usize = 800;
 const LEAST_BLOCK_LEN: usize = 1 << 10;
 /// The code works on each 64 bytes of a block by themselves.
 const GRAIN: usize = 64;
-/// However small the share, a lost sector can be mended wherever it begins.
+/// However small the share, there is enough parity to restore one lost sector of this size at any
+/// offset.
 const SECTOR_LEN: usize = 4 << 10;
-/// So much of each block is coded at a time, which keeps the work in the processor's cache.
+/// This much of each block is encoded at a time, which keeps the work in the processor's cache.
 const COLUMN_LEN: usize = 1 << 10;
 /// Up to here, coding without SIMD takes less time than building the tables for it.
 const SHORT_LEN: usize = 256 << 10;

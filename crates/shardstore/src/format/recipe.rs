@@ -23,9 +23,10 @@ pub(crate) struct Stretches {
 }
 
 impl Stretches {
-    /// `None` if a stretch leaves either side.
+    /// `None` if a stretch lies outside `source` or `out`.
     pub fn copy(&self, source: &[u8], out: &mut [u8]) -> Option<()> {
-        // Transposed tensors come element by element, where a call to copy each would be slow.
+        // Transposed tensors are copied element by element. A constant length avoids a call to
+        // `memcpy` for each.
         match self.len {
             2 => self.copy_each(2, source, out),
             4 => self.copy_each(4, source, out),

@@ -267,7 +267,7 @@ impl Record {
         let mut payload = Vec::new();
         let offered = base.as_ref().map(|base| Base { bytes: &base.bytes, element: base.element });
         let codec = codec::encode(bytes, element, offered, &mut payload);
-        // Packs are filled in memory, where a payload must not hold the room of its chunk.
+        // Packs are filled in memory, so a payload must not keep a buffer as large as its chunk.
         payload.shrink_to_fit();
         let (link, scratch) = base.map(|base| (base.link, base.bytes)).unzip();
         let (len, payload_len) = (bytes.len() as u32, payload.len() as u32);
@@ -276,8 +276,9 @@ impl Record {
         Self::proven(header, payload, scratch.unwrap_or_default(), bytes)
     }
 
-    /// The record of what `recipe` makes of the `inputs` that it gathered, and those `len` bytes.
-    /// They come from the payload as a reader will parse it (invariant 4). `None` if that fails.
+    /// The record for `recipe`, and the `len` bytes that it makes from the gathered `inputs`. The
+    /// bytes are computed from the payload as a reader will parse it (invariant 4). `None` if that
+    /// fails.
     pub fn of_recipe(
         recipe: &Recipe,
         sources: &[SourceChunk],
@@ -324,8 +325,8 @@ impl Record {
     }
 }
 
-/// Ties a checksum to its pack, so a scan does not take stored bytes that happen to be another
-/// store's record for one of this pack.
+/// Ties a checksum to its pack. A committed file may itself contain another store's records, and a
+/// scan must not mistake those for records of this pack.
 fn bind(checksum: u32, pack: PackId) -> [u8; CHECKSUM_LEN] {
     let [a, b, c, d, ..] = pack.0;
     (checksum ^ u32::from_le_bytes([a, b, c, d])).to_le_bytes()

@@ -96,7 +96,7 @@ pub(crate) struct Manifest {
     /// The first of the revisions that this one was thinned from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Id>,
-    /// Whether its chunks keep records that lean on nothing.
+    /// Whether each of its chunks must keep a record that has no base or sources.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub standalone: bool,
     /// Absent if the files have to be read again, to learn what their tensors are.
@@ -120,7 +120,7 @@ pub struct Revision {
     model: String,
     id: Id,
     pub(crate) manifest: Arc<Manifest>,
-    /// The object as stored. Copies are made of these bytes, so the id travels.
+    /// The object as stored. Copies use these exact bytes, so the id is the same in every store.
     pub(crate) object: Bytes,
 }
 
@@ -138,7 +138,7 @@ impl Revision {
         Self::of_new_object(&self.model, Value::Object(object).to_string().into())
     }
 
-    /// Parsing it means that nothing is written which a reader would refuse.
+    /// Parses the new object, so that nothing is written which a reader would refuse.
     fn of_new_object(model: &str, object: Vec<u8>) -> Result<Self> {
         Self::parse(model, object.into())
             .map_err(|reason| Error::invalid("the new revision of", model, reason))
@@ -266,7 +266,7 @@ impl Revision {
     }
 }
 
-/// Whether `path` stays inside a checkout's folder and clear of what git and checkouts own.
+/// Whether `path` stays inside a checkout's folder, and avoids `.git` and the checkout's own files.
 pub(crate) fn is_safe_path(path: &str) -> bool {
     let is_bad = |part: &str| matches!(part, "" | "." | "..") || part.eq_ignore_ascii_case(".git");
     let top = path.split('/').next().unwrap_or(path);

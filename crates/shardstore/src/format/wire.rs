@@ -52,7 +52,7 @@ impl Cursor<'_> {
         self.array().map(Id)
     }
 
-    /// Only the shortest spelling is accepted, so a parsed value knows its own length.
+    /// Only the shortest encoding is accepted, so a value's stored length follows from the value.
     pub fn number(&mut self) -> Option<u64> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {

@@ -1,4 +1,5 @@
-//! Where in a bucket the listing of a long history may start, and the ids of what lies before that.
+//! Saves listing a long history in a bucket. A bookmark says where to start listing, and small
+//! objects map the ids of older revisions to their keys.
 //!
 //! Both only save requests. The revisions are still listed, so a bookmark that is stale, late or
 //! lost hides none.
@@ -9,10 +10,10 @@ use crate::format::wire::{Cursor, Put, seal, unseal};
 use crate::storage::Storage;
 use crate::{Result, names};
 
-/// The ids that begin with the same so many digits share a folder. No selector has fewer.
+/// Ids that agree in this many first digits share a folder. No selector has fewer digits.
 const FOLDER_DIGITS: usize = 8;
 
-/// A folder's listing cannot start in the middle, and is cheap.
+/// Only buckets use bookmarks. A folder's listing is cheap, and cannot start in the middle.
 pub(super) fn is_used(storage: &Storage) -> bool {
     storage.costs().gains_from_hints
 }

@@ -32,7 +32,7 @@ pub(crate) struct History {
     pub slots: Vec<Slot>,
     /// The keys of second copies, which a revision gets if a late request may delete the first.
     pub spares: Vec<(Slot, String)>,
-    /// The revisions that have a mark, whether or not a tag overrules it.
+    /// The revisions that are marked as forgotten, even those that a tag still keeps.
     pub marked: HashSet<Id>,
     forgotten: HashSet<Id>,
     /// The tags that the model has or had.

@@ -1,6 +1,7 @@
-//! A model's newest revisions, at a cost that does not follow the length of its history.
+//! A model's newest revisions, at a cost that does not grow with the length of its history.
 //!
-//! Most questions are about those. One that they cannot answer is put to the whole history.
+//! Most questions are about the newest revisions. Any other is answered by loading the whole
+//! history.
 
 use std::collections::HashSet;
 use std::sync::OnceLock;
@@ -10,13 +11,14 @@ use super::{History, bookmark, both, tags};
 use crate::storage::Storage;
 use crate::{Error, Id, Result, Revision, names};
 
-/// So many of the newest revisions are at hand.
+/// This many of the newest revisions are loaded.
 const WINDOW: usize = 64;
-/// A bookmark with fewer revisions after it has been overtaken by `gc`.
+/// If fewer revisions follow the bookmark, `gc` has deleted most of them, and the whole history is
+/// listed.
 const FEWEST: usize = WINDOW / 4;
 
 pub(crate) struct Recent {
-    /// Has every revision from some place in the order on, and every mark, but no tag's name.
+    /// The newest revisions without gaps, and all marks. It has no tag names.
     newest: History,
     /// The names of the other revisions that were listed, in no order.
     older: Vec<String>,
@@ -170,7 +172,7 @@ impl Recent {
         !self.is_complete || !self.older.is_empty()
     }
 
-    /// The revision whose id begins with these eight or more digits, if just one is known to.
+    /// The revision whose id begins with these eight or more digits, if exactly one is known.
     fn only_one_with(&self, digits: &str) -> Result<Option<Slot>> {
         let fits = |name: &&String| name.split_once('-').is_some_and(|it| it.1.starts_with(digits));
         let newest: Vec<String> = self.newest.slots.iter().map(|slot| slot.name()).collect();
@@ -202,7 +204,8 @@ fn list(
         }
         return Ok((names, marked, true));
     }
-    // `gc` deletes a revision before its mark, so looking in this order shows none as live again.
+    // `gc` deletes a revision before its mark. Listing the marks first means that a forgotten
+    // revision never looks live.
     let marks = backend.children(&keys::marks(model))?;
     let marked = marks.iter().filter_map(|name| Id::from_hex(name)).collect();
     let newer =

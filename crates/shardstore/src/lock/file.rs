@@ -1,4 +1,4 @@
-//! `flock`, which ends with its process.
+//! A `flock` lock, which the system releases when its process ends.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -18,7 +18,8 @@ pub(crate) struct FileLock {
 }
 
 impl FileLock {
-    /// Locks the file at `path`, which is made if need be, and signs it for those who wait.
+    /// Locks the file at `path`, creating it if needed. It writes the holder's name into the file,
+    /// for waiting processes to show.
     pub fn acquire(workers: &Workers, path: &Path, mode: Mode, operation: &str) -> Result<Self> {
         let open = || {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -31,7 +32,8 @@ impl FileLock {
                 Err(_) => format!("another process to release {}", path.display()),
             }
         })?;
-        // Of fixed length, so that one signature covers another. A full disk may refuse it.
+        // A fixed length makes this overwrite all of the last holder's name. On a full disk the
+        // write may fail, which does no harm.
         let mut signature = LockHolder::this_process(operation).to_bytes();
         signature.resize(192, b' ');
         let _ = lock.file.write_all_at(&signature, 0);

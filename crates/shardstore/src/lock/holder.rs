@@ -59,7 +59,8 @@ pub enum HolderState {
 pub(super) struct Signature {
     #[serde(flatten)]
     pub holder: LockHolder,
-    /// Within it a process id means one process. Host names repeat, as containers share theirs.
+    /// Identifies the boot and the namespace in which `pid` is valid. The host name is not enough,
+    /// since containers may share one.
     #[serde(default)]
     process_table: Option<String>,
 }
@@ -119,7 +120,7 @@ fn process_table() -> Option<String> {
     Some(format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid").ok()?.display()))
 }
 
-/// A process that was killed keeps its id until its parent asks after it.
+/// A killed process keeps its id until its parent waits for it.
 fn is_zombie(pid: u32) -> bool {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")

@@ -1,9 +1,9 @@
 //! Makes it safe to end a lease whose holder may only be paused, or may have a request under way.
 //!
-//! Before a request that must not come as a surprise, the holder declares it in the lease's next
-//! numbered object. Whoever ends the lease writes an empty *stop* under that same number. Both use
-//! create-if-absent, so exactly one succeeds. If the holder was first, the other carries the request
-//! out for it, so that the holder's own adds nothing when it arrives.
+//! Before the holder writes a revision, moves a tag or deletes anything, it declares that *intent*
+//! in the lease's next numbered object. A process that ends the lease writes an empty *stop* under
+//! the same number. Both use create-if-absent, so exactly one succeeds. If the intent came first,
+//! the other process carries it out, so the holder's own request changes nothing when it arrives.
 
 use std::collections::HashSet;
 
@@ -25,7 +25,7 @@ pub(super) enum Intent {
 }
 
 impl Intent {
-    /// Declaring it only shows that the lease had not been ended.
+    /// An empty intent. Declaring it only proves that the lease has not been ended.
     pub const NOTHING: Self = Self::Delete(Vec::new());
 
     fn keys(&self) -> &[String] {
@@ -76,13 +76,14 @@ pub(super) fn declare(
 ) -> Result<()> {
     let (backend, key) = (storage.backend(), key_of(lease, number));
     let body = Bytes::from(intent.to_bytes(&key));
-    // A request that was sent twice finds its own first attempt.
+    // If the request was retried, the existing object may be from its own first attempt.
     let is_declared = backend.put(&key, body.clone(), IfPresent::Keep)?
         || backend.read(&key, None)? == Some(body);
     if is_declared { Ok(()) } else { Err(Error::LockLost) }
 }
 
-/// Deletes the lease's first `count` intents, the last one last.
+/// Deletes the lease's first `count` intents. The newest goes last, so that an older one is never
+/// mistaken for the one to carry out.
 pub(super) fn withdraw(storage: &Storage, lease: &LeaseName, count: u64) -> Result<()> {
     let Some(last) = count.checked_sub(1) else { return Ok(()) };
     let delete = |&number: &u64| storage.backend().delete(&key_of(lease, number));
@@ -90,7 +91,8 @@ pub(super) fn withdraw(storage: &Storage, lease: &LeaseName, count: u64) -> Resu
     delete(&last)
 }
 
-/// Ends another's lease. Its stop stays for ever, since the holder may wake at any time.
+/// Ends another process's lease. The stop is never deleted, since the holder may resume at any
+/// time.
 pub(super) fn end_lease(storage: &Storage, lease: &LeaseName) -> Result<()> {
     let (backend, mut count, mut last) = (storage.backend(), 0, None);
     while !backend.put(&key_of(lease, count), "", IfPresent::Keep)? {
@@ -105,7 +107,9 @@ pub(super) fn end_lease(storage: &Storage, lease: &LeaseName) -> Result<()> {
         let revisions: Vec<Id> = intent.keys().iter().filter_map(|key| revision_in(key)).collect();
         let doubt = |id: &Id| backend.put(&format!("{DOUBTED}/{id}"), "", IfPresent::Replace);
         storage.request_each(&revisions, doubt)?;
-        // Had the holder finished meanwhile, a `gc` might have come and gone before the doubt was noted.
+        // Carry out the intent only if it is still there. If the holder has finished meanwhile, a
+        // `gc` may have run before the doubt was noted, and repeating the request could undo its
+        // work.
         if !is_open(storage, lease, count - 1)? {
             match intent {
                 Intent::Put { key, bytes } => _ = backend.put(&key, bytes, IfPresent::Keep)?,

@@ -1,7 +1,7 @@
 //! A lock that lapses when its holder stops renewing it.
 //!
-//! Each contender writes its own object and then lists, so of any two at least one sees the other.
-//! Time decides only when a lease may be ended. What keeps the store safe then is in `intent`.
+//! Each process writes its own lease and then lists the others, so of any two at least one sees the
+//! other. Time only decides when a lease may be ended. The module `intent` makes ending it safe.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -37,7 +37,7 @@ pub(super) struct Lease {
 #[derive(Default)]
 struct Intents {
     count: u64,
-    /// Why the last one failed. The lease is then of no more use.
+    /// Why the last intent failed. After a failure the lease cannot be used again.
     failure: Option<Error>,
 }
 
@@ -55,7 +55,7 @@ impl Renewal {
 }
 
 impl Lease {
-    /// Also gives what had been retired by the time that the lease could be seen.
+    /// Also returns what `gc` had retired by the time that this lease became visible.
     pub fn acquire(storage: &Storage, mode: Mode, operation: &str) -> Result<(Self, Retired)> {
         let (mut wait, mut found_abandoned) = (Wait::new(&storage.workers), false);
         let mut staying: Option<Self> = None;
@@ -67,7 +67,8 @@ impl Lease {
             // A later version may have upgraded the store while this one waited or sat idle.
             let (_, mut survey) = both(|| storage.reload_config(), || Survey::take(storage))?;
             let own = &lease.name;
-            // A paused writer is left alone until its lease is in someone's way.
+            // An overdue lease is ended only if it is in the way, since its holder may just be
+            // paused.
             found_abandoned |= survey.end_lapsed(storage, |other| own.conflicts_with(other))?;
             let names = || survey.leases.iter().map(|it| &it.name);
             let rivals: Vec<&LeaseName> = names().filter(|it| own.conflicts_with(it)).collect();
@@ -77,17 +78,19 @@ impl Lease {
                 lease.keep_renewing()?;
                 return survey.retired(storage, Some(&lease.name)).map(|retired| (lease, retired));
             }
-            // The lease that is waited for may itself be waiting, so every other one is named.
+            // The message names every other lease, because the one in the way may itself be
+            // waiting.
             let others = Vec::from_iter(names().filter(|it| *it != own).map(|it| it.key.clone()));
             let ahead: Vec<&&LeaseName> = rivals.iter().filter(|it| it.comes_before(own)).collect();
             let stays = is_listed && ahead.is_empty() && lease.is_held()?;
             staying = stays.then_some(lease);
             if rivals.is_empty() {
-                // This process was paused, and its lease was ended before it had looked.
+                // This process was paused, and another ended its lease before it listed the leases.
                 storage.workers.go_on()?;
                 continue;
             }
-            // Whoever gives way mostly just looks, or the one that waits for all would never get in.
+            // A process that has given way mostly just polls. If it kept writing new leases, the
+            // one that waits for all others to end would never get its turn.
             for _ in 0..LOOKS_BETWEEN_TRIES {
                 wait.pause(Duration::from_millis(500), || {
                     objects::describe(storage, others.iter())
@@ -117,7 +120,7 @@ impl Lease {
         let interval = self.name.term / 4;
         let renew = move || {
             while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                // There are three more tries before the lease may be ended.
+                // A failure can be ignored: there are three more tries before the term is over.
                 let _ = renewal.write();
             }
         };
@@ -138,7 +141,8 @@ impl Lease {
         Ok(intents.failure.is_none() && both(is_open, || self.is_there())? == (true, true))
     }
 
-    /// Someone may have removed it by hand, and left no stop.
+    /// Whether the lease's object exists. Someone may have removed it by hand, which leaves no
+    /// stop.
     fn is_there(&self) -> Result<bool> {
         Ok(self.storage.backend().read(&self.name.key, None)?.is_some())
     }
@@ -151,7 +155,7 @@ impl Lease {
         }
         let declare = || Ok(intent::declare(&self.storage, &self.name, intents.count, intent));
         let (declared, is_there) = both(declare, || Ok(self.is_there()))?;
-        // A stop that was there first must stay.
+        // If a stop has taken this number, it is not counted, so that it is never withdrawn.
         intents.count += u64::from(!matches!(declared, Err(Error::LockLost)));
         let outcome =
             declared.and(is_there).and_then(|is| if is { act() } else { Err(Error::LockLost) });
@@ -165,7 +169,8 @@ impl Drop for Lease {
             drop(stop);
             let _ = thread.join();
         }
-        // What stays here lapses, and whoever ends it settles its last intent.
+        // If the last intent may still be under way, the lease is left in place. It then lapses,
+        // and the process that ends it carries out that intent.
         let (storage, intents) = (&self.storage, self.intents.get_mut());
         let is_settled = match intents.failure {
             None | Some(Error::LockLost) => true,

@@ -11,7 +11,7 @@ use crate::id::unique_name;
 pub(super) const DEFAULT_TERM: Duration = Duration::from_secs(60);
 const RENEWAL: &str = "renewed.";
 
-/// The leases that this process holds. Any other that bears its process id was left behind.
+/// The leases that this process holds. Any other lease with this process id is a leftover.
 static HELD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// A lease's key, which says all that others need in order to judge it.
@@ -50,7 +50,7 @@ impl LeaseName {
         let mode = Self::MODES.iter().find(|it| it.1 == word)?.0;
         let mut parts = rest.split('-');
         let id = parts.next().filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))?.into();
-        // An earlier version that an upgrade overtook may have left a name that says no more.
+        // An earlier version that raced with an upgrade may have left a lock whose name ends here.
         let term = parts.next().and_then(|it| it.parse().ok()).map(Duration::from_millis);
         let process_table = parts.next().unwrap_or_default().into();
         let pid = parts.next().and_then(|it| it.parse().ok()).unwrap_or(0);
@@ -78,15 +78,16 @@ impl LeaseName {
         self.id != other.id && (modes.contains(&Mode::Exclusive) || modes == [Mode::Collecting; 2])
     }
 
-    /// Of two in conflict, the one that comes first stays while it waits, and keeps newcomers out.
-    /// One that waits for `gc` must not keep writers out all that time.
+    /// When two leases conflict, the one that comes first stays in place while it waits, which
+    /// keeps newcomers out. `gc` comes before an exclusive lease, which would otherwise block
+    /// writers for the whole of a long `gc`.
     pub fn comes_before(&self, other: &Self) -> bool {
         let rank = |it: &Self| (it.mode != Mode::Collecting, it.mode != Mode::Exclusive);
         (rank(self), &self.id) < (rank(other), &other.id)
     }
 
-    /// Where the holder shows that it is still there. The lease itself is written only once, since a
-    /// folder's listing may miss a file that is being replaced.
+    /// The object that the holder rewrites to show that it is alive. The lease itself is written
+    /// only once, since a folder's listing may miss a file that is being replaced.
     pub fn renewal_key(&self) -> String {
         format!("{FOLDER}/{RENEWAL}{}", self.id)
     }

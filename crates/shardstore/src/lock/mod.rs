@@ -1,7 +1,7 @@
-//! Keeps `gc` and `repair` from taking what a writer relies on (invariant 6).
+//! Keeps `gc` and `repair` from deleting what a writer relies on (invariant 6).
 //!
-//! A store with the feature `leases` lets `gc` run beside writers. Any other store gives `gc` a lock
-//! that it holds alone.
+//! In a store with the feature `leases`, `gc` runs beside writers. In any other store, `gc` takes
+//! an exclusive lock.
 
 mod file;
 mod holder;
@@ -56,7 +56,8 @@ pub(crate) struct Lock {
 }
 
 enum Hold {
-    /// On a local disk it comes with a shared `flock`, for the sake of [`Lock::without_room`].
+    /// On a local disk a lease comes with a shared `flock`, so that [`Lock::without_room`] can wait
+    /// for its holder.
     Lease(Box<Lease>, #[expect(dead_code, reason = "it is only held")] Option<FileLock>),
     File(FileLock),
     Object(ObjectLock),
@@ -89,8 +90,8 @@ impl Lock {
         }
     }
 
-    /// After `error` has shown that a local disk has no room even for a lease, takes the store for
-    /// this process alone, which needs none. Any other error is passed on.
+    /// Takes an exclusive `flock`, which needs no disk space, if `error` shows that a local disk is
+    /// too full even for a lease. Any other error is passed on.
     pub fn without_room(storage: &Storage, operation: &str, error: Error) -> Result<Self> {
         if !error.is_lack_of_room() || !is_on_own_disk(storage)? {
             return Err(error);
@@ -125,7 +126,7 @@ impl Lock {
     pub fn check(&self) -> Result<()> {
         let is_held = match &self.hold {
             Hold::Lease(lease, _) => lease.is_held()?,
-            // Other machines do not see `flock`, but this one sees their leases.
+            // Other machines cannot see this `flock`, so check that none has taken a lease.
             Hold::WithoutRoom(lock) => {
                 lock.is_held() && Survey::take(&self.storage)?.leases.is_empty()
             }
@@ -135,18 +136,21 @@ impl Lock {
         if is_held { Ok(()) } else { Err(Error::LockLost) }
     }
 
-    /// Writes an object that makes something live, such as a revision or the move of a tag, so that
-    /// `gc` knows of it however late the request arrives. `false` if it kept another.
+    /// Writes an object that keeps data alive, such as a revision or a tag's move. The write is
+    /// declared as an intent first, so `gc` learns of it however late the request arrives. Returns
+    /// `false` if an existing object was kept.
     pub fn put_fenced(&self, key: &str, bytes: Bytes, if_present: IfPresent) -> Result<bool> {
         let put = || self.storage.backend().put(key, bytes.clone(), if_present);
         self.fenced(&Intent::Put { key: key.into(), bytes: bytes.clone() }, put)
     }
 
-    /// Deletes revision objects, so that a later copy of one is safe from a late request.
+    /// Deletes revision objects. The deletion is declared as an intent first, so that a late
+    /// request cannot destroy a revision that is copied in again.
     pub fn delete_revisions(&self, keys: Vec<String>) -> Result<()> {
         let delete = || self.storage.request_each(&keys, |key| self.storage.backend().delete(key));
         self.fenced(&Intent::Delete(keys.clone()), delete)?;
-        // Whoever ends the lease carries out its last intent, and by then these may be back.
+        // Whoever ends the lease repeats its last intent. By then these revisions may have been
+        // copied in again, so the deletion must not stay the last.
         self.fenced(&Intent::NOTHING, || Ok(()))
     }
 
@@ -156,7 +160,7 @@ impl Lock {
         }
         self.check()?;
         let outcome = act()?;
-        // A `gc` that came in through a removed lock could have taken the records by now.
+        // If someone removed the lock meanwhile, a `gc` may have deleted the records by now.
         self.check().map(|()| outcome)
     }
 
@@ -165,7 +169,8 @@ impl Lock {
         &self.retired
     }
 
-    /// Comes before a revision is tagged, brought back or copied in, since `gc` may be deleting it.
+    /// Fails if `gc` is deleting the revision. Call this before tagging, restoring or copying it
+    /// in.
     pub fn refuse_retired(&self, model: &str, revision: Id) -> Result<()> {
         match self.retired.revisions.contains(&revision) {
             true => Err(Error::BeingCollected { model: model.into(), revision }),
@@ -173,7 +178,8 @@ impl Lock {
         }
     }
 
-    /// Whether a killed process had left a lease, and so perhaps packs that it never announced.
+    /// Whether a killed process had left a lease. It may also have left packs that are not in the
+    /// journal.
     pub fn found_abandoned(&self) -> bool {
         matches!(&self.hold, Hold::Lease(lease, _) if lease.found_abandoned)
     }
@@ -205,7 +211,8 @@ fn flock(storage: &Storage, subject: &str, mode: Mode, purpose: &str) -> Result<
     let lock = |name: &str| {
         FileLock::acquire(&storage.workers, &root.join(FOLDER).join(name), mode, purpose)
     };
-    // Whoever waits for the lock holds the gate, so a stream of commits cannot starve `gc`.
+    // A process holds the gate while it waits for the lock, so a stream of commits cannot starve
+    // `gc`.
     let _gate = lock(&format!("{subject}-gate"))?;
     lock(subject).map(Some)
 }

@@ -50,7 +50,7 @@ impl ObjectLock {
                 backend.delete(&lock.key)?;
                 is_written = false;
             }
-            // The lock that is waited for may itself be waiting, so every other one is named.
+            // The message names every other lock, because the one in the way may itself be waiting.
             let others = || keys.iter().filter(|key| key.starts_with(&any) && **key != lock.key);
             wait.pause(Duration::from_millis(500), || describe(storage, others()))?;
         }
@@ -63,7 +63,7 @@ impl ObjectLock {
 
 impl Drop for ObjectLock {
     fn drop(&mut self) {
-        // What cannot be deleted now is named to whoever waits for it.
+        // If this fails, the next process that waits for the lock tells its user how to clear it.
         let _ = self.storage.backend().delete(&self.key);
     }
 }

@@ -9,17 +9,17 @@ use crate::id::{PackId, unique_name};
 use crate::storage::Storage;
 use crate::{Error, Id, Result};
 
-/// Packs and revisions that are waiting to be deleted. A pack never comes back from here, so a
-/// request to delete it may arrive at any time.
+/// Packs and revisions that are waiting to be deleted. A retired pack is never used again, so a
+/// request to delete it is harmless however late it arrives.
 #[derive(Clone, Default)]
 pub(crate) struct Retired {
     pub packs: HashSet<PackId>,
     pub revisions: HashSet<Id>,
-    /// The objects that say so.
+    /// The notices that name them.
     pub(super) notices: Vec<Notice>,
 }
 
-/// It is written once, so that a late request cannot change what it says.
+/// A notice is written only once, so a late request cannot change what it says.
 #[derive(Clone, Default)]
 pub(super) struct Notice {
     pub key: String,
@@ -66,7 +66,7 @@ impl Retired {
     pub(super) fn read(storage: &Storage, keys: &[String], is_gc_at_work: bool) -> Result<Self> {
         let bodies = storage.request_each(keys, |key| storage.backend().read(key, None))?;
         let mut retired = Self::default();
-        // A notice goes only after all that it names.
+        // A notice that has gone can be skipped: it is deleted only after everything that it names.
         for (key, body) in keys.iter().zip(bodies).filter_map(|(key, body)| Some((key, body?))) {
             let notice = Notice::parse(key, &body);
             if notice.is_none() && is_gc_at_work {

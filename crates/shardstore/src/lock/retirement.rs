@@ -1,7 +1,7 @@
 //! The two steps of deletion: first retire a thing, then wait for the writers that may have seen it.
 //!
 //! A writer writes its lease and then lists what is retired. `gc` writes what it retires and then
-//! lists the leases. So either the writer keeps away, or `gc` waits for it.
+//! lists the leases. So either the writer avoids the retired objects, or `gc` waits for the writer.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant, SystemTime};
@@ -36,15 +36,16 @@ impl Lock {
         Ok(Retirement { retired, awaited, is_inherited: false })
     }
 
-    /// What earlier processes have retired and not deleted.
+    /// Takes over what earlier processes retired and did not delete.
     pub fn inherit(&self) -> Result<Option<Retirement>> {
         let (storage, earlier) = (&self.storage, &self.retired.notices);
         let Some(first) = earlier.first() else { return Ok(None) };
-        // The process that wrote one may have died before it was durable.
+        // The process that wrote a notice may have died before it was durable.
         storage.backend().make_durable(&first.key)?;
         let (mut retired, mut awaited) = (Retired::clone(&self.retired), Vec::new());
         if self.admits_writers() {
-            // A paused `gc` may yet remove its notice, and a revision can come back from retirement.
+            // The earlier `gc` may only be paused, and may yet remove its notice. Writers could
+            // then restore these revisions, so this process writes a notice of its own.
             if !retired.revisions.is_empty() {
                 let own = Notice::new(Vec::new(), Vec::from_iter(retired.revisions.clone()));
                 own.write(storage).map(|()| retired.add(own))?;
@@ -96,16 +97,19 @@ impl Lock {
         Ok(())
     }
 
-    /// Deletes packs that have been retired and outwaited, and that no revision needs.
+    /// Deletes retired packs. The caller has waited for the writers, and no revision needs the
+    /// packs.
     pub fn delete_packs(&self, packs: &[PackId]) -> Result<()> {
         let storage = &self.storage;
-        // Another `gc` that took over before the packs were retired may have come to rely on them.
+        // Check the lease first. If another `gc` took over before these packs were retired, it may
+        // now rely on them.
         self.fenced(&Intent::NOTHING, || {
             storage.request_each(packs, |pack| storage.backend().delete(&pack.key())).map(drop)
         })
     }
 
-    /// Ends a retirement whose revisions are gone or live again. Its `spared` packs stay retired.
+    /// Deletes the notices of a retirement whose revisions have been deleted or restored. A notice
+    /// that names a `spared` pack is kept.
     pub fn conclude(&self, retirement: Retirement, spared: &HashSet<PackId>) -> Result<()> {
         for notice in &retirement.retired.notices {
             if retirement.is_inherited {
@@ -118,8 +122,8 @@ impl Lock {
         Ok(())
     }
 
-    /// The time, by the store's clock, after which packs may be those of a writer that is still at
-    /// work. `None` if the lock is held alone. It ends the leases that have lapsed.
+    /// When the oldest running writer began, by the store's clock. Newer packs may be that
+    /// writer's. `None` if the lock is exclusive. This also ends the leases that have lapsed.
     pub fn start_of_writers(&self) -> Result<Option<SystemTime>> {
         let Some(lease) = self.lease() else { return Ok(None) };
         lease.renew()?;

@@ -15,7 +15,8 @@ pub(super) struct Survey {
     pub retirements: Vec<String>,
     /// Renewals that arrived after their leases had been ended.
     pub stray_renewals: Vec<String>,
-    /// The newest time in the listing. It is the store's own, as are those that it is compared with.
+    /// The newest time in the listing, which stands in for the present. All these times come from
+    /// the store's clock.
     now: SystemTime,
 }
 
@@ -44,8 +45,8 @@ impl Survey {
         Ok(Self { leases, retirements, stray_renewals: renewals.into_keys().collect(), now })
     }
 
-    /// Ends the leases whose holders are gone, and those `in_the_way` whose term has run out. Says
-    /// whether there were any.
+    /// Ends the leases whose holders are gone, and the overdue ones that are `in_the_way`. Returns
+    /// whether it ended any.
     pub fn end_lapsed(
         &mut self,
         storage: &Storage,
@@ -63,7 +64,8 @@ impl Survey {
         Ok(!lapsed.is_empty())
     }
 
-    /// The keys of the writers' leases. Any other lease only waits while `gc` has its own.
+    /// The keys of the writers' leases. Other leases conflict with that of `gc`, so their holders
+    /// are only waiting.
     pub fn writers(&self) -> Vec<String> {
         self.shared().map(|it| it.name.key.clone()).collect()
     }

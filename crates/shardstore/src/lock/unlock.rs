@@ -39,7 +39,7 @@ pub struct UnlockReport {
 pub(crate) fn unlock(storage: &Storage, options: &UnlockOptions) -> Result<UnlockReport> {
     let has_leases = storage.config()?.has(Feature::Leases);
     let mut report = UnlockReport { dry_run: options.dry_run, ..UnlockReport::default() };
-    // The files of `flock` must stay.
+    // This leaves out the files that `flock` uses, which must not be deleted.
     let is_lock =
         |key: &str| [".shared.", ".collecting.", ".exclusive."].iter().any(|it| key.contains(it));
     for object in storage.backend().list(FOLDER)?.iter().filter(|it| is_lock(&it.key)) {

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use crate::parallel::Workers;
 use crate::{Notice, Result};
 
-/// Paces the tries for a lock, and says what is waited for once the wait can be noticed.
+/// Spaces out the tries for a lock. Once the wait gets noticeable, it tells the user who holds the
+/// lock.
 pub(super) struct Wait<'a> {
     workers: &'a Workers,
     began: Instant,

@@ -1,4 +1,4 @@
-//! Gives readers a damaged object as it was written. It changes nothing in the store.
+//! Restores a damaged object from its parity, for readers. It changes nothing in the store.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -12,14 +12,17 @@ use crate::backend::Backend;
 use crate::format::parity::{MAX_OBJECT_LEN, Parity};
 use crate::{Error, Notice, Observer, Result};
 
-/// The last objects are kept, since one fault often reaches several records of a pack.
+/// The most recently restored objects are cached, since one fault often affects several records of
+/// a pack.
 const MOST_KEPT: usize = 16;
 const MOST_KEPT_BYTES: usize = 136 << 20;
-/// After this an object is read again, as someone may have put it or its parity back.
+/// After this time an object is read again, since someone may have repaired it or its parity.
 const KEPT_FOR: Duration = Duration::from_secs(30);
-/// The lengths in which an object is read around a bad sector, each where the one before fails.
+/// The read sizes used to get around a bad sector. When a read fails, the next smaller size is
+/// tried.
 const STEPS: [u64; 3] = [1 << 20, 64 << 10, 4 << 10];
-/// More unreadable bytes than this in a row mean that the disk is gone, and not a part of it.
+/// If more bytes than this in a row are unreadable, the whole disk has failed, and not just a
+/// sector.
 const MOST_UNREADABLE: usize = 4 << 20;
 
 pub(crate) struct Healer {
@@ -55,8 +58,9 @@ impl Healer {
         self.state.lock().healed.clone()
     }
 
-    /// What was `read` of the object at `key`. If that is not whole or the disk refused it, and
-    /// parity can mend the object, it is what `take` makes of the mended object instead.
+    /// Returns `read`, the result of reading the object at `key`. But if that is damaged or
+    /// unreadable, and parity can restore the object, it returns `take` applied to the restored
+    /// object.
     pub fn or_mended<T>(
         &self,
         (key, observer): (&str, &dyn Observer),
@@ -109,7 +113,8 @@ impl Healer {
         }))
     }
 
-    /// The object with zeros for what the disk cannot read, and whether there was nothing such.
+    /// The object, with zeros for the parts that the disk cannot read, and whether all of it was
+    /// readable.
     fn read_all_there_is(&self, key: &str) -> Result<Option<(Bytes, bool)>> {
         match self.backend.read(key, Some(0..MAX_OBJECT_LEN as u64)) {
             Err(error) if is_unreadable(&error) => {}

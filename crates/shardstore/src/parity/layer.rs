@@ -1,7 +1,8 @@
-//! A backend whose packs and revision objects take their parity and their signs along.
+//! A backend that writes and deletes parity and signs together with their packs and revisions.
 //!
-//! Parity is there for longer than its object, and a sign for less long. So whenever a process
-//! dies, no object is left without parity and no sign without its revision.
+//! Parity is written before its object and deleted after it. A sign is written after its revision
+//! and deleted before it. So a crash never leaves an object without parity, or a sign without its
+//! revision.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ impl Layer {
         Self { backend, config: config.clone() }
     }
 
-    /// An earlier version would delete a revision and leave its sign, so its stores have none.
+    /// The key of a revision's sign. Stores that an earlier version may use have none, since it
+    /// would delete a revision and leave the sign.
     fn sign_for(&self, key: &str) -> Option<String> {
         sign_of(key).filter(|_| may_have_parity(&self.config))
     }
@@ -30,7 +32,7 @@ impl Layer {
 
 impl Backend for Layer {
     fn write(&self, key: &str, parts: &[Bytes], if_present: IfPresent) -> Result<bool> {
-        // What only holds the place of a lost revision must not replace its parity.
+        // The empty placeholder for a lost revision must not overwrite that revision's parity.
         let is_genuine = |subject: &Subject| {
             matches!(subject, Subject::Pack(_)) || subject.is_whole(&parts.concat())
         };

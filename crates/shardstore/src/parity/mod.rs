@@ -1,4 +1,5 @@
-//! Keeps parity beside packs and revision objects, and a sign of each revision that was published.
+//! Keeps parity for packs and revision objects. It also keeps a *sign* for each revision: an empty
+//! object that shows that the revision should exist.
 //!
 //! Both follow from writing and deleting through [`Layer`], so no operation has to know of them.
 
@@ -55,8 +56,8 @@ impl Subject {
         })
     }
 
-    /// The share of parity that it gets in a store with `share`. A revision object is small and
-    /// all else hangs on it, so it gets enough to be made again from nothing.
+    /// The share of parity that this object gets in a store with `share`. A revision object is
+    /// small and everything else depends on it, so it gets enough to be rebuilt from nothing.
     pub fn share(self, share: f64) -> f64 {
         if matches!(self, Self::Revision(_)) { 1.0 } else { share }
     }

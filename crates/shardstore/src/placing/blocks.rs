@@ -1,8 +1,9 @@
-//! Writes large files past the page cache.
+//! Writes large files with direct I/O, which bypasses the page cache.
 //!
-//! The kernel takes cached writes to one file one at a time, and a large model would push all else
-//! out of the cache. Direct writes have neither fault, but must be aligned, and chunks are not. So
-//! workers copy their chunks into blocks, and other threads write each block once it is full.
+//! The kernel handles cached writes to one file one at a time, and a large model would push
+//! everything else out of the cache. Direct writes avoid both problems, but they must be aligned,
+//! and chunks are not. So workers copy their chunks into blocks, and other threads write each block
+//! once it is full.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -15,12 +16,12 @@ use super::output::Output;
 use crate::{Error, Result};
 
 const BLOCK_LEN: usize = if cfg!(test) { 16 << 10 } else { 2 << 20 };
-/// What direct writes ask of a buffer's address.
+/// The alignment that direct writes require of a buffer's address.
 const ALIGNMENT: usize = 4 << 10;
 
 /// Takes the bytes of staged files from any thread, in any order, each byte at most once.
 pub(crate) struct BlockWriter<'a> {
-    /// `None` if all goes through the page cache.
+    /// `None` if everything is written through the page cache.
     queue: Option<SyncSender<Block>>,
     /// Blocks that are being filled, oldest first. A slot is empty once its block has been queued.
     open: Mutex<VecDeque<(Arc<Output>, u64, Slot)>>,
@@ -46,8 +47,8 @@ struct Block {
 }
 
 impl BlockWriter<'_> {
-    /// Runs `fill` on `threads` workers' behalf. All that it wrote is in the files when this returns,
-    /// even if it failed, so that the next run can go on from there.
+    /// Calls `fill` with a writer that is sized for `threads` workers. Everything that `fill` wrote
+    /// is in the files when this returns, even after a failure, so that the next run can resume.
     pub(super) fn run<T>(
         threads: usize,
         is_direct: bool,
@@ -118,7 +119,8 @@ impl BlockWriter<'_> {
             lacking: output.size.saturating_sub(start).min(BLOCK_LEN as u64) as usize,
         })));
         open.push_back((output.clone(), start, slot.clone()));
-        // A block never fills if the file has some of its bytes already.
+        // A block never fills up if some of its bytes are already in the file, so the oldest is
+        // written as it is.
         let oldest = (open.len() > self.most_open).then(|| open.pop_front()).flatten();
         drop(open);
         self.send(oldest.and_then(|(.., slot)| slot.lock().take()));

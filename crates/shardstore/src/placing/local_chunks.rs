@@ -1,4 +1,4 @@
-//! The chunks that a folder holds already, on which those of a new revision can be decoded.
+//! Chunks in a folder's existing files, which can serve as bases for those of a new revision.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -41,8 +41,8 @@ impl LocalChunks {
         Ok(())
     }
 
-    /// Adds a file whose own cuts are not known, cut as `successor` is, which has the same size.
-    /// A chunk takes over the cuts of its base, so that finds the bases of the next step.
+    /// Adds a file whose chunks are not known, by cutting it like `successor`, which has the same
+    /// size. A tensor is cut like its base, so this finds the bases of the successor's chunks.
     pub fn add_cut_like(
         &mut self,
         reader: &Reader,
@@ -53,7 +53,7 @@ impl LocalChunks {
             let chunks = unless_damaged(layout.and_then(FileLayout::into_chunks))?;
             let mut chunks = chunks.unwrap_or_default();
             let spans = chunks.iter().map(|placed| (found.location.as_path(), placed.range()));
-            // A file that cannot be read only fails to help.
+            // A file that cannot be read is skipped, and its chunks are read from the store.
             if let Ok(ids) = hash_spans(&reader.storage().workers, spans, drop) {
                 chunks.iter_mut().zip(ids).for_each(|(placed, id)| placed.chunk.id = id);
                 self.add(found, chunks);
@@ -73,8 +73,9 @@ impl LocalChunks {
         self.places.extend(chunks.iter().map(|placed| (placed.chunk.id, place(placed))));
     }
 
-    /// Makes `path` a clone of the file that has the most of `chunks` in their places, if the
-    /// filesystem can share blocks. Gives the chunks that should now be there, and the others.
+    /// If the filesystem can share blocks, makes `path` a clone of the local file that has most of
+    /// `chunks` at the right offsets. Returns the chunks that the clone should have, and the
+    /// others.
     pub(super) fn clone_into(
         &self,
         path: &Path,
@@ -89,7 +90,7 @@ impl LocalChunks {
             *held.entry(file).or_default() += u64::from(placed.chunk.len);
         }
         let size = total_len(&chunks);
-        // Writing over a clone leaves a file in many pieces, which a header alone is not worth.
+        // Overwriting a clone fragments the file, which is not worth it to share just a header.
         let best = held.into_iter().max_by_key(|&(_, bytes)| bytes).filter(|it| it.1 >= size / 16);
         match best.filter(|&(file, _)| self.open(file).is_some_and(|it| share_blocks(&it, path))) {
             Some((file, _)) => chunks.into_iter().partition(|placed| holder(placed) == Some(file)),

@@ -1,7 +1,8 @@
 //! Puts files into a user's folder, for `checkout` and `export` alike.
 //!
-//! Files are written and synced in a staging folder first. They get their names only when all are
-//! whole, in an order that never leaves a mix that loads (invariant 11).
+//! Files are first written and synced in a staging folder. They get their final names only when all
+//! are complete, and in an order that never leaves a mix of revisions that a loader would accept
+//! (invariant 11).
 
 mod blocks;
 mod local_chunks;
@@ -29,7 +30,7 @@ pub(crate) struct NewFile<'a> {
     pub path: &'a str,
     pub size: u64,
     pub executable: bool,
-    /// Names its bytes, so that a later run can go on with what an earlier one staged.
+    /// Identifies the file's bytes, so that a later run can resume what an earlier one staged.
     pub content: Id,
 }
 
@@ -44,7 +45,7 @@ impl<'a> From<&'a FileEntry> for NewFile<'a> {
     }
 }
 
-/// Something in the folder that is no folder itself, as it was when it was judged.
+/// A file or link in the folder, with its metadata from when it was examined.
 pub(crate) struct Found {
     pub path: String,
     pub location: PathBuf,

@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 use crate::Result;
 use crate::error::IoContext;
 
-/// Reads are planned far ahead, so the file is opened only at its first write.
+/// The file is opened only at its first write, because reads are planned many files ahead.
 pub(crate) struct Output {
     pub(super) path: PathBuf,
     pub(super) size: u64,
@@ -32,11 +32,11 @@ impl Output {
         Ok(())
     }
 
-    /// Writes past the page cache, or through it if the filesystem does not allow that.
+    /// Writes with direct I/O, or through the page cache if the filesystem does not allow that.
     pub(super) fn write_directly(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         match self.direct.get_or_init(|| self.open_direct()) {
             Some(file) if file.write_all_at(bytes, offset).is_ok() => Ok(()),
-            // A real failure comes again this way, and is then reported.
+            // If the failure was a real one, the ordinary write fails too and reports it.
             _ => self.write(offset, bytes),
         }
     }
@@ -49,7 +49,7 @@ impl Output {
     #[cfg(target_os = "linux")]
     fn open_direct(&self) -> Option<File> {
         let file = self.open_with(OFlags::DIRECT).ok()?;
-        // Writes that make a file longer take turns. Writes into room that it has do not.
+        // The kernel serialises writes that extend a file, so allocate the whole file first.
         let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, self.size);
         Some(file)
     }
@@ -66,13 +66,13 @@ impl Output {
     }
 }
 
-/// Sets the disk to work behind the writers, so that the final sync has little left to wait for.
+/// Starts writing dirty pages to disk early, so that the final sync has little left to wait for.
 fn start_writeback(file: &File, written: Range<u64>) {
     const STRIDE: u64 = 8 << 20;
     let boundary = written.end / STRIDE * STRIDE;
     #[cfg(target_os = "linux")]
     if boundary > written.start {
-        // Of pages that are still dirty, this advice only starts the writing.
+        // For dirty pages, this advice does not drop them. It only starts writing them out.
         let (start, len) = (boundary.saturating_sub(STRIDE), std::num::NonZero::new(STRIDE));
         let _ = rustix::fs::fadvise(file, start, len, rustix::fs::Advice::DontNeed);
     }

@@ -33,7 +33,8 @@ pub(crate) struct Staged {
 }
 
 impl Staging {
-    /// Anything else of this name goes, as a link must not lead the writes elsewhere.
+    /// Creates the folder. A file or link of the same name is removed, so that no link can redirect
+    /// the writes.
     pub(super) fn create(folder: PathBuf) -> Result<Self> {
         if fs::symlink_metadata(&folder).is_ok_and(|found| !found.is_dir()) {
             fs::remove_file(&folder).at("remove", &folder)?;
@@ -42,14 +43,14 @@ impl Staging {
         Ok(Self { folder })
     }
 
-    /// The name says what belongs in the file, so a later run can go on with it.
+    /// The name is a hash of the file's content id and path, so a later run can find and resume it.
     pub(super) fn path_of(&self, file: NewFile) -> PathBuf {
         let name = Id::of(format!("{} {}", file.content, file.path).as_bytes());
         self.folder.join(format!("{name}.part"))
     }
 
-    /// Writes the verified bytes of stored `files`, but for those that an earlier run has left.
-    /// The store is read only for what the `local` chunks do not give.
+    /// Writes the verified bytes of stored `files`, except for the chunks that an earlier run has
+    /// already written. The store is read only for what the `local` chunks cannot provide.
     pub fn fill<'a>(
         &self,
         writer: &BlockWriter,
@@ -117,7 +118,8 @@ impl Staging {
         Ok(staged)
     }
 
-    /// Clears out what these files have no use for, and fails if they will not fit.
+    /// Removes staged data that does not belong to these files, and fails if they will not fit on
+    /// the disk.
     pub(super) fn make_room(&self, files: &[NewFile]) -> Result<()> {
         let useful: HashSet<PathBuf> = files.iter().map(|file| self.path_of(*file)).collect();
         let mut needed: u64 = files.iter().map(|file| file.size).sum();
@@ -189,7 +191,7 @@ pub(super) fn total_len(chunks: &[PlacedChunk]) -> u64 {
     chunks.iter().map(|placed| u64::from(placed.chunk.len)).sum()
 }
 
-/// Gives the right to run to whoever may read, or takes it from all.
+/// Gives execute permission to everyone who has read permission, or removes it for all.
 pub(crate) fn set_executable(file: &File, path: &Path, executable: bool) -> Result<()> {
     let mode = file.metadata().at("read", path)?.mode() & 0o7777;
     let wanted = if executable { mode | (mode & 0o444) >> 2 } else { mode & !0o111 };

@@ -1,4 +1,5 @@
-//! Moves staged files into place without ever leaving a mix that loads (invariant 11).
+//! Moves staged files into place, without ever leaving a mix of revisions that a loader would
+//! accept (invariant 11).
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -22,8 +23,8 @@ const SET_ASIDE_SUFFIX: &str = ".shardstore-kept";
 const MARKER_TEXT: &str =
     "A shardstore checkout or export into this folder did not finish. Run it again.\n";
 
-/// A loader starts from the shard index or, without one, from the weights. So those come last and
-/// go first.
+/// The order in which files are moved in. A loader starts from the shard index or, without one,
+/// from the weights. So those are added last, and removed first.
 fn rank(path: &str) -> u8 {
     if is_shard_index(path) { 2 } else { u8::from(is_weight_file(path)) }
 }
@@ -31,25 +32,25 @@ fn rank(path: &str) -> u8 {
 /// What is to happen in a folder.
 #[derive(Default)]
 pub(crate) struct Switch<'a> {
-    /// They have been staged.
+    /// Staged files to move in.
     pub incoming: Vec<NewFile<'a>>,
-    /// They are in the folder, and already right.
+    /// Files in the folder that are already correct.
     pub kept: Vec<(NewFile<'a>, &'a Found)>,
-    /// They are deleted.
+    /// Files to delete.
     pub outgoing: Vec<&'a Found>,
-    /// They must make way, but may be the last copy, so they are only renamed.
+    /// Files that are in the way but may be the last copy, so they are only renamed.
     pub set_aside: Vec<&'a Found>,
 }
 
 impl Switch<'_> {
-    /// Builds the folder beside its place, and renames it there.
+    /// Builds the folder in the staging area, and renames it into place.
     pub(super) fn build_new(&self, staging: &Staging, folder: &Path) -> Result<()> {
         let built = staging.folder.join("folder");
         fs::create_dir(&built).at("create", &built)?;
         move_in(staging, self.incoming.clone(), &built)?;
         // This fails rather than replace a folder that holds anything.
         match fs::rename(&built, folder) {
-            // gcsfuse gives the latter for a folder with more files than it is allowed to rename.
+            // gcsfuse returns `EMFILE` for a folder with more files than it is allowed to rename.
             Err(error)
                 if is_unsupported(&error) || Errno::from_io_error(&error) == Some(Errno::MFILE) =>
             {
@@ -78,7 +79,8 @@ impl Switch<'_> {
         }
         sync(folder)?;
 
-        // Loaders do not know the marker, so even weights that stay are out of their sight meanwhile.
+        // Loaders ignore the marker, so even the weights that stay are moved away during the
+        // switch.
         let parked: Vec<_> = self.kept.iter().filter(|(file, _)| rank(file.path) > 0).collect();
         for current in (0..=2).rev() {
             let (mut touched, is_due) = (BTreeSet::new(), |it: &Found| rank(&it.path) == current);
@@ -98,7 +100,7 @@ impl Switch<'_> {
         }
         let emptied: BTreeSet<&str> =
             self.outgoing.iter().flat_map(|found| folders_of(&found.path)).collect();
-        // Innermost first. One that holds something else stays.
+        // Innermost first. Removing a folder fails harmlessly if it is not empty.
         emptied.iter().rev().for_each(|path| _ = fs::remove_dir(folder.join(path)));
 
         let returning = parked.iter().map(|(file, _)| *file);
@@ -151,8 +153,9 @@ fn move_in(staging: &Staging, mut files: Vec<NewFile>, folder: &Path) -> Result<
 /// Renames, and fails with `AlreadyExists` if something is at `to`.
 fn rename_to_free(from: &Path, to: &Path) -> io::Result<()> {
     match RealDisk.rename(from, to, IfPresent::Keep) {
-        // With neither a flag for this nor hard links, it takes two steps. Other checkouts are locked
-        // out, so only a file that another program makes between them could be replaced.
+        // This filesystem has neither `RENAME_NOREPLACE` nor hard links, so look first and then
+        // rename. Other checkouts are locked out, so only a file that another program creates in
+        // between could be replaced.
         Err(error) if is_unsupported(&error) => match if_found(fs::symlink_metadata(to))? {
             Some(_) => Err(ErrorKind::AlreadyExists.into()),
             None => fs::rename(from, to),

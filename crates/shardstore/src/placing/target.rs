@@ -16,7 +16,8 @@ use crate::parallel::Workers;
 use crate::storage::Storage;
 use crate::{Error, Result};
 
-/// Less than this goes through the page cache, where the program that loads it next will find it.
+/// A smaller checkout goes through the page cache, where the program that loads it next will find
+/// it.
 const LEAST_FOR_DIRECT_WRITES: u64 = if cfg!(test) { 0 } else { 128 << 20 };
 
 /// What to do if another process is writing to the folder.
@@ -28,8 +29,9 @@ pub(crate) enum WhenBusy {
 
 pub(crate) struct Target {
     folder: PathBuf,
-    /// Beside a folder that is absent. An existing one may be a mount point or someone's working
-    /// folder, so it is not replaced, and holds the staging folder itself.
+    /// The staging folder. It lies beside the target if that does not exist yet. An existing target
+    /// may be a mount point or someone's working folder, so it is never replaced, and the staging
+    /// folder lies inside it.
     staging: PathBuf,
     /// `None` where the filesystem has no locks.
     _lock: Option<FileLock>,
@@ -85,7 +87,7 @@ impl Target {
 
     /// Makes room for `files`, has `fill` write them, and makes them durable.
     ///
-    /// After a failure, what has been staged stays and serves the next run.
+    /// After a failure, the staged data stays for the next run to resume.
     pub fn stage<T>(
         &self,
         storage: &Storage,

@@ -72,7 +72,8 @@ impl Publisher {
         self.kept.size()
     }
 
-    /// The last step is the base even if another process has committed since, unless it has gone.
+    /// Uses this publisher's last step as the base, even if another process has committed since. It
+    /// does nothing if that step has been deleted.
     fn build_on_last(&self, draft: &mut Draft, options: &CommitOptions) -> Result<()> {
         let is_free_to_choose = options.base.is_none() && !options.standalone;
         let Some(last) = self.last.as_ref().filter(|_| is_free_to_choose) else { return Ok(()) };

@@ -1,14 +1,14 @@
 //! One chunk as it is now, and deltas that lead backwards from there.
 //!
-//! This is the store's chain turned round: the version that every step needs is the plain one, and
-//! the root, which is needed seldom, lies at the far end.
+//! This is the store's chain in reverse. The newest version, which every step needs, is kept as
+//! plain bytes. The root, which is seldom needed, is at the far end of the deltas.
 
 use shardstore_codec::{self as codec, Base, Codec, Element};
 
 use crate::Id;
 
-/// Recent versions stay even when they have left the chain, since `gc` may make one of them its root.
-/// They may take this share of the chunk's length.
+/// Recent versions are kept even after they have left the chain, since `gc` may make one of them
+/// the root. Together they may take one part in this many of the chunk's length.
 const RECENT_SHARE: usize = 8;
 const MOST_RECENT: usize = 16;
 
@@ -60,7 +60,7 @@ impl Versions {
         Some(bytes)
     }
 
-    /// Moves on to the version `id`, beneath which the store has `chain`, root first.
+    /// Moves on to the version `id`. `chain` has the ids of its bases in the store, root first.
     pub fn advance(&mut self, id: Id, bytes: &[u8], chain: &[Id]) {
         if id == self.id {
             return;
@@ -73,13 +73,14 @@ impl Versions {
             payload.shrink_to_fit();
             Earlier { id: earlier, base: id, codec, payload }
         };
-        // Where the store's delta skips versions, so does this one, and then they can go.
+        // If the store's delta skips versions, skip them here too, so that they can be dropped.
         if let Some(at) = self.earlier.iter().position(|it| Some(&it.id) == chain.last())
             && let Some(content) = self.load(self.earlier[at].id)
         {
             self.earlier[at] = on_new(self.earlier[at].id, &content);
         }
-        // Weights may return to an earlier state, and no way may then lead in a circle.
+        // Weights may return to an earlier state. Drop that older entry, or the deltas would form a
+        // loop.
         self.earlier.retain(|it| it.id != id);
         self.earlier.push(on_new(self.id, &self.bytes));
         self.id = id;

@@ -1,7 +1,7 @@
 //! Reads chunks for a caller who already has the bytes of others, so that only deltas are fetched.
 //!
-//! Those bytes are not trusted. What is decoded on them is hashed like any other chunk, and is read
-//! from the store alone if it is wrong (invariant 5).
+//! The caller's bytes are not trusted. A chunk that is decoded from them is hashed like any other.
+//! If the hash is wrong, the chunk is read again from the store alone (invariant 5).
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use crate::format::segments::ChunkRef;
 use crate::id::PackId;
 use crate::{Id, Result};
 
-/// How many ids are looked up on the way to a chunk at hand. A longer way would cost more time than
-/// the ordinary plan, and the deltas of a long run lead back to its very start.
+/// The most ids to look up in search of a chunk at hand. A longer chain would be slower than the
+/// ordinary plan, and the deltas of a long run lead all the way back to its start.
 const MOST_LOOKUPS: u32 = 128;
 /// How often a plan is made again because `gc` has moved its records.
 const MOST_RETRIES: usize = 4;
@@ -38,7 +38,8 @@ impl Reader {
         Self { at_hand: Some(at_hand), ..self.clone() }
     }
 
-    /// Takes in the packs that these revisions of `model` need, where it began with only another's.
+    /// Adds the packs in the hints of these revisions of `model`, for a reader that began with only
+    /// one revision's packs.
     pub fn include_revisions(&self, model: &str, revisions: &[Id]) -> Result<()> {
         let storage = self.storage();
         let hints = storage.request_each(revisions, |&id| hints::read(storage, model, id))?;
@@ -75,7 +76,8 @@ impl Reader {
     pub fn route_from(&self, at_hand: &dyn AtHand, chunk: ChunkRef) -> Result<Plan> {
         let size =
             |plan: &Plan| plan.iter().map(|it| u64::from(it.header.payload_len)).sum::<u64>();
-        // The search goes by decoding time, by which a root may beat a far smaller delta.
+        // The search minimises decoding time, so it could prefer a root to a far smaller delta. Try
+        // deltas alone first.
         let deltas = match self.search(at_hand, chunk.id, false)? {
             Some(deltas) if size(&deltas) <= u64::from(chunk.len / 8) => return Ok(deltas),
             deltas => deltas,
@@ -84,8 +86,8 @@ impl Reader {
         Ok(plans.min_by_key(size).unwrap_or_default())
     }
 
-    /// The bytes of `chunk`, from what was fetched for [`Self::route_from`]. `None` if they come out
-    /// wrong, be it for the bytes at hand or for the store's.
+    /// Decodes `chunk` from the records that were fetched for [`Self::route_from`]. `None` if the
+    /// result is wrong, whether the fault lies in the bytes at hand or in the store.
     pub fn finish_from(
         &self,
         at_hand: &dyn AtHand,
@@ -163,7 +165,8 @@ fn decode_from(at_hand: &dyn AtHand, chunk: ChunkRef, plan: &[Stored]) -> Result
     Ok(bytes.filter(|bytes| bytes.len() == chunk.len as usize && Id::of(bytes) == chunk.id))
 }
 
-/// Adds what `header` needs and is at hand to the rest of its needs, which top the `stack`.
+/// Puts everything that `header` needs on top of `stack`, in order. The decoded needs are already
+/// there, and those at hand are inserted among them.
 fn put_among_needs(at_hand: &dyn AtHand, header: &Header, stack: &mut Vec<Vec<u8>>) -> Option<()> {
     let count = header.needs().filter(|id| at_hand.len_of(*id).is_none()).count();
     let mut decoded = stack.split_off(stack.len().checked_sub(count)?).into_iter();

@@ -48,8 +48,8 @@ impl AsRef<Entry> for Stored {
 }
 
 impl Stored {
-    /// The whole record, unchecked, or less if the pack is cut short. `None` if the pack has gone.
-    /// One that is damaged comes through the pack's parity, if there is enough.
+    /// The whole record, unchecked, or less if the pack is truncated. `None` if the pack has gone.
+    /// A damaged record is restored from the pack's parity if possible.
     pub fn bytes(&self) -> Result<Option<Bytes>> {
         let (Range { start, end }, pack) = (self.entry.range(), self.entry.pack);
         let cut_out = |bytes: Bytes, origin: u64| {
@@ -86,7 +86,8 @@ impl Stored {
 
 /// Plans the reads for several lists of records, and gives the lists back in their order.
 fn merge(storage: &Storage, routes: Vec<Vec<Entry>>) -> Vec<Vec<Stored>> {
-    // A request closes as a pack does, with the record that fills it, so none is left a sliver.
+    // A request ends with the record that fills it, just as a pack does. That avoids a tiny last
+    // request for each pack.
     let (max_gap, full_len) = (storage.costs().gap_worth_reading, storage.costs().read_len);
     let mut wanted: Vec<_> =
         routes.iter().flatten().map(|entry| (entry.pack, entry.range())).collect();
@@ -130,8 +131,8 @@ pub(crate) fn fetch_route(storage: &Storage, route: Vec<Entry>) -> Vec<Stored> {
     fetch(storage, vec![route]).remove(0)
 }
 
-/// Gives `work`, on the pool, each item with the records that `route` names for it, and gives
-/// `sink` the results in order. `weigh` says how many bytes an item decodes to.
+/// Fetches the records that `route` names for each item, and calls `work` with them on the pool.
+/// `sink` gets the results in order. `weigh` says how many bytes an item decodes to.
 pub(crate) fn fetch_each<T: Send, R: Send>(
     storage: &Storage,
     items: impl IntoIterator<Item = Result<T>>,
@@ -166,7 +167,7 @@ pub(crate) fn fetch_each<T: Send, R: Send>(
     )
 }
 
-/// Passes `planned` on, having started the requests of what comes next.
+/// Yields the items of `planned`, while starting the requests of later ones in the background.
 fn ahead<T>(
     planned: impl Iterator<Item = Result<(T, Vec<Stored>)>>,
     max_bytes: u64,

@@ -1,5 +1,5 @@
-//! For a revision in a bucket, the packs that it needs, so that a new machine reads only their
-//! tables. A hint that is missing or out of date costs time and nothing else.
+//! Reads a revision's hint, which names the packs that it needs. With it, a new machine reads only
+//! the directories of those packs. A missing or outdated hint costs a reader only time.
 
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
 //! From a file of a revision to its segments and their chunks.
 //!
-//! When a table or a list is lost, a later commit may have stored the same bytes under other cuts.
-//! That layout stands in, once its chunks have been hashed whole against what the revision names.
+//! If a table or a list is lost, a later commit may have stored the same bytes cut into other
+//! chunks. That layout is used as a *stand-in*, after its chunks have been checked against the blob
+//! ids of the revision.
 
 use std::ops::Range;
 
@@ -226,7 +227,7 @@ pub(crate) fn list_of(blob: Blob, id: Id, bytes: &[u8]) -> Result<ChunkList> {
     Ok(ChunkList { id: Some(id), chunks })
 }
 
-/// `hash` is that of the chunks which a list names for `blob`.
+/// Fails unless `hash`, computed over the chunks of a list, is the id of `blob`.
 pub(crate) fn check_blob_hash(blob: Blob, hash: Id) -> Result<()> {
     match hash == blob.id {
         true => Ok(()),

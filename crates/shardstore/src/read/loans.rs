@@ -20,7 +20,7 @@ struct Lent {
     positions: HashMap<Id, usize>,
 }
 
-/// While this lives, the reader takes its records in place of making requests.
+/// While this lives, the reader uses the lent records and does not request them again.
 pub(crate) struct Loan<'a> {
     loans: &'a Loans,
     lent: Option<Arc<Lent>>,

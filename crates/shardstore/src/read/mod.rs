@@ -1,4 +1,4 @@
-//! Turns ids into bytes that their hash has vouched for (invariant 5).
+//! Reads the bytes of an id, and checks them against that hash (invariant 5).
 
 mod at_hand;
 pub(crate) mod fetch;
@@ -141,11 +141,12 @@ impl Reader {
         }
     }
 
-    /// Checks every step, so that damage is noted where it lies, until some plan holds.
+    /// Tries one plan after another until one succeeds. Every step is hashed, so that damage is
+    /// noted on the right record.
     fn recover(&self, id: Id) -> Result<Vec<u8>> {
         let (catalog, damage) = (&self.catalog, &self.catalog.damage);
         let mut gone = Vec::new();
-        // A reader that stays open may have begun before `protect`.
+        // A long-lived reader may have been opened before `protect` added parity.
         if !self.storage().healer.knows_of_parity() {
             let _ = self.storage().reload_config();
         }

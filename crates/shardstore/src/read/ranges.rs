@@ -14,7 +14,8 @@ use crate::format::segments::{Blob, ChunkRef};
 use crate::gather::{Blocks, Gather};
 use crate::{Error, Id, Result, Revision};
 
-/// Beyond so many tables or lists, all are let go, so that memory does not follow the model's size.
+/// The cache is emptied when it has this many tables or lists, so that memory does not grow with
+/// the model.
 const MOST_KEPT: usize = 1 << 12;
 
 /// A segment, without its tensor's name.

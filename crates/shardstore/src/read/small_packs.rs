@@ -1,5 +1,6 @@
-//! Keeps the small packs of one reader whole. A revision's tables and lists often lie in one, and
-//! would cost three round trips in a row: the pack's directory, the segment tables, the chunk lists.
+//! Caches small packs whole for one reader. A revision's tables and lists often lie in such a pack,
+//! and would otherwise cost three round trips in a row: the directory, the segment tables and the
+//! chunk lists.
 
 use std::collections::HashMap;
 use std::ops::Range;

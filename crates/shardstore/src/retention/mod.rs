@@ -149,7 +149,7 @@ pub(crate) fn unforget(
         slots.iter().try_for_each(|slot| lock.refuse_retired(&history.model, slot.id))?;
         for slot in &slots {
             lock.check()?;
-            // A late request may have brought its object back after `gc` had taken its records.
+            // A late request may have restored the revision object after `gc` deleted its records.
             if is_doubted(storage, slot.id)? && !is_known(&history.read(*slot)?, storage, &lock)? {
                 return Err(Error::BeingCollected { model: history.model, revision: slot.id });
             }
@@ -206,11 +206,13 @@ fn forget_slots(
             storage.workers.go_on()?;
             let mark = |id| keys::forgotten(&history.model, id);
             if let Some((writer, (lighter, _))) = writer.as_ref().zip(lighter.as_ref()) {
-                // Before the lock was held, another `forget` and a `gc` may have taken it.
+                // Check that it still exists: another `forget` and a `gc` may have run before we
+                // got the lock.
                 history.read(*slot)?;
                 writer.publish(lighter)?;
                 storage.backend().delete(&mark(lighter.id()))?;
-                // Had the lease lapsed, `gc` might have taken it while it still had a mark.
+                // If the lease has lapsed, `gc` may have deleted the replacement while it still had
+                // a mark.
                 writer.lock()?.check()?;
             }
             storage.backend().put(&mark(slot.id), "", IfPresent::Replace)?;
@@ -262,12 +264,13 @@ fn drop_training_state(
     Ok(report)
 }
 
-/// An earlier run may have died before its marks were durable, and leave this one nothing to do.
+/// An earlier run may have died before its marks were durable. This run would see them, and write
+/// nothing.
 fn make_marks_durable(storage: &Storage, history: &History) -> Result<()> {
     storage.backend().make_durable(&keys::forgotten(&history.model, Id::of(&[])))
 }
 
-/// Each tag with what it pins. A damaged one fails this, as it may have pinned any revision.
+/// Each tag with what it pins. Fails if a tag is damaged, since it may have pinned any revision.
 fn pins(history: &History) -> Result<Vec<(String, Slot)>> {
     let pin = |name: &String| Ok(history.tagged(name)?.map(|slot| (name.clone(), slot)));
     Ok(history.storage.request_each(&history.tag_names, pin)?.into_iter().flatten().collect())

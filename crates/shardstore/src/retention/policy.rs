@@ -69,9 +69,11 @@ impl Retention {
         // A crash while thinning can leave both forms of a revision, which have one time and count as one.
         let newest = all.chunk_by(|a, b| a.time == b.time).rev().take(last.max(1));
         let mut kept: Vec<&Facts> = newest.flatten().collect();
-        // After a restart from an earlier step, these two are different revisions.
+        // Keep both the highest step and the newest save. After a restart from an earlier step they
+        // differ.
         kept.extend(all.iter().filter(|it| it.step.is_some()).max_by_key(|it| it.step));
-        // A time that is still to come may be from one wrong clock, or from a file server that is ahead.
+        // A save with a time in the future may come from a wrong clock, or from a file server that
+        // is ahead. So keep the newest save both with and without those.
         for latest in [now, Timestamp::MAX] {
             let saves = all.iter().filter(|it| it.saved.is_some_and(|saved| saved <= latest));
             kept.extend(saves.max_by_key(|it| it.saved));
@@ -100,14 +102,15 @@ impl Retention {
 }
 
 impl Facts {
-    /// `time` is too late after a commit from a fast clock, and `committed` is for a save that came late.
+    /// The earlier of the two times. `time` is too late if an earlier commit came from a fast
+    /// clock, and `committed` is too late for an old save that was committed afterwards.
     fn earliest(&self) -> Timestamp {
         self.time.min(self.committed)
     }
 }
 
-/// The revisions that may be within `span` of the latest. A time that is still to come says nothing
-/// of a revision's age, so that one stays, and the span is not counted back from it.
+/// The revisions that may be within `span` of the latest. A revision with a time in the future has
+/// no known age, so it is kept, and the span is not counted back from it.
 fn within(all: &[Facts], span: Duration, now: Timestamp) -> impl Iterator<Item = &Facts> {
     let latest = all.iter().map(Facts::earliest).filter(|time| *time <= now).max();
     let start = latest.and_then(|it| it.checked_sub(span).ok()).unwrap_or(Timestamp::MIN);

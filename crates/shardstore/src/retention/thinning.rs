@@ -73,8 +73,8 @@ pub(super) fn without_files(
     Ok(Some((lighter?, paths.filter(|path| is_dropped(path)).collect())))
 }
 
-/// The check of the files that stay, if they still hold every weight, whole. That is so where the
-/// others held only the training state of a set, as DeepSpeed's optimiser files do before stage 3.
+/// The check of the remaining files, if they still hold all the weights in full. That is the case
+/// if the dropped files held only training state, as DeepSpeed's optimiser files do before stage 3.
 fn if_same_weights(
     storage: &Storage,
     revision: &Revision,

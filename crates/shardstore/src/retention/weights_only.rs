@@ -98,7 +98,8 @@ pub(super) fn keep_weights_only(storage: &Storage, model: &str, slot: Slot) -> R
     })?;
     ensure_same_weights(&plan, &Snapshot::over(draft.writer.reader.clone(), &lighter))?;
 
-    // A run that died after this point may have left a lighter revision that was cut otherwise.
+    // An earlier run that died after publishing may have left a replacement with other chunks. That
+    // one is forgotten too.
     let mut kin = history.live();
     kin.retain(|other| other.time == slot.time && other.id != lighter.id());
     let kin = history.readable(&kin)?;
@@ -108,7 +109,7 @@ pub(super) fn keep_weights_only(storage: &Storage, model: &str, slot: Slot) -> R
     };
     draft.writer.publish(&lighter)?;
     storage.backend().delete(&keys::forgotten(model, lighter.id()))?;
-    // Had the lease lapsed, `gc` might have taken the lighter one while it still had a mark.
+    // If the lease has lapsed, `gc` may have deleted the replacement while it still had a mark.
     draft.writer.lock()?.check()?;
     for id in kin.iter().filter(is_left_over).map(Revision::id).chain([slot.id]) {
         storage.backend().put(&keys::forgotten(model, id), "", IfPresent::Replace)?;
@@ -122,7 +123,7 @@ fn entry_for<T: PartialEq + Serialize>(new: &T, old: &[T], old_json: Option<&Val
     kept.cloned().unwrap_or_else(|| json!(new))
 }
 
-/// The new files were put together from pieces, so their tensors are held against the old hashes.
+/// The new files were assembled from pieces, so their tensors are checked against the old hashes.
 fn ensure_same_weights(plan: &Plan, lighter: &Snapshot) -> Result<()> {
     let tensors = if plan.sets.is_empty() { Vec::new() } else { lighter.tensors()? };
     let sets: Vec<&[Tensor]> = tensors.chunk_by(|a, b| a.set == b.set).collect();

@@ -1,6 +1,7 @@
-//! Holds files against a signature that has been found to be a key's.
+//! Checks files against a signature that has already been verified with a key.
 //!
-//! Only bytes count. The digests and ids that a store keeps are claims of whoever can write to it.
+//! The files' bytes are always hashed. Digests and ids in the store prove nothing here, since
+//! anyone who can write to the store can change them.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
@@ -17,7 +18,7 @@ use crate::parallel::{Workers, fan_out};
 use crate::placing::{Found, Switch, Target};
 use crate::{Error, Result, Snapshot};
 
-/// Each file that is read from a bucket has its own requests under way.
+/// Few files are read at once, because each file from a bucket has its own requests under way.
 pub(super) const STORED_FILES_AT_ONCE: usize = 4;
 
 /// The result of a successful signature check.
@@ -172,7 +173,7 @@ fn files_in(folder: &Path) -> Result<BTreeMap<String, OnDisk>> {
         for entry in if_found(fs::read_dir(&folder)).at("list", &folder)?.into_iter().flatten() {
             let entry = entry.at("list", &folder)?;
             let (location, name) = (entry.path(), entry.file_name());
-            // No signed path has a NUL, so a name that is not UTF-8 cannot pass for one.
+            // A name that is not UTF-8 gets a NUL, so that it cannot match a signed path.
             let name = name.to_str().map_or(format!("{}\0", name.display()), str::to_owned);
             let (path, found) = (prefix.clone() + &name, entry.metadata().at("read", &location)?);
             if !found.is_dir() {

@@ -80,7 +80,8 @@ impl Bundle {
             return Err(foreign(&"it has another media type"));
         }
         let decode = |text: &str| BASE64_STANDARD.decode(text).map_err(|cause| foreign(&cause));
-        // OMS has one. The limit keeps a bundle from costing a hash of its payload thousands of times.
+        // OMS uses one signature. The limit keeps a hostile bundle from making us hash its payload
+        // thousands of times.
         let signatures = envelope.signatures.iter().take(8).map(|signed| decode(&signed.sig));
         Ok(Self {
             payload: decode(&envelope.payload)?,

@@ -115,7 +115,7 @@ pub(crate) fn signatures(storage: &Storage, revision: &Revision) -> Result<Vec<S
     Ok(signatures)
 }
 
-/// Holds the files of `folder` against the signature, or else the revision's own.
+/// Checks the signature against the files in `folder`, or else against those in the store.
 pub(crate) fn verify(
     storage: &Storage,
     revision: &Revision,

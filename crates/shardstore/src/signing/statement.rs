@@ -18,7 +18,8 @@ pub(crate) const SIGNATURE_FILE: &str = "model.sig";
 /// `model_signing verify` skips these by default, and fails on a statement that lists one.
 const ALWAYS_IGNORED: [&str; 5] =
     [".git", ".gitattributes", ".github", ".gitignore", SIGNATURE_FILE];
-/// These stand for one file each. A folder of such a name would only be a place to hide things.
+/// These are ignored only as files. Ignoring a folder of such a name would give an attacker a place
+/// to hide files.
 const NEVER_FOLDERS: [&str; 3] = [".gitattributes", ".gitignore", SIGNATURE_FILE];
 
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
@@ -122,7 +123,7 @@ impl Statement {
         for resource in &document.predicate.resources {
             let (path, part) = resource.part(is_in_parts).ok_or_else(|| foreign(&resource.name))?;
             root.update(part.digest);
-            // Where one file was signed and no folder, the subject has its name.
+            // If a single file was signed, and not a folder, its name is that of the subject.
             let path = if path == "." { &subject.name } else { path };
             files.entry(path.to_owned()).or_default().push(part);
         }
@@ -138,8 +139,9 @@ impl Statement {
         self.files.contains_key(path)
     }
 
-    /// Fails unless the file is covered, or is one that the signer left out. A statement in parts
-    /// cannot list an empty file, but that excuses none: loaders act on a file's mere presence.
+    /// Fails unless the file is signed, or is one that the signer left out. A statement that lists
+    /// files in parts cannot list an empty file. Such a file is refused all the same, because
+    /// loaders act on a file's mere presence.
     pub(super) fn allows(&self, path: &str) -> Result<(), String> {
         let is_ignored = names_for(path).any(|it| self.ignored.contains(it));
         match self.covers(path) || is_ignored {

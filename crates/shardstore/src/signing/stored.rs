@@ -1,7 +1,8 @@
 //! The bundles that a store keeps beside its revisions.
 //!
-//! They lie outside `models/`, where an earlier version's `gc` would stop at them. Each is named by
-//! its hash, so damage shows without the key, and nobody's bundle takes the place of another's.
+//! They lie outside `models/`, because an earlier version's `gc` stops at any unknown object there.
+//! Each is named by its hash, so damage can be found without the key, and no bundle can overwrite
+//! another.
 
 use std::collections::HashSet;
 
@@ -107,7 +108,8 @@ impl<'a> ModelSignatures<'a> {
 /// Deletes the signatures whose revision is gone. `gc` calls this after it has deleted revisions,
 /// so that `forget --undo` after a crash never brings one back unsigned.
 pub(crate) fn drop_orphans(storage: &Storage) -> Result<()> {
-    // A bundle is written after its revision, so it must be listed before that.
+    // Bundles are listed before revisions. A bundle is written after its revision, so none then
+    // looks orphaned by mistake.
     let bundles = list(storage, FOLDER)?;
     for of_model in bundles.chunk_by(|a, b| a.model == b.model) {
         let history = History::load(storage, &of_model[0].model)?;

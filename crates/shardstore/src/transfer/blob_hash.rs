@@ -1,4 +1,4 @@
-//! Hashes a blob from its chunks, each on the worker that decoded it.
+//! Computes a blob's hash from its chunks. Each chunk is hashed by the worker that decoded it.
 
 use blake3::hazmat::{Mode, merge_subtrees_non_root, merge_subtrees_root};
 
@@ -8,12 +8,13 @@ use crate::hashing::Window;
 /// BLAKE3 is a tree over leaves of this length.
 const LEAF_LEN: u64 = blake3::CHUNK_LEN as u64;
 
-/// What a chunk adds to its blob's hash. A chunk begins and ends anywhere, so its edges stay unhashed.
+/// One chunk's part of its blob's hash. Chunks are not aligned to BLAKE3's leaves, so the bytes at
+/// both edges are kept unhashed.
 #[derive(Default)]
 pub(super) struct ChunkHash {
     /// The bytes before the first of BLAKE3's leaves that lies wholly in the chunk.
     head: Vec<u8>,
-    /// The length and hash of each subtree that does.
+    /// The length and hash of each subtree that lies wholly in the chunk.
     subtrees: Vec<(u64, [u8; 32])>,
     tail: Vec<u8>,
 }
@@ -23,7 +24,8 @@ impl ChunkHash {
         let head_len = (offset.wrapping_neg() % LEAF_LEN).min(bytes.len() as u64);
         let (head, mut rest) = bytes.split_at(head_len as usize);
         let (mut offset, mut subtrees) = (offset + head_len, Vec::new());
-        // The last byte stays in the tail, because a subtree at the blob's end might be its root.
+        // The last byte stays in the tail. A subtree that ends the blob might be the root, which is
+        // hashed differently.
         while rest.len() as u64 > LEAF_LEN {
             let len = 1 << (rest.len() - 1).ilog2().min(offset.trailing_zeros());
             let window = Window { offset, len, is_last: false };

@@ -92,7 +92,8 @@ pub(crate) fn copy_to(
         let mut kin = present.live();
         kin.retain(|other| other.time == slot.time && *other != slot);
         let kin = present.readable(&kin)?;
-        // An id or a tag must be found in the other store, so only those get a second copy there.
+        // A thinned revision is skipped if the destination has the full one. But if it is tagged or
+        // was named by id, it must be found there under that id.
         let is_pinned = pins.iter().any(|tag| tag.target() == Some(slot.id))
             || (!options.all && selector.to_lowercase().contains(&slot.id.short()[..8]));
         if !is_pinned && has_fuller(&writer, &kin, &revision)? {
@@ -100,7 +101,7 @@ pub(crate) fn copy_to(
             continue;
         }
         writer.lock()?.refuse_retired(model, slot.id)?;
-        // Even a revision that is there may have damage that this heals.
+        // Copy even if the destination has the revision, since this repairs any damage to it.
         writer.until_no_new_damage(&mut packs, |packs| {
             records::copy(&source, &writer, packs, &revision)
                 .map_err(|it| it.reaching(revision.reference()))
@@ -130,7 +131,8 @@ pub(crate) fn copy_to(
             destination.backend().delete(&keys::forgotten(model, slot.id))?;
             writer.lock()?.check()?;
         }
-        // Nothing is lost with these, and a tag overrules the mark.
+        // Forget the thinned forms of this revision. That loses nothing, and a tagged one stays
+        // anyway.
         for lighter in kin.iter().filter(|other| revision.was_thinned_to(other)) {
             let mark = keys::forgotten(model, lighter.id());
             destination.backend().put(&mark, "", IfPresent::Replace)?;
@@ -143,7 +145,7 @@ pub(crate) fn copy_to(
             report.add_tag(&tag.name, slot.id, tags::copy(tag, slot, destination, writer.lock()?)?);
         }
     }
-    // The first listing knows nothing of what has arrived since, which matters only if that is much.
+    // `recent` was listed before the copy. List again only if many revisions were added.
     let is_outdated = report.copied.len() >= 16;
     if is_outdated { Recent::load(destination, model)? } else { recent }.keep_listings_short();
     report.revisions = report.copied.len();
@@ -188,7 +190,7 @@ impl CopyReport {
     }
 }
 
-/// Whether one of `kin` is what `revision` was thinned from, and is whole.
+/// Whether `kin` includes an intact revision that `revision` was thinned from.
 fn has_fuller(writer: &Writer, kin: &[Revision], revision: &Revision) -> Result<bool> {
     let Some(fuller) = kin.iter().find(|other| other.was_thinned_to(revision)) else {
         return Ok(false);

@@ -1,4 +1,4 @@
-//! Moves the records of one revision, deriving every id again on the way (invariant 4).
+//! Copies the records of one revision, and checks each against its id on the way (invariant 4).
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,18 +21,21 @@ use crate::read::{Reader, decode_steps, name_of};
 use crate::write::{PackWriter, Writer};
 use crate::{Error, FileEntry, Id, Result, Revision};
 
-/// Twice what a commit makes, so that only a long series of pushes ever has a chunk coded alone.
+/// Twice the longest chain that a commit makes, so that only a long series of pushes ever forces a
+/// chunk to be encoded without its base.
 const LONGEST_CHAIN: usize = 34;
 
 enum Task {
-    /// A chunk to move if it is missing. If its blob has a list, its bytes are needed either way.
+    /// A chunk to copy if the destination lacks it. If its blob has a list, it is decoded either
+    /// way, to check the blob's hash.
     Chunk {
         chunk: ChunkRef,
         element: Element,
         /// Where it lies in its blob, if that has a list.
         offset: Option<u64>,
     },
-    /// A second record of the chunk that follows, which spares a reader of the step before a larger one.
+    /// The shortcut of the next chunk: its delta on the previous step, which is smaller than its
+    /// usual record.
     Shortcut(Entry),
     /// The chunks before this were those of `blob`.
     EndOfBlob {
@@ -58,7 +61,7 @@ struct Transfer<'a> {
     catalog: &'a Catalog,
     source: &'a Reader,
     writer: &'a Writer,
-    /// Whether the destination must have each chunk in a record that leans on nothing.
+    /// Whether the destination must have each chunk in a record without a base or sources.
     standalone: bool,
 }
 
@@ -92,7 +95,7 @@ pub(super) fn copy(
 fn copy_files(transfer: &Transfer, packs: &mut PackWriter, files: Vec<&FileEntry>) -> Result<()> {
     let Transfer { source, writer, .. } = *transfer;
     let storage = source.storage();
-    // Between these groups the ids that were claimed can be handed to the index.
+    // The writer can be flushed between groups, which keeps its set of claimed ids small.
     for files in crate::parallel::batches(files.into_iter().map(Ok), 64 << 30, |file| file.size) {
         let mut blob_hash = BlobHash::default();
         let (mut shortcut, mut set_aside) = (None, SetAside::default());
@@ -145,7 +148,8 @@ impl Transfer<'_> {
     fn missing_files<'r>(&self, revision: &'r Revision) -> Result<Vec<&'r FileEntry>> {
         let (destination, mut listed) = (&self.writer.reader, Vec::new());
         for file in revision.files() {
-            // Bytes that merely equal a table, stored as some file, have not been checked as one.
+            // A record with the table's id is not enough. It could be a file with the same bytes,
+            // which was never checked as a table.
             let is_checked = self.writer.catalog.layouts(file.content)?.contains(&file.table);
             listed.extend((is_checked && self.writer.catalog.knows(file.table)?).then_some(file));
         }
@@ -212,7 +216,8 @@ impl Transfer<'_> {
         self.writer.reader.knows_all(list)
     }
 
-    /// Whether what the destination has is better read there, as its reads need no planning.
+    /// Whether chunks that the destination has are best read from there. That is so for a folder,
+    /// where reads are instant.
     fn reads_destination(&self) -> bool {
         self.writer.storage().costs().planning_horizon == 0
     }
@@ -222,11 +227,13 @@ impl Transfer<'_> {
         Ok(own.is_some_and(|own| u64::from(own.header.len) == blob.len))
     }
 
-    /// The source's records that are read for `id`. A destination in a folder gives its own part.
+    /// The records to fetch from the source for `id`. Those that a destination in a folder has
+    /// already are left out.
     fn route(&self, id: Id) -> Result<Vec<Entry>> {
         let seen = self.catalog.view();
         let mut chain = self.source.route(id)?;
-        // With hints that are out of date, every chunk would be fetched alone and coded anew.
+        // Look again if a hint was out of date. Otherwise every chunk would be fetched on its own
+        // and encoded again.
         if chain.is_empty() && self.catalog.look_again(&seen, false)? {
             chain = self.source.route(id)?;
         }
@@ -267,7 +274,7 @@ impl Transfer<'_> {
             && (first.sources.is_none() || needs.suit_a_recipe(first.len.into())))
     }
 
-    /// Whether a chunk of the file leans on a recipe whose sources the destination lacks.
+    /// Whether a chunk of the file depends on a recipe whose sources the destination lacks.
     fn lacks_sources(&self, layout: FileLayout) -> Result<bool> {
         for placed in layout.into_chunks()? {
             let plan = self.catalog.route(placed.chunk.id)?;
@@ -280,7 +287,7 @@ impl Transfer<'_> {
         Ok(false)
     }
 
-    /// The bytes of `id`, from `links` or the nearer store. Their hash vouches for them either way.
+    /// The verified bytes of `id`, from `links` or from whichever store is cheaper to read.
     fn bytes_of(&self, id: Id, links: &[Stored]) -> Result<Vec<u8>> {
         if links.first().is_some_and(|first| first.entry.header.needs().next().is_none()) {
             return self.source.finish(id, links);
@@ -304,7 +311,8 @@ impl Transfer<'_> {
             return Ok(Arrived::default());
         };
         let (id, catalog) = (chunk.id, &self.writer.catalog);
-        // What replaces a damaged record has no base.
+        // If the destination has a record of this id, it may be damaged, and a replacement must
+        // have no base (invariant 8).
         let may_stay_encoded = catalog.entries(id)?.is_empty()
             && !(self.standalone
                 && links.iter().any(|it| it.entry.header.needs().next().is_some()));
@@ -331,7 +339,8 @@ impl Transfer<'_> {
         let root = chain.iter().rposition(|it| it.entry.header.base.is_none()).unwrap_or(0);
         let (known, links) = chain.split_at(self.known_links(chain)?.max(root));
         let Some(first) = links.first().map(|it| &it.entry.header) else { return Ok(None) };
-        // Without its sources a recipe would cost more than the chunk, which is then coded alone.
+        // Copying a recipe's sources too would cost more than the chunk, so it is then encoded on
+        // its own.
         if !self.has_needs_of(first)?
             || (first.sources.is_some() && !self.writer.may_use(Feature::Recipes)?)
         {
@@ -349,7 +358,8 @@ impl Transfer<'_> {
         let Ok(bytes) = decode_steps(links, needed)? else { return Ok(None) };
         let mut records = Vec::new();
         for link in links {
-            // Only a list that was checked here may be filed as one.
+            // Only chunks are copied as they are. A list or table is stored as one only after it
+            // has been checked.
             let payload = link.payload()?.filter(|_| link.entry.header.kind == Kind::Chunk);
             let Some(payload) = payload else { return Ok(None) };
             records.push(Record::new(link.entry.header.clone(), payload));

@@ -1,4 +1,4 @@
-//! Holds the store's packs and revision objects against their parity.
+//! Compares the store's packs and revision objects with their parity.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,8 @@ use crate::parity::{self, Subject, is_unreadable};
 use crate::storage::Storage;
 use crate::{Error, Result};
 
-/// Has the config's `parity` once more, since no checksum covers it there.
+/// Holds a sealed copy of the config's `parity`, because the config's checksum does not cover that
+/// field.
 const SHARE_KEY: &str = "parity/share";
 
 /// An object and its parity, of which at least one is there.
@@ -42,8 +43,8 @@ impl Pair {
         }
     }
 
-    /// Writes the parity anew and gives its size. `None` if the object has gone. It fails for one
-    /// that is damaged, since parity would keep it so.
+    /// Writes the object's parity again, and returns its size. `None` if the object has gone. Fails
+    /// for a damaged object, since new parity would preserve the damage.
     pub fn protect(&self, storage: &Storage, share: f64) -> Result<Option<u64>> {
         let (key, backend) = (self.key.as_str(), storage.backend());
         let read = backend.read(key, Some(0..MAX_OBJECT_LEN as u64));
@@ -57,7 +58,8 @@ impl Pair {
     }
 }
 
-/// Gives `visit` every pair, a few folders at a time so that memory does not follow the store.
+/// Calls `visit` with every pair, a few folders at a time, so that memory does not grow with the
+/// store.
 pub(super) fn each_pair(
     storage: &Storage,
     mut visit: impl FnMut(Vec<Pair>) -> Result<()>,
@@ -93,7 +95,7 @@ fn pairs_in(storage: &Storage, folder: &str) -> Result<Vec<Pair>> {
     Ok(sizes.into_iter().filter_map(pair).collect())
 }
 
-/// Makes `share` the store's. The caller holds the store's lock alone.
+/// Sets the store's share of parity. The caller holds the store's lock exclusively.
 pub(super) fn set_share(storage: &Storage, share: Option<f64>) -> Result<()> {
     // A process that dies here must not leave a copy that contradicts the config.
     storage.backend().delete(SHARE_KEY)?;
@@ -117,6 +119,6 @@ pub(super) fn lost_share(storage: &Storage) -> Result<Option<f64>> {
         Ok(copy.map(f64::from_le_bytes).filter(|share| coding::SHARES.contains(share)))
     };
     let (Some(copy), config) = (read_copy()?, storage.reload_config()?) else { return Ok(None) };
-    // The second read tells damage from a `protect` that ran meanwhile.
+    // Reading the copy again tells damage apart from a `protect` that ran in between.
     Ok((config.parity != Some(copy) && read_copy()? == Some(copy)).then_some(copy))
 }

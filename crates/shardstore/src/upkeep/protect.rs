@@ -46,7 +46,7 @@ pub(crate) fn protect(storage: &Storage, options: &ProtectOptions) -> Result<Pro
     if let Some(share) = options.parity {
         change_share(storage, share)?;
     }
-    // Reading what is stored may take days, so it takes no lock. At worst it leaves parity for an
+    // Reading all objects may take days, so no lock is held for it. At worst, parity is left for an
     // object that `gc` has just deleted.
     let is_changing = options.parity.is_some() && !options.new_only;
     let share = storage.reload_config()?.parity;
@@ -93,7 +93,7 @@ fn change_share(storage: &Storage, share: f64) -> Result<()> {
         );
         return Err(Error::invalid("store", storage.location(), reason));
     }
-    // Writers that are at work finish first, as they go by the old share.
+    // The exclusive lock waits for running writers, which still use the old share.
     let lock = Lock::on_store(storage, Mode::Exclusive, "protect")?;
     lock.check()?;
     set_share(storage, share)

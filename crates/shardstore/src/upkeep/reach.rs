@@ -1,4 +1,4 @@
-//! Names the revisions, files and tensors that known damage reaches. No chunk is decoded for it.
+//! Lists the revisions, files and tensors that known damage affects. No chunk is decoded.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use crate::read::Reader;
 use crate::read::layouts::FileLayout;
 use crate::{Error, FileEntry, Id, Result};
 
-/// Walks every live revision down to the index, and names what has no whole chain.
+/// Looks up every id of every live revision in the index, and reports those without a complete
+/// plan.
 pub(super) fn assess_revisions(
     catalog: &Arc<Catalog>,
     histories: &[History],
@@ -58,7 +59,7 @@ pub(super) fn assess_revisions(
                     Ok(())
                 },
             )?;
-            // One that was forgotten and collected meanwhile has lost nothing.
+            // A revision that was forgotten and deleted meanwhile does not count as damaged.
             let is_damaged = revision.files().iter().any(|file| !by_table[&file.table].is_empty());
             if is_damaged && !matches!(history.read(slot), Err(Error::UnknownRevision { .. })) {
                 revision
@@ -74,7 +75,8 @@ pub(super) fn assess_revisions(
     Ok(report)
 }
 
-/// The tensors of a file that lack something, with `None` once for whatever else does.
+/// The names of a file's tensors that have a lost part. One `None` stands for any loss outside the
+/// tensors.
 pub(super) fn lost_tensors(
     map: Option<FileLayout>,
     is_lost: impl Fn(Id) -> Result<bool>,

@@ -96,7 +96,8 @@ pub(crate) fn repair(storage: &Storage, dry_run: bool) -> Result<RepairReport> {
             let copies = packs.take_closed();
             catalog.announce(&copies)?;
             histories.iter().try_for_each(|it| hints::add_copies_of(it, pack, &copies))?;
-            // No writer is at work, but one that comes after this lease has lapsed must keep away.
+            // No writer is running now. But one could start if this lease lapses, and it must avoid
+            // the pack.
             let retirement = lock.retire(vec![pack], Vec::new())?;
             lock.delete_packs(&[pack])?;
             catalog.exclude(&[pack])?;
@@ -158,9 +159,10 @@ fn judge(catalog: &Arc<Catalog>, stored: &Stored) -> Result<Option<(Record, bool
     let base = Reader::over(catalog).needs_of(&header)?;
     let has_decoded = base.is_some();
     let is_good = match base {
-        // A payload that decodes is good even where its frame is not.
+        // A payload that decodes correctly is good, even if its header or checksum is damaged.
         Some(mut bytes) => header.decodes_right(&payload, &mut bytes),
-        // A record whose base or source is lost comes back to life with it.
+        // Keep an intact record whose base or source is lost. It becomes readable again if that is
+        // restored.
         None => header.is_intact(pack, &record),
     };
     Ok(is_good.then(|| (Record::new(header, payload), has_decoded)))
@@ -169,7 +171,8 @@ fn judge(catalog: &Arc<Catalog>, stored: &Stored) -> Result<Option<(Record, bool
 /// Reads `id` back from records outside `pack`, before that is deleted (invariant 9).
 fn prove_without(catalog: &Arc<Catalog>, id: Id, pack: PackId) -> Result<()> {
     let mut failed = Vec::new();
-    // The chain may need a record of a later damaged pack, whose frame alone is bad.
+    // The chain may need a record from another damaged pack, in which only the header or checksum
+    // is bad.
     while let Some(chain) =
         catalog.plan_among(id, |it| Ok(it.pack != pack && !failed.contains(&it.place())))?
     {

@@ -10,8 +10,8 @@ use crate::lock::Lock;
 use crate::parity;
 use crate::storage::Storage;
 
-/// Puts an empty object in the place of each revision that has vanished. Like any damaged one, it
-/// can then be mended from parity, pulled again or forgotten.
+/// Writes an empty object in place of each revision that has vanished. It then counts as a damaged
+/// revision, which can be restored from parity, pulled again or forgotten.
 pub(super) fn hold_places_of_vanished(storage: &Storage, lock: &Lock) -> Result<()> {
     for (model, slot) in vanished(storage, &History::of_all_models(storage)?)? {
         lock.put_fenced(&keys::revision(&model, slot), Default::default(), IfPresent::Keep)?;

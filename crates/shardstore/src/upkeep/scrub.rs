@@ -1,7 +1,7 @@
 //! Checks every byte of some packs, and decodes each of their records once.
 //!
-//! Deltas form a forest. Each tree is walked depth first with its decoded ancestors at hand, so a
-//! base is decoded once however many deltas lean on it.
+//! Deltas and their bases form trees. Each tree is walked depth first, keeping the decoded
+//! ancestors, so a base is decoded only once however many deltas use it.
 
 use std::sync::Arc;
 
@@ -44,8 +44,8 @@ pub(super) fn scrub(
     found.bytes += chosen.values().sum::<u64>();
     let (mut ledger, is_all_there) = lay_out_trees(catalog, chosen, others, found)?;
     if !is_all_there {
-        // The index may know records that no directory names any more. They would pass for whole, and
-        // the walk would never come to what hangs from them.
+        // The index may have records that no directory lists any more. They would seem intact, and
+        // the walk would never reach the deltas that depend on them.
         catalog.rebuild()?;
         (ledger, _) = lay_out_trees(catalog, chosen, others, found)?;
     }
@@ -80,7 +80,7 @@ fn lay_out_trees(
             Condition::Gone => found.has_moved = true,
         }
         for entry in entries.iter().filter(|_| chosen.contains_key(&pack)) {
-            // Cheapest chains never loop, so every record hangs from some root.
+            // The cheapest chains never loop, so every record can be reached from some root.
             let parent = entry.header.base.map(|base| catalog.route(base.id)).transpose()?;
             let parent =
                 parent.and_then(|mut chain| chain.pop()).filter(|it| chosen.contains_key(&it.pack));
@@ -155,7 +155,7 @@ impl<'a> Walk<'a> {
             Some(parent) => Some(vec![parent]),
             None => Reader::over(self.catalog).needs_of(&entry.header)?,
         };
-        // Without its base or sources, a record can only be held to its checksum.
+        // Without its base or sources, a record can only be checked against its checksum.
         let is_whole = entry.header.is_intact(entry.pack, &record)
             && bytes.as_mut().is_none_or(|bytes| {
                 entry

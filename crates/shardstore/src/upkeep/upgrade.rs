@@ -35,7 +35,7 @@ pub(crate) fn upgrade(storage: &Storage, dry_run: bool) -> Result<UpgradeReport>
     let added: Vec<_> =
         lacking.map(|it| AddedFeature { name: it.name(), benefit: it.benefit() }).collect();
     if !dry_run && !added.is_empty() {
-        // An earlier version that is at work finishes first.
+        // The exclusive lock waits for any earlier version that is still running.
         let lock = Lock::on_store(storage, Mode::Exclusive, "upgrade")?;
         lock.check()?;
         if !config.has(Feature::Leases) {
@@ -51,7 +51,8 @@ pub(crate) fn upgrade(storage: &Storage, dry_run: bool) -> Result<UpgradeReport>
     Ok(UpgradeReport { dry_run, added })
 }
 
-/// From now on `gc` trusts hints, and an earlier version's may lack packs. `gc` writes them anew.
+/// Deletes all hints. With leases `gc` trusts them, but those that an earlier version wrote may
+/// lack packs. The next `gc` writes new ones.
 fn drop_hints(storage: &Storage) -> Result<()> {
     for History { model, hinted, .. } in History::of_all_models(storage)? {
         storage.request_each(&hinted, |&id| storage.backend().delete(&keys::hint(&model, id)))?;

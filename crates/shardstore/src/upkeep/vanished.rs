@@ -11,7 +11,8 @@ use crate::names;
 use crate::parity::{SIGNS, key_of, sign_of, signed_by};
 use crate::storage::Storage;
 
-/// Each with its model. `histories` are those of all models, and may be a little out of date.
+/// The vanished revisions, each with its model. `histories` covers all models, and may be slightly
+/// out of date.
 pub(crate) fn vanished(storage: &Storage, histories: &[History]) -> Result<Vec<(String, Slot)>> {
     let (backend, listed) = (storage.backend(), keys_of(histories, |it| it.slots.clone()));
     let mut gone = Vec::new();
@@ -20,7 +21,8 @@ pub(crate) fn vanished(storage: &Storage, histories: &[History]) -> Result<Vec<(
         let model = key.split('/').nth(1).and_then(names::unescape);
         let Some(model) = model.filter(|model| names::check_model(model).is_ok()) else { continue };
         let Some(Key::Revision(slot)) = keys::parse(&model, &key) else { continue };
-        // A sign comes after its revision and goes before it, so this order gives no false alarm.
+        // A sign is written after its revision and deleted before it, so reading in this order
+        // gives no false alarm.
         if backend.read(&key, Some(0..0))?.is_none() && backend.read(&sign.key, None)?.is_some() {
             gone.push((model, slot));
         }
@@ -32,8 +34,9 @@ pub(crate) fn vanished(storage: &Storage, histories: &[History]) -> Result<Vec<(
         let traced: HashSet<_> =
             traces::of_model(&history)?.iter().map(|trace| trace.revision).collect();
         for (model, slot) in of_model.iter().filter(|(_, slot)| !history.is_forgotten(slot.id)) {
-            // The request that wrote a sign may arrive after `gc` has deleted the revision and left
-            // a trace. But one that a pull has brought back since has its hint and parity again.
+            // A trace normally means that `gc` deleted the revision, and the sign was written by a
+            // late request. But if the revision has a hint or parity, a pull restored it since, and
+            // it has really vanished.
             let parity = key_of(&keys::revision(model, *slot));
             if !traced.contains(&slot.id)
                 || history.hinted.contains(&slot.id)

@@ -1,4 +1,4 @@
-//! Finds damage, and names the revisions, files and tensors that it reaches.
+//! Finds damage, and lists the revisions, files and tensors that it affects.
 
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ pub(crate) fn verify(storage: &Storage, depth: Depth) -> Result<VerifyReport> {
     let catalog = Catalog::open(storage)?;
     let found = scrub_store(&catalog, depth)?;
     if !found.cleared.is_empty() {
-        // As with writing a note, a reader may lack the right to.
+        // A reader may lack the right to write, so a failure is ignored.
         let _ = catalog.damage.rewrite(|place| !found.cleared.contains(&place));
     }
     let mut report = assess_revisions(&catalog, &histories)?;
@@ -68,7 +68,8 @@ pub(crate) fn verify(storage: &Storage, depth: Depth) -> Result<VerifyReport> {
     Ok(report.concluded())
 }
 
-/// Tells a `format` that was changed from a newer one, which other commands do not risk.
+/// Reports a damaged `format` number as damage. Other commands play safe, and take it for a newer
+/// format.
 fn check_config(storage: &Storage) -> Result<()> {
     let Err(error) = storage.reload_config() else { return Ok(()) };
     if matches!(error, Error::NewerFormat { .. })
@@ -146,7 +147,8 @@ pub(crate) fn verify_against(
     if scan(folder.as_ref(), &|_| false)?.files != listing.files {
         return Err(Error::SourceChanged { path: listing.root });
     }
-    // The commit may have died before its revision was durable, or `forget` have come since.
+    // The commit may have died before its revision was durable, or the revision may have been
+    // forgotten since.
     storage.backend().make_durable(&keys::revision(revision.model(), revision.into()))?;
     resolve(storage, &format!("{}@{}", revision.model(), revision.id()))?;
     report.left_out = listing.left_out;

@@ -1,4 +1,4 @@
-//! Keeps readings that took work in this machine's cache.
+//! Caches a revision's [`Reading`] on this machine, if it was slow to compute.
 
 use super::reading::Reading;
 use crate::format::tensor_map::TensorMap;
@@ -6,7 +6,8 @@ use crate::format::wire::{Cursor, Put};
 use crate::storage::Storage;
 use crate::{Revision, machine_cache};
 
-/// Changes whenever the readers learn something, which makes remembered readings out of date.
+/// Change this name whenever the format readers improve, since cached readings are then out of
+/// date.
 const CACHE_FOLDER: &str = "readings-1";
 
 impl Reading {

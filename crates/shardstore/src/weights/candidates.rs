@@ -113,7 +113,8 @@ impl Candidates {
         Ok(bytes)
     }
 
-    /// Fails if a finder's read failed for another reason than damage, as it cannot say so itself.
+    /// Fails if one of the finder's reads failed for a reason other than damage. The finder itself
+    /// cannot report errors.
     pub fn check(&self) -> Result<()> {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }

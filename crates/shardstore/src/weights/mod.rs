@@ -19,7 +19,8 @@ use crate::gather::Pieces;
 use crate::tensor_names::{is_embedding, is_of_optimizer, is_output_head};
 use crate::{Id, Result, WeightSet};
 
-/// Ends the name of the set that takes the optimiser's tensors out of a file that has both kinds.
+/// If a file has both weights and optimiser tensors, the optimiser's form a set whose name has this
+/// ending.
 const TRAINING_STATE_SUFFIX: &str = "#optimizer";
 
 /// One tensor of a revision.
@@ -99,8 +100,8 @@ impl Tensor {
     }
 }
 
-/// The tensors of `reading`, sorted by set and name, with the segments of its plain sets' files in
-/// path order. Some may lack their hash.
+/// The tensors of `reading`, sorted by set and name. `files` gives the segments of each file in its
+/// plain sets, in path order. Some tensors may lack their hash.
 pub(crate) fn list<'a>(
     reading: &Reading,
     files: impl Iterator<Item = Result<(&'a str, Vec<Segment>)>>,
@@ -168,7 +169,7 @@ fn pieced_tensor(
     hash: Option<Id>,
 ) -> Tensor {
     let first = tensor.pieces.first();
-    // Safetensors has no nesting to tell training state by, so its names must, in pieces or not.
+    // Safetensors has no nesting that marks training state, so there the tensor's name decides.
     let is_flat = files.first().is_some_and(|path| path.ends_with(".safetensors"));
     let is_optimizers = tensor.training_state || (is_flat && is_of_optimizer(&tensor.name));
     let is_plain = matches!(&tensor.pieces[..], [only] if only.is_dense()) || first.is_none();

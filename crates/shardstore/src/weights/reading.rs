@@ -23,8 +23,8 @@ pub(crate) struct Reading {
     pub sets: Vec<WeightSet>,
     pub unread: Vec<Unread>,
     pub findings: Vec<Finding>,
-    /// The files that an earlier version cut at other places, each with the lengths that its segments
-    /// would have today. Their content ids cannot be held against new ones.
+    /// The files that an earlier version split into other segments, each with the segment lengths
+    /// that it would have today. Their content ids cannot be compared with new ones.
     pub cut_differently: Vec<(String, Vec<u64>)>,
     #[serde(skip)]
     pub map: TensorMap,
@@ -79,12 +79,13 @@ impl Reading {
         self.sets.iter().filter(|set| !self.map.0.contains_key(&set.name))
     }
 
-    /// What was taken off the names in this set.
+    /// The wrapper's prefix that was removed from the names in this set.
     pub fn prefix_of(&self, set: &str) -> &str {
         self.map.0.get(set).map_or("", |mapped| &mapped.prefix)
     }
 
-    /// Gives its hash to each tensor that is just one blob. `blobs_of` gives a file's, by their offsets.
+    /// Fills in the hash of each mapped tensor that is exactly one blob. `blobs_of` returns a
+    /// file's blobs by offset.
     pub fn add_hashes_of_blobs(
         &mut self,
         mut blobs_of: impl FnMut(&str) -> Result<HashMap<u64, Blob>>,

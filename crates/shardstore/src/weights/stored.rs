@@ -29,7 +29,8 @@ impl Reading {
         {
             Some(map) => Ok(Self { map, ..Self::of_manifest(revision) }),
             None => match Self::from_files(reader, revision) {
-                // The tables of an old revision still say much, but its weights are not vouched for.
+                // The tables of an old revision are still useful, but its weights must count as
+                // unread.
                 Err(Error::Damaged { object, .. }) if recorded.is_none() => {
                     let unread = vec![Unread::damaged(object, "its stored copy is damaged")];
                     Ok(Self { unread, ..Self::of_manifest(revision) })
@@ -87,7 +88,8 @@ impl Reading {
             }
         }
         reading.map_sets_that_were_cut_differently(&inspections);
-        // Only the commit could look at the disk, for holes and the like.
+        // Keep the findings that only the commit could make, because it saw the disk, such as holes
+        // in a file.
         let is_news = |old: &&Finding| {
             old.code != "opaque"
                 && !reading.findings.iter().any(|it| (&it.code, &it.path) == (&old.code, &old.path))

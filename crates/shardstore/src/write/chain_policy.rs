@@ -1,7 +1,8 @@
 //! How long chains may grow, and which ancestor to code on when one is full.
 //!
-//! Deltas merge as the digits of a counter carry, so most versions pay for one step and a few for
-//! many, and a late version decodes as fast as an early one.
+//! When a chain is full, the next delta skips back to an earlier ancestor, and so spans several
+//! versions. Most versions pay for one step and a few pay for many, and a late version decodes as
+//! fast as an early one. `docs/design.md` has an example.
 
 use shardstore_codec::DENSE_COST;
 
@@ -30,14 +31,15 @@ pub(crate) fn fits(hops: &[Hop], cost: u32) -> bool {
     hops.len() < MAX_HOPS && hops.iter().map(|hop| hop.cost).sum::<u32>() + cost <= BUDGET
 }
 
-/// Places the version that comes `step` after the end of `hops`: how many of them stay beneath it,
-/// and the distance that it then spans.
+/// Chooses the base of a new version, which is `step` after the end of the chain `hops`. Returns
+/// how many of the hops stay below it, and how many versions its delta spans.
 pub(crate) fn place(hops: &[Hop], step: Hop) -> (usize, u32) {
     let (mut kept, mut distance) = (hops.len(), step.distance);
     if fits(hops, step.cost) {
         return (kept, distance);
     }
-    // A merged patch is far larger than a single one, so it must leave room for more of those.
+    // A delta over several sparse steps is budgeted as a dense one, and must leave room for another
+    // sparse step.
     let room = DENSE_COST + if step.cost < DENSE_COST / 2 { step.cost } else { 0 };
     while kept > 0 {
         kept -= 1;
@@ -52,14 +54,17 @@ pub(crate) fn place(hops: &[Hop], step: Hop) -> (usize, u32) {
 
 /// Whether a series has drifted so far from its root that a new root costs less in the long run.
 pub(crate) fn is_due_for_root(delta_len: u32, distance: u32, root_len: u32) -> bool {
-    // Each later return to the root costs about this delta again, and returns thin out with distance.
+    // Every later delta on the root would be about as large as this one. Such deltas get rarer as
+    // the distance grows.
     u64::from(delta_len) * u64::from(distance) / 12 > u64::from(root_len.saturating_sub(delta_len))
 }
 
-/// Whether a version that is not coded on the one before should have that delta too, as a second
-/// record. With this *shortcut*, whoever holds the version before need not fetch the larger record.
+/// Whether a version that is encoded against an older one should also get a delta on the previous
+/// version. With this *shortcut*, a reader that has the previous version need not fetch the larger
+/// record.
 pub(crate) fn is_worth_a_shortcut(step_len: u32, record_len: u32, chunk_len: u32) -> bool {
-    // A sparse step may be little smaller than the record, but it also spares that record's base.
+    // A sparse step may be only a little smaller than the record, but it also saves fetching that
+    // record's base.
     let is_sparse = u64::from(step_len) * 32 < u64::from(chunk_len) && step_len < record_len;
     is_sparse || u64::from(step_len) * 3 < u64::from(record_len)
 }

@@ -1,7 +1,8 @@
 //! A revision's hint: packs that hold a whole plan for each of its ids.
 //!
-//! Packs never change, so the revision is whole for as long as these are. A new machine reads only
-//! their directories, and `gc` need not look into a revision whose packs it leaves alone.
+//! Packs never change, so the revision is complete for as long as these packs are intact. A new
+//! machine reads only their directories, and `gc` need not examine a revision whose packs it leaves
+//! alone.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -33,8 +34,9 @@ pub(crate) fn holds(catalog: &Catalog, damaged: &HashSet<PackId>, hint: &Packs) 
     })
 }
 
-/// Adds `copies` to each hint of the model that names `pack`, which is about to go. That stays in the
-/// hint, since the copies lack its damaged records, and the hint must not pass for a whole one.
+/// Adds `copies` to each hint of the model that names `pack`, which is about to be deleted. `pack`
+/// stays in the hint on purpose: the copies lack its damaged records, so the hint must not look
+/// complete.
 pub(crate) fn add_copies_of(history: &History, pack: PackId, copies: &Packs) -> Result<()> {
     let History { storage, model, hinted, .. } = history;
     let replace = |&revision: &Id| {
@@ -82,7 +84,8 @@ pub(crate) fn needs_of(catalog: &Arc<Catalog>, revision: &Revision) -> Result<Ne
                 needs.unmet.push(id);
                 continue;
             };
-            // Its other records are for readers who have the revision before at hand.
+            // Include the id's other records too. They are shortcuts for readers that have the
+            // previous revision.
             let others = catalog.entries(id)?.into_iter().filter(|it| catalog.is_reliable(it));
             for pack in plan.into_iter().chain(others).map(|record| record.pack) {
                 needs.packs.entry(pack).or_insert_with(|| catalog.size_of(pack).unwrap_or(0));

@@ -25,7 +25,7 @@ use crate::read::Reader;
 use crate::storage::Storage;
 use crate::{Error, Id, Notice, Result, Revision};
 
-/// So many ids are remembered before they are handed over to the index.
+/// A flush is due when this many ids have been claimed, which moves them from memory to the index.
 const MAX_CLAIMED: usize = 1 << 19;
 
 /// The store, locked for adding. Workers share it; records go through one [`PackWriter`], which
@@ -35,9 +35,9 @@ pub(crate) struct Writer {
     pub reader: Reader,
     /// Ids whose records are on their way and not yet in the index.
     claimed: Mutex<HashSet<Id>>,
-    /// `None` for a rank, for which the coordinator holds the lock.
+    /// `None` for a rank, whose coordinator holds the lock.
     lock: Option<Lock>,
-    /// The packs that were written, and of which other machines have not been told.
+    /// The packs that were written, and are not in the journal yet.
     unannounced: Mutex<Packs>,
     has_suggested_upgrade: AtomicBool,
 }
@@ -48,8 +48,8 @@ impl Writer {
         Self::under(storage, Some(Lock::on_store(storage, Mode::Shared, operation)?))
     }
 
-    /// For adding records while another process holds the lock. Taking it too could wait for a
-    /// `repair` that waits for that process.
+    /// A writer that adds records while another process holds the lock. Taking the lock too could
+    /// deadlock with a `repair` that is waiting for that process.
     pub fn beside_lock_holder(storage: &Storage) -> Result<Self> {
         storage.reload_config().and_then(|_| Self::under(storage, None))
     }
@@ -59,7 +59,7 @@ impl Writer {
             Some(lock) => lock.retired().clone(),
             None => lock::retired_now(storage)?,
         };
-        // A commit that is run again after a kill finds what the first one stored.
+        // After a kill, list all packs, so that a repeated commit finds what the first one stored.
         let catalog = match lock.as_ref().is_some_and(Lock::found_abandoned) {
             true => Catalog::open(storage)?,
             false => Catalog::current(storage)?,
@@ -71,7 +71,7 @@ impl Writer {
         Ok(Self { reader, catalog, claimed, lock, unannounced, has_suggested_upgrade })
     }
 
-    /// Fails for a rank, which has none of its own.
+    /// The store's lock. Fails for a rank, which has none of its own.
     pub fn lock(&self) -> Result<&Lock> {
         self.lock.as_ref().ok_or(Error::LockLost)
     }
@@ -91,7 +91,8 @@ impl Writer {
         self.reader.storage()
     }
 
-    /// Whether the store has `feature`. Ask only when it would save room, as the user is told so if not.
+    /// Whether the store has `feature`. If not, the user is told that an upgrade would save space,
+    /// so ask only when that is true.
     pub fn may_use(&self, feature: Feature) -> Result<bool> {
         let storage = self.storage();
         let has_it = storage.config()?.has(feature);
@@ -109,7 +110,7 @@ impl Writer {
         self.catalog.knows(id)
     }
 
-    /// Whether the caller is the first to bring `id`, and so must see its record into a pack.
+    /// Whether the caller is the first to claim `id`. If so, it must write the record to a pack.
     pub fn claim(&self, id: Id) -> bool {
         self.claimed.lock().insert(id)
     }
@@ -139,8 +140,8 @@ impl Writer {
         if is_due { self.flush(packs).map(|()| true) } else { Ok(false) }
     }
 
-    /// Runs `add` again for as long as it meets damage, since what passed as known earlier in a run
-    /// may lean on what proved damaged or missing later in it.
+    /// Repeats `add` until a run finds no new damage. An id that counted as known early in a run
+    /// may depend on a record that later proved damaged or missing.
     pub fn until_no_new_damage<T>(
         &self,
         packs: &mut PackWriter,
@@ -163,7 +164,8 @@ impl Writer {
         self.storage().backend().put(&TensorMap::key(id), object, IfPresent::Replace).map(|_| id)
     }
 
-    /// Makes a revision visible that the store may have had before. Its records must have been flushed.
+    /// Publishes a revision that this store may have had before, as in a pull. Its records must
+    /// have been flushed.
     pub fn publish(&self, revision: &Revision) -> Result<()> {
         self.lock()?.refuse_retired(revision.model(), revision.id())?;
         let spare = lock::is_doubted(self.storage(), revision.id())?
@@ -171,13 +173,14 @@ impl Writer {
         self.publish_with(revision, spare, IfPresent::Replace)
     }
 
-    /// Makes a revision visible that no store has had before.
+    /// Publishes a newly made revision, which no store has had before.
     pub fn publish_new(&self, revision: &Revision) -> Result<()> {
         self.publish_with(revision, None, IfPresent::Keep)
     }
 
-    /// For a revision that the store has already, and whose records have been flushed. They may have
-    /// healed it, so its hint must name their packs, or `gc` would take those for garbage.
+    /// Takes the place of publishing when the store already has the revision. The flushed records
+    /// may have repaired it, so its hint must name their packs, or `gc` would take them for
+    /// garbage.
     pub fn confirm(&self, revision: &Revision) -> Result<()> {
         let (storage, model) = (self.storage(), revision.model());
         self.catalog.damage.save_notes()?;
@@ -216,7 +219,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Sees to it that the revision is whole in packs that are there and not retired, and gives those.
+    /// Makes sure that all the revision's records are in packs that exist and are not retired, and
+    /// returns those packs.
     fn secure(&self, revision: &Revision) -> Result<Packs> {
         let catalog = &self.catalog;
         loop {
@@ -240,7 +244,8 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        // These belong to no revision yet. Announcing them only helps a later try to find them.
+        // No revision needs these packs yet. Announcing them only helps a later attempt to reuse
+        // them.
         if self.lock.is_some() {
             let _ = self.catalog.announce(self.unannounced.get_mut());
         }

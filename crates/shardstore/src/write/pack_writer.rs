@@ -38,7 +38,8 @@ impl PackWriter {
         }
     }
 
-    /// For work that nobody waits for, which had better leave few packs.
+    /// A writer that fills every pack to the maximum size, for background work where few packs
+    /// matter more than speed.
     pub fn of_full_packs(storage: &Storage) -> Self {
         let mut writer = Self::new(storage);
         writer.least_len = MAX_PACK_LEN;

@@ -13,7 +13,7 @@ use super::failure::{Failure, Kind};
 use super::line::Line;
 use crate::{Error, Result};
 
-/// With their pauses, these ride out about 20 s of faults.
+/// With the pauses between them, this many attempts outlast about 20 s of faults.
 const ATTEMPTS: usize = 10;
 
 pub(super) struct Client {
@@ -31,7 +31,8 @@ pub(super) struct Client {
 /// A builder with the settings that belong to one provider, by the prefix of their names.
 macro_rules! builder {
     ($builder:ty, $url:expr, $line:expr, $options:expr, $values:expr, $prefix:literal) => {{
-        // The client's own retries leave out deletions, conditional writes and cut listings.
+        // The client's own retries are turned off, because they skip deletions, conditional writes
+        // and interrupted listings.
         let mut builder = <$builder>::new()
             .with_url($url)
             .with_http_connector($line.clone())

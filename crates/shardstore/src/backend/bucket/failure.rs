@@ -14,18 +14,18 @@ pub(super) enum Kind {
     PastTheEnd,
     Conflict,
     Denied,
-    /// The keys have run out, and new ones may do.
+    /// The keys have expired, and new ones may work.
     Expired,
-    /// A bad request, with no word of why. So S3 answers a HEAD whose keys have run out.
+    /// A bad request with no error code. That is how S3 answers a HEAD request with expired keys.
     Unexplained,
     /// No keys are set up.
     NoKeys,
-    /// Where the keys come from gave none this time.
+    /// The source of the keys failed to give any this time.
     KeysFailed,
     Unsupported,
     Unreachable,
     Silent,
-    /// The server asked for patience, or the connection broke.
+    /// The server asked us to slow down, or the connection broke.
     Busy,
     Other,
 }

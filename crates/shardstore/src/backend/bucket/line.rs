@@ -17,7 +17,8 @@ use parking_lot::Mutex;
 #[error("{status}")]
 pub(super) struct Refusal {
     pub status: http::StatusCode,
-    /// The server's name for it. The rest of its text can quote the request, signature and all.
+    /// The server's error code. The rest of its text is dropped, since it may quote the request and
+    /// its signature.
     pub code: Option<String>,
     /// Where S3 says that the bucket is.
     pub region: Option<String>,
@@ -31,7 +32,8 @@ pub(super) struct Line {
 #[derive(Debug, Default)]
 struct Versions {
     are_named: bool,
-    /// Whether a deletion left a marker. Some servers name versions and keep none, so this counts more.
+    /// Whether a deletion left a marker. This is better evidence than version ids, which some
+    /// servers send without keeping versions.
     are_left: Option<bool>,
 }
 
@@ -83,7 +85,7 @@ impl HttpService for Watched {
         let body = body.bytes().await?;
         let text = String::from_utf8_lossy(&body);
         let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
-        // Only the client knows whether these are about an object, and it has types for them.
+        // These statuses may be about one object, and the client has its own error types for them.
         if [304, 404, 409, 412].contains(&status.as_u16()) && !code.is_some_and(is_no_bucket) {
             return Ok(HttpResponse::from_parts(head, body.into()));
         }

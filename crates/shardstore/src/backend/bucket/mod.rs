@@ -29,7 +29,8 @@ use crate::{Error, Result, Settings};
 const SILENCE: Duration = Duration::from_secs(30);
 /// An upload shows no progress, so it gets the time that it would take at this many bytes a second.
 const SLOWEST_UPLOAD: u64 = 32 << 10;
-/// The tries for a server that is not known to be there, where a wrong address is the likely cause.
+/// The number of attempts if the server has not been answering, since the address is then probably
+/// wrong.
 const FEW_ATTEMPTS: usize = 3;
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(50))
@@ -174,7 +175,7 @@ impl Backend for Bucket {
         let found = self.run("listing", async |objects| {
             let mut found = Vec::new();
             drain(objects.list(Some(&path)), |it| {
-                // Web consoles make a folder as an empty object of its name.
+                // Web consoles represent a folder as an empty object with the folder's name.
                 if it.location != path {
                     let (key, modified) = (self.key_of(&it.location), it.last_modified.into());
                     found.push(Object { key, size: it.size, modified });
@@ -228,7 +229,8 @@ impl Backend for Bucket {
                 Err(failure) if failure.kind == Kind::Conflict => failure,
                 outcome => return outcome.map(|_| true),
             };
-            // S3 also says this of a rival write that may yet fail, so look before believing.
+            // S3 also reports a conflict while another write is under way, and that write may yet
+            // fail. So check that the object exists.
             if if_present == IfPresent::Keep {
                 match within(SILENCE, objects.head(&path)).await {
                     Err(failure) if failure.kind == Kind::NoObject => {}

@@ -1,4 +1,5 @@
-//! Finds out whether a server honours "write only if absent". Some take the header and overwrite.
+//! Finds out whether a server honours create-if-absent. Some accept the header and overwrite
+//! anyway.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,11 +11,13 @@ use super::{Bucket, SILENCE, within};
 use crate::backend::PROBE;
 use crate::{Error, Id, Result};
 
-/// The first write may find the place empty, and the `gc` of an earlier version may empty it once more.
+/// The first write may succeed because the object is absent. So may the second, if an earlier
+/// version's `gc` deleted it in between.
 const MOST_WRITES: usize = 3;
 
 impl Bucket {
-    /// Fails if it does not. A server that passes is not asked again from this machine.
+    /// Fails if the server does not honour create-if-absent. A server that passes is not probed
+    /// again from this machine.
     pub(super) fn check_conditional_writes(&self) -> Result<()> {
         let mut has_passed = self.has_passed_probe.lock();
         if *has_passed {

@@ -8,8 +8,8 @@ use shardstore_derive::Span;
 /// Whether each of `len` bytes lies in a span. Spans of several runs must share their stride.
 pub(super) fn is_covered(len: u64, spans: &[Span]) -> bool {
     let width = spans.iter().find(|span| span.count > 1).map_or(len, |span| span.stride);
-    // The tensor is taken as rows of that width. Here are the rows of the boxes that begin and end at
-    // each column.
+    // Treat the tensor as rows of `width` bytes, so that each span covers some rectangles. For each
+    // column, this lists the rows of the rectangles that begin or end there.
     let mut edges: BTreeMap<u64, Vec<(Range<u64>, bool)>> = BTreeMap::from([(0, Vec::new())]);
     for span in spans.iter().filter(|span| span.count == 1 || span.stride == width) {
         let (mut at, end) = (span.start, span.start + span.len);

@@ -1,5 +1,5 @@
-//! Sees through what converters and quantisers do: scales beside a weight, blocks of codes, and
-//! tensors that were transposed, permuted, split or joined.
+//! Undoes what converters and quantisers do, so that tensors can be compared: separate scales,
+//! blocks of codes, and tensors that were transposed, permuted, split or joined.
 //!
 //! Nothing here judges values. It only says what is to be compared with what.
 
@@ -25,7 +25,7 @@ use crate::{Result, Tensor};
 /// The elements that are compared at a time, unless every run of them reads a whole source.
 pub(super) const RUN_LEN: u64 = 1 << 20;
 
-/// How to read a pair whose bytes cannot simply be held against each other.
+/// How to read a pair whose bytes cannot be compared directly.
 pub(super) struct Transform<'a> {
     /// Absent if there is no such tensor, or its values are not known.
     pub old: Option<Weight<'a>>,
@@ -37,7 +37,7 @@ pub(super) struct Transform<'a> {
 pub(super) struct Arrangement<'a> {
     pub layout: Layout,
     pub derivation: Derivation,
-    /// By the numbers that the derivation knows them by.
+    /// The old weights, by their numbers in the derivation.
     pub sources: HashMap<usize, Weight<'a>>,
 }
 
@@ -48,7 +48,7 @@ impl<'a> Transform<'a> {
         is_needed.then(|| Box::new(Self { old, new, arrangement: None }))
     }
 
-    /// The change, if it is another than names, dtypes, shapes and bytes would suggest.
+    /// The kind of change, if it differs from what names, dtypes, shapes and bytes would suggest.
     pub fn change(&self) -> Option<Change> {
         let (old, new) = (self.old.as_ref()?, self.new.as_ref()?);
         let has_same_dtype = old.tensor.dtype == new.tensor.dtype;
@@ -83,14 +83,14 @@ impl<'a> Transform<'a> {
         }
     }
 
-    /// Those of the new side first.
+    /// The tensors that hold scales and zero points, those of the new side first.
     pub fn scale_tensors(&self) -> impl Iterator<Item = &'a Tensor> {
         self.new.iter().chain(self.sources()).flat_map(Weight::scale_tensors)
     }
 }
 
 impl<'a> Arrangement<'a> {
-    /// `None` if it is one tensor as it stands.
+    /// `None` if the new weight has the elements of one old weight in the same order.
     fn of(derivation: Derivation, candidates: &[Weight<'a>], new: &Weight) -> Option<Self> {
         let sources = derivation.sources();
         let first = &candidates[sources[0]];
@@ -240,7 +240,8 @@ impl<'a> Found<'a> {
         self.pairs.push(Pair { transform, ..pair });
     }
 
-    /// What remains of a pair that was in doubt. An old tensor is gone unless all of it is found again.
+    /// What remains of a doubtful pair after the search. Its old tensor counts as removed unless
+    /// all of it was found in new ones.
     fn rest_of(&self, pair: Pair<'a>) -> Vec<Pair<'a>> {
         let used = pair.old.and_then(|old| self.used.get(&*old.name));
         let is_found = pair.new.is_some_and(|new| self.new_names.contains(&*new.name));

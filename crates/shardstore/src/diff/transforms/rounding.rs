@@ -81,11 +81,12 @@ pub(super) fn of_blocks(dtype: &str, block_len: usize, values: &[f32]) -> [Vec<f
     [lows, highs]
 }
 
-/// Whether both sides can be the same numbers, rounded. Each comes with whether it lies in groups.
+/// Whether both sides could be roundings of the same numbers. Each comes with a flag that says
+/// whether its values are in groups that share a scale.
 ///
-/// The bounds alone would let much pass in a coarse type. But however a quantiser chooses a group's
-/// scale, it never gives the smaller of two values the larger code, whereas most edits of codes and
-/// any training of the source do.
+/// The bounds alone would accept a lot in a coarse type, so the order of values is checked too.
+/// Whatever scale a quantiser chooses for a group, it never gives the smaller of two values the
+/// larger code. Training the source does reorder values, and so do most edits of the codes.
 pub(in crate::diff) fn explains(
     [(old, has_old_groups), (new, has_new_groups)]: [(&Numbers, bool); 2],
 ) -> bool {
@@ -104,7 +105,7 @@ pub(in crate::diff) fn explains(
         }
 }
 
-/// Whether no two values of a group are in one order, and surely in the other by their `bounds`.
+/// Whether no two values of a group are in the opposite order to the one that their `bounds` prove.
 fn keeps_order(grouped: &[f32], bounds: [&[f32]; 2]) -> bool {
     let [groups, lows, highs] =
         [grouped, bounds[0], bounds[1]].map(|it| it.as_chunks::<GROUP_LEN>().0);

@@ -10,8 +10,8 @@ use shardstore_formats::{element_len, read_values};
 use crate::diff::contents::Contents;
 use crate::{Result, Tensor};
 
-/// The end of a weight's name, what stands there in the name of its scales, and the code that a
-/// scale is the value of.
+/// The naming schemes. Each has the ending of a weight's name, the ending that replaces it in the
+/// name of its scales, and the number by which the stored scales must be divided.
 const NAMINGS: [(&str, &str, f32); 7] = [
     ("", "_scale_inv", 1.0),
     ("", "_scale", 1.0),
@@ -120,7 +120,8 @@ impl<'a> Scales<'a> {
     }
 }
 
-/// A list of scales has one for each row, but ONNX's matrices are transposed.
+/// The length of each axis and of a cell along it. A one-dimensional list has a scale for each row,
+/// or for each column in ONNX, whose matrices are transposed.
 fn cells(weight: &[u64], scales: &[u64], prefers_columns: bool) -> Option<Vec<(u64, u64)>> {
     let mut counts = vec![1; weight.len()];
     match *scales {

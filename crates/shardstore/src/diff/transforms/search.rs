@@ -14,10 +14,11 @@ use crate::parallel::Workers;
 use crate::tensor_names::is_number;
 use crate::{Error, Result};
 
-/// The bytes that may be read in a row without finding a source. Unrelated models stop here.
+/// The search gives up after reading this many bytes without finding a source, as happens with
+/// unrelated models.
 const PATIENCE: u64 = 1 << 30;
 
-/// What a read is counted as at the least, since it decodes a whole chunk.
+/// Each read counts as at least this many bytes, since it decodes a whole chunk.
 const LEAST_READ: u64 = 64 << 10;
 
 /// Weights that look like `F32` tensors, so that a quantised one can be a source too.

@@ -28,7 +28,7 @@ impl<'a> Weight<'a> {
     pub fn of(tensor: &'a Tensor, set: &'a [Tensor]) -> Option<Self> {
         let block = match &*tensor.dtype {
             "F8_E4M3FNUZ" | "F8_E5M2FNUZ" => BlockSize { elements: 1, bytes: 1 },
-            // The numbers are `f32`, which would hide a change in the last bits.
+            // Weights are read as `f32`, which would hide a change in the last bits of an `F64`.
             "F64" => return None,
             dtype => block_size(dtype)?,
         };

@@ -16,7 +16,8 @@ pub(super) enum Cast {
 /// The values of a float dtype.
 #[derive(Clone, Copy)]
 pub(super) struct Grid {
-    /// A sum with this multiple of a value's power of two drops the bits that the dtype lacks.
+    /// Adding and then subtracting this multiple of a value's power of two rounds away the bits
+    /// that the dtype lacks.
     shift: f64,
     smallest_normal: f64,
     largest: f64,
@@ -68,7 +69,7 @@ impl Cast {
 }
 
 impl Grid {
-    /// As if the dtype had no largest value.
+    /// Rounds `value` as if the dtype had no largest value.
     fn round(self, value: f64) -> f64 {
         let power = f64::from_bits(value.to_bits() & f64::INFINITY.to_bits());
         let power = if power > self.smallest_normal { power } else { self.smallest_normal };

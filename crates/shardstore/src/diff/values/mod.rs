@@ -116,7 +116,7 @@ fn decode<'a>(
             continue;
         }
         let bytes = resume(chunk.id, plan, &decoded)?.filter(|it| it.len() == chunk.len as usize);
-        // The reader knows the other ways to a chunk, and what to say if there is none.
+        // If that failed, the reader tries the chunk's other records and reports any damage.
         decoded.push((chunk.id, bytes.map_or_else(|| reader.chunk(chunk), Ok)?));
     }
     Ok(decoded)

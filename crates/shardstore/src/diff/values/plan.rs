@@ -14,7 +14,8 @@ use crate::{Result, Tensor};
 
 /// The length of a job that no chunks dictate, in elements.
 const FREE_JOB_LEN: u64 = 1 << 18;
-/// Where the cuts of the two sides have not met by this length, a chunk is decoded for two jobs.
+/// If the two sides have no common chunk boundary within this many elements, the job ends anyway,
+/// and one chunk is decoded twice.
 const LONG_JOB_LEN: u64 = 1 << 21;
 
 /// What to look for in a pair besides its sums.
@@ -26,8 +27,8 @@ pub(super) struct Rules {
     pub row_len: Option<u64>,
 }
 
-/// The reading of one new tensor. Its first `compared` elements are held against the old ones, and
-/// the rest only searched for NaN and Inf.
+/// The work for one new tensor. Its first `compared` elements are compared with the old ones, and
+/// the rest are only searched for NaN and Inf.
 pub(super) struct Task<'a> {
     /// The place of its pair.
     pub at: usize,
@@ -37,7 +38,7 @@ pub(super) struct Task<'a> {
     pub elements: u64,
     pub compared: u64,
     pub rules: Rules,
-    /// Per element, of the old and of the new.
+    /// The bits per element, in the old tensor and in the new.
     pub bits: [u64; 2],
 }
 
@@ -45,7 +46,8 @@ pub(super) struct Task<'a> {
 pub(super) struct Job<'a> {
     pub task: &'a Task<'a>,
     pub elements: Range<u64>,
-    /// The chunks of the old and of the new that hold them. A folder has none, nor has a tensor in pieces.
+    /// The chunks that hold these elements, on the old side and on the new. The list is empty for a
+    /// folder, and for a tensor in pieces.
     pub places: [Vec<PlacedChunk>; 2],
 }
 
@@ -179,7 +181,8 @@ pub(super) fn row_len(name: &str, tensor: &Tensor) -> Option<u64> {
     }
 }
 
-/// Whether elements at the same offset mean the same: only rows, or axes of one, came or went.
+/// Whether elements at the same offset correspond. They do if the shapes differ only in the number
+/// of rows, or in axes of length one.
 pub(super) fn line_up(old: &[u64], new: &[u64]) -> bool {
     let is_axis = |extent: &&u64| **extent != 1;
     old.get(1..) == new.get(1..) || old.iter().filter(is_axis).eq(new.iter().filter(is_axis))

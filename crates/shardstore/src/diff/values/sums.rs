@@ -44,7 +44,8 @@ impl Sums {
                 difference_squares[lane] += distance * distance;
             }
         }
-        // Left in sight, the sums across lanes below keep the loop from being vectorised.
+        // `black_box` hides the sums across lanes below, which would keep the compiler from
+        // vectorising the loop.
         let (changed, max_abs, sums) = std::hint::black_box((
             changed,
             max_abs,

@@ -12,7 +12,8 @@ pub(super) const BLOCK_LEN: usize = 1024;
 #[derive(Default)]
 pub(super) struct Tally {
     sums: Sums,
-    /// Whether some element is not what a cast makes of the old one, and the same the other way.
+    /// Whether some new element is not the cast of the old one, and whether some old element is not
+    /// the cast of the new one.
     is_beyond_casts: [bool; 2],
     /// Whether some element is not what a quantiser makes of the other side's.
     pub is_beyond_rounding: bool,

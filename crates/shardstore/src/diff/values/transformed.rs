@@ -15,7 +15,7 @@ use crate::diff::transforms::{
 use crate::diff::{Change, Values};
 use crate::parallel::{ITEM_WEIGHT, JOB_WEIGHT, Workers, batches};
 
-/// The reading of one new weight. Its first `compared` elements are held against old ones.
+/// The work for one new weight. Its first `compared` elements are compared with old ones.
 pub(super) struct Task<'a> {
     /// The place of its pair.
     at: usize,

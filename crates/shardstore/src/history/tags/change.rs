@@ -1,7 +1,7 @@
 //! The one way by which a tag is made, moved or removed.
 //!
-//! In an upgraded store a move takes effect by creating the object with the next number. Of two
-//! rivals only one can, and a request that arrives late can replace nothing, so no lock is needed
+//! In an upgraded store, a move takes effect by creating the object with the next number. Only one
+//! of two rivals can do that, and a late request cannot overwrite anything, so no lock is needed
 //! between them.
 
 use jiff::Timestamp;
@@ -133,7 +133,8 @@ impl Change {
 
     fn note_refusal(&self, tag: &Tag, mut refused: Move, refusal: &Error) -> Result<()> {
         refused.from = match refusal {
-            // A copy looks again, and its move can be seen in the store that it comes from.
+            // A refused copy is not logged: the caller tries again, and the move is on record in
+            // the source store.
             _ if self.copy_of.is_some() => return Ok(()),
             Error::TagMoved { expected, .. } => Some(*expected),
             Error::TagExists { .. } => None,
@@ -155,7 +156,8 @@ fn secure_revision(storage: &Storage, lock: &Lock, model: &str, slot: Slot) -> R
     storage.backend().make_durable(&key)
 }
 
-/// A tag only overrules a mark. Once it has moved on, `gc` would take the revision that an undo needs.
+/// Removes the mark of a revision that a tag is leaving. The tag only overrules the mark, so `gc`
+/// would otherwise delete the revision that an undo needs.
 fn clear_mark(storage: &Storage, lock: &Lock, model: &str, id: Id) -> Result<()> {
     let (backend, key) = (storage.backend(), keys::forgotten(model, id));
     // Looking first keeps an ordinary move from sending a deletion, which could arrive late.
@@ -182,7 +184,8 @@ fn leave_as_it_is(tag: &Tag) -> Result<()> {
 fn decide(tag: &Tag, lock: &Lock, next: &Move) -> Result<bool> {
     let has_won = append(tag, lock, next)?;
     if has_won {
-        // The move stands without this copy, so a failure here must not pass for the move's.
+        // The move counts without this copy, so a failure to write it must not be reported as a
+        // failed move.
         let _ = next.write(&tag.storage, &keys::tag(&tag.model, &tag.name), IfPresent::Replace);
     }
     Ok(has_won)

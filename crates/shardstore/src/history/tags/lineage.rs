@@ -1,7 +1,7 @@
 //! Carries a tag from one store to another, if its history there continues the one here.
 //!
-//! A store copies only the last of the moves that it has missed, so the two lists cannot be held
-//! against each other. Each move names the moves that it follows instead, as a version vector does.
+//! A push or pull copies only a tag's last move, so the two stores' lists of moves cannot be
+//! compared directly. Instead, each move names the moves that it follows, like a version vector.
 
 use super::change::{Change, Condition};
 use super::moves::{Link, Move};
@@ -11,7 +11,7 @@ use crate::lock::Lock;
 use crate::storage::Storage;
 use crate::{Error, Id, Result};
 
-/// So many moves are searched for a revision at which two unrelated histories met.
+/// This many moves are searched for a revision at which two unrelated histories met.
 const SEARCHED_MOVES: usize = 1024;
 
 /// What became of a tag in the store that it was copied to.
@@ -19,9 +19,9 @@ pub(crate) enum Arrival {
     Created,
     Moved,
     AlreadyThere,
-    /// It has moved on there since.
+    /// The destination has later moves of the tag.
     Ahead,
-    /// It has gone another way there, to this revision.
+    /// The tag was moved differently in the destination, and is at this revision.
     Forked(Id),
 }
 
@@ -62,8 +62,8 @@ fn descends(later: &Tag, earlier: &Tag) -> Result<bool> {
     if !claims_to_follow(new, old) || new.follows == old.follows {
         return Ok(false);
     }
-    // A store that was copied as files, or restored from a backup, uses its numbers a second time.
-    // So where the store that made two moves is at hand, it must have them both.
+    // A store that was copied as files, or restored from a backup, reuses its move numbers. So if
+    // the store that made both moves is one of these two, check that it really has both.
     for (store, link) in old.follows.iter().filter(|(store, link)| new.follows[*store] != **link) {
         let (mut is_at_hand, mut has_both) = (false, false);
         for tag in [later, earlier] {
@@ -89,8 +89,9 @@ fn has(tag: &Tag, store: &str, link: &Link) -> Result<bool> {
     Ok(tag.move_at(link.number)?.is_some_and(|found| found.follows.get(store) == Some(link)))
 }
 
-/// Whether `tag`, in a move that `other` does not know, left the revision at which `other` stands.
-/// That joins histories that began apart, as do those of tags that an earlier version copied.
+/// Whether `tag` was once at the revision where `other` is now, and left it in a move that `other`
+/// does not know. This links histories that began separately, such as those of tags that an earlier
+/// version copied.
 fn has_passed(tag: &Tag, other: &Tag) -> Result<bool> {
     let Some(theirs) = &other.last else { return Ok(false) };
     let numbers: Vec<u64> = (1..=tag.number()).rev().take(SEARCHED_MOVES).collect();

@@ -144,7 +144,8 @@ pub(crate) fn all(storage: &Storage, model: &str) -> Result<Vec<Tag>> {
     load_each(storage, model, &names)
 }
 
-/// A tag's own object may be late or lost, so these count as well.
+/// The names of the tags that have moves. These count too, since a tag's own object may be late or
+/// lost.
 pub(super) fn names_with_moves(storage: &Storage, model: &str) -> Result<Vec<String>> {
     names_in(storage, &Keys::of_model(model))
 }
@@ -217,7 +218,8 @@ impl History {
             if slot.is_some() {
                 return Ok(slot);
             }
-            // The tag may have moved on since, and a `gc` have taken the revision.
+            // Read the tag again: it may have moved on since, and a `gc` may have deleted the
+            // revision.
             missing = Some(id);
         }
         Ok(None)

@@ -10,7 +10,8 @@ use crate::format::wire::{seal, unseal};
 use crate::storage::Storage;
 use crate::{Id, Result, names};
 
-/// It lies outside `models/`, where the `gc` of an earlier version would stop at it.
+/// Moves lie outside `models/`, because an earlier version's `gc` stops at any unknown object
+/// there.
 const FOLDER: &str = "moves";
 /// No tag gets this far, so sums of such numbers cannot overflow.
 const MAX_NUMBER: u64 = 1 << 53;
@@ -26,7 +27,8 @@ pub(super) struct Move {
     pub revision_time: Option<Timestamp>,
     /// `None` for a move that an earlier version made and left no record of.
     pub by: Option<Mover>,
-    /// Whether writing this object moved the tag. Otherwise it only notes a change of the tag's own.
+    /// Whether writing this object is what moved the tag. Otherwise it only records a change to the
+    /// tag's own object.
     pub decides: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo: Option<Undo>,

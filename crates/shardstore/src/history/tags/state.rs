@@ -1,8 +1,9 @@
 //! Finds where a tag is now.
 //!
-//! In an upgraded store the last move decides, and the tag's own object is a copy of some move that
-//! only saves searching. Earlier versions know nothing but that object, so in their stores it holds
-//! a plain id and decides, and the moves are a record that may lag behind.
+//! In an upgraded store, the last move says where the tag is. The tag's own object is then a copy
+//! of some move, and only saves searching. Earlier versions know only that object, so in their
+//! stores it holds a plain id and says where the tag is, and the moves are a log that may lag
+//! behind.
 
 use super::moves::{Keys, Move};
 use crate::format::config::Feature;
@@ -62,7 +63,8 @@ impl Tag {
     pub fn load(storage: &Storage, model: &str, name: &str) -> Result<Self> {
         loop {
             let tag = Self::from_head(storage, model, name, Head::read(storage, model, name)?)?;
-            // A move between the two reads would pass for one back, by an earlier version.
+            // If the tag moved between our two reads, it would look as if an earlier version had
+            // moved it back. Read the head again to rule that out.
             let is_doubtful = tag.recorded > 0 && tag.number() > tag.recorded;
             if !is_doubtful || tag.head == Head::read(storage, model, name)? {
                 return Ok(tag);
@@ -95,7 +97,7 @@ impl Tag {
         Ok(Self { storage, model, name, keys, head, recorded, last, is_damaged })
     }
 
-    /// Like [`Self::pin`] of a tag that was just loaded, but with no request to spare.
+    /// Like loading the tag and calling [`Self::pin`], but with as few requests as possible.
     pub fn look_up(storage: &Storage, model: &str, name: &str) -> Result<Option<Pin>> {
         let moves_decide = storage.config()?.has(Feature::TagMoves);
         match Head::read(storage, model, name)? {
@@ -158,8 +160,8 @@ fn read_move(storage: &Storage, keys: &Keys, number: u64) -> Result<Option<Optio
     Ok(found.map(|whole| whole.filter(|it| it.number == number)))
 }
 
-/// The number of the last move, and that move unless it is damaged. From a `known` move the search
-/// goes on in growing strides, so it takes one request if that is the last.
+/// The number of the last move, and that move unless it is damaged. The search starts from the
+/// `known` move and takes growing strides, so it needs only one request if that move is the last.
 fn last_move(storage: &Storage, keys: &Keys, known: Option<Move>) -> Result<(u64, Option<Move>)> {
     let known_number = known.as_ref().map_or(0, |known| known.number);
     let (mut number, mut last) = (known_number, known);
@@ -179,7 +181,8 @@ fn last_move(storage: &Storage, keys: &Keys, known: Option<Move>) -> Result<(u64
         }
     }
     if number > known_number {
-        // A copy is written only of a durable move, but this one's writer may have died before that.
+        // A known move is durable, or it would not have been copied. The writer of this newer one
+        // may have died before syncing it.
         storage.backend().make_durable(&keys.of_move(number))?;
     }
     Ok((number, last))

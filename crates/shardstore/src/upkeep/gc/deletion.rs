@@ -1,7 +1,7 @@
 //! Deletes what has been retired, once the writers that may have seen it are done.
 //!
-//! Those writers may have made or brought back revisions that need it after all. So each revision
-//! that the plan does not cover is first made whole without the retired packs.
+//! Those writers may have created or restored revisions that need a retired pack. So for each
+//! revision that the plan did not cover, the records that it needs are copied out first.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -21,7 +21,8 @@ use crate::read::Reader;
 use crate::write::{PackWriter, copying, hints};
 use crate::{Error, Id, Result, Revision, signing};
 
-/// With so many rounds retired and not deleted, `gc` waits for the writers before it takes more room.
+/// When this many rounds are retired and not yet deleted, `gc` waits for the writers before it uses
+/// more space.
 const MOST_PENDING: usize = 64;
 
 pub(super) struct Deleter<'a> {
@@ -33,7 +34,8 @@ pub(super) struct Deleter<'a> {
     /// The revisions that the plan keeps whole, by model.
     covered: Option<HashMap<String, HashSet<Id>>>,
     leftovers: HashSet<Id>,
-    /// Until the next `gc` has word of the garbage, only the hints of deleted revisions tell of it.
+    /// Whether the hints of deleted revisions may go. They must stay until the suspects are saved,
+    /// since nothing else would tell the next `gc` where the garbage is.
     drops_hints: bool,
     listing_time: Duration,
     pub tally: Tally,
@@ -67,7 +69,7 @@ impl<'a> Deleter<'a> {
     /// Takes over what an earlier `gc` has retired, and says whether there was anything.
     pub fn inherit(&mut self) -> Result<bool> {
         self.pending.extend(self.lock.inherit()?);
-        // A `gc` that had room for a notice had left word before it.
+        // A `gc` that had room to write a notice had saved its suspects before that.
         self.drops_hints = true;
         Ok(!self.pending.is_empty())
     }
@@ -93,7 +95,8 @@ impl<'a> Deleter<'a> {
         self.catalog.avoid(packs.iter().copied());
         self.pending.push_back(self.lock.retire(packs, Vec::new())?);
         let must_wait = self.pending.len() >= MOST_PENDING;
-        // Each deletion lists the revisions, so for each second that takes, one more round shares it.
+        // Each deletion lists all revisions. The longer that takes, the more rounds are deleted
+        // together: one more for each second.
         if !must_wait && self.pending.len() as u64 <= self.listing_time.as_secs() {
             return Ok(());
         }
@@ -174,7 +177,8 @@ impl<'a> Deleter<'a> {
         due.into_iter().try_for_each(|it| self.lock.conclude(it, &spared))
     }
 
-    /// Secures each revision that the plan does not cover. Even a forgotten one may be brought back.
+    /// Secures each revision that the plan does not cover. That includes forgotten ones, which may
+    /// yet be restored.
     fn secure_all(
         &mut self,
         revisions: &Revisions,
@@ -196,7 +200,8 @@ impl<'a> Deleter<'a> {
         Ok(spared)
     }
 
-    /// Makes a revision whole without the retired packs. If it is damaged, gives those to spare.
+    /// Makes sure that a revision no longer needs the retired packs. If it is damaged, returns the
+    /// packs that must be spared.
     fn secure(
         &mut self,
         history: &History,

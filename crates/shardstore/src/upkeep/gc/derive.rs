@@ -29,7 +29,7 @@ use crate::weights::candidates::Candidates;
 use crate::write::{PackWriter, Writer};
 use crate::{Id, Result, Revision, Tensor};
 
-/// A source may also be this many revisions before or after, in the same model.
+/// Sources are also sought in this many revisions before and after, in the same model.
 const NEIGHBOURS: usize = 2;
 /// A recipe would save nothing on a smaller tensor.
 const LEAST_LEN: u64 = 1 << 10;
@@ -81,7 +81,7 @@ pub(super) fn run(
     for history in histories {
         suspects.extend(deriving.suspects_in(history)?);
     }
-    // What is furthest from an original goes first, while its sources still have their own records.
+    // The most heavily converted sets go first, while their sources are still stored in full.
     suspects.sort_by_key(|it| Reverse((it.form, it.slot)));
     let mut stopped_early = false;
     for suspect in suspects {
@@ -134,7 +134,8 @@ impl Deriving {
             return Ok(0);
         }
         let (offer, originals) = self.offer(suspect, &files, &tensors)?;
-        // These have no source, and a search for one would use up what the finder may read.
+        // The originals have no source, and searching for one would use up the finder's budget for
+        // reads.
         costly.retain(|(target, _)| !originals.contains(&tensors[*target].blake3));
         let mut targets = Candidates::new(reader);
         targets.add(&files, &tensors);
@@ -178,7 +179,8 @@ impl Deriving {
         Ok(is_costly.then(|| list.placed_at(0).collect()))
     }
 
-    /// Also gives the hashes of those `tensors` that a more original set has too.
+    /// The tensors that may be sources of `suspect`. Also returns the hashes of those `tensors`
+    /// that a less converted set has too.
     fn offer(
         &self,
         suspect: &Suspect,
@@ -193,7 +195,7 @@ impl Deriving {
         revisions.extend(history.readable(&live[near])?);
         revisions.extend(likely::of_model(&Recent::load(&history.storage, &history.model)?)?);
         revisions.extend(likely::shortlist(&self.ends, &[elements.fold(0, u64::saturating_add)]));
-        // A tensor's equal would be its best source, and hide the true one.
+        // An identical tensor would look like the best source, and hide the real one.
         let own: HashSet<_> = tensors.iter().map(|tensor| tensor.blake3).collect();
         let mut originals = HashSet::new();
         let offer = Offer::load(&files.reader, revisions, |tensor, form| {
@@ -215,7 +217,8 @@ impl Deriving {
         let Some(planned) = coder.plan_whole(placed.range())? else { return Ok(Vec::new()) };
         for source in &planned.sources {
             for entry in writer.catalog.route(source.id)? {
-                // Such a source needs this chunk, or may once its own new record is the only one.
+                // Avoid a loop: this source depends on the chunk, or may do so once its own new
+                // recipe is its only record.
                 if entry.header.id == id || self.derived.get(&[&entry.header.id.0])?.is_some() {
                     return Ok(Vec::new());
                 }

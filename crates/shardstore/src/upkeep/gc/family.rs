@@ -1,4 +1,5 @@
-//! Decides, for the wanted chunks that share a root, which to code again and on what.
+//! Decides which chunks of a family to encode again, and against which bases. A family is the
+//! wanted chunks whose chains share a root.
 
 use std::collections::HashMap;
 
@@ -12,14 +13,14 @@ use crate::format::record::BaseRef;
 use crate::write::chain_policy::{self, Hop};
 use crate::{Id, Result};
 
-/// Coding again must free at least this share of what it writes.
+/// Encoding again must free more than it writes, by at least one part in this many.
 const LEAST_GAIN: u64 = 32;
 
 pub(super) struct Member {
     pub wanted: Wanted,
     /// Its chain as it is now.
     chain: Vec<Entry>,
-    /// If that begins with a recipe that is to go, the records that the recipe needs.
+    /// If the chain begins with a recipe that will be deleted, the records that the recipe needs.
     beneath_lost_recipe: Option<Vec<Entry>>,
 }
 
@@ -101,7 +102,8 @@ pub(super) fn judge(mut members: Vec<Member>, thorough: bool) -> Verdict {
     }
     let freed: u64 = records.values().map(|record| record.header.stored_len()).sum();
     let written: u64 = recodings.iter().map(|recoding| recoding.estimated_len).sum();
-    // The sources of a lost recipe may be deleted whatever is decided here.
+    // If a recipe is dropped, its sources may be deleted, so the family must be encoded again
+    // whatever that costs.
     let dropped = records.into_values().chain(lost_recipe.into_iter().flatten().cloned()).collect();
     match thorough || lost_recipe.is_some() || freed > written + written / LEAST_GAIN {
         true => Verdict { recodings, kept, dropped },
@@ -133,7 +135,8 @@ fn recode(
     let id = member.own().header.id;
     let ancestor = member.chain.iter().rev().find_map(|link| done.get(&link.header.id));
     let previous = previous.map(|id| &done[&id]);
-    // In a series the member before is the nearest; among fine-tunes, their common base is.
+    // In a series of steps, the previous member is the best base. Among fine-tunes, their common
+    // ancestor is.
     let in_series = previous.filter(|(it, _)| {
         it.wanted.model == member.wanted.model && it.version() < member.version()
     });
@@ -154,7 +157,7 @@ fn recode(
     let cost = own.decode_cost().saturating_mul(spans).min(DENSE_COST);
     let (kept, distance) = chain_policy::place(&beneath.hops, Hop { cost, distance });
 
-    // Patches add up, while a dense delta grows slowly with the distance.
+    // Sparse deltas add up, while a dense delta grows only slowly with the distance.
     let growth = if own.decode_cost() < DENSE_COST / 2 { u64::from(spans) * 10 } else { 11 };
     let estimated_len = (own.stored_len() * growth / 10).min(root_len.max(own.stored_len()));
     let mut future =

@@ -25,7 +25,8 @@ const WITH_SEVERAL_RECORDS: &[u8] = b"r";
 const DELTAS: &[u8] = b"d";
 const WALKED_TABLES: &[u8] = b"t";
 
-/// Also gives the revisions that proved damaged, in which case the notes are of no use.
+/// Returns the marks, and the revisions that proved damaged. If there are any, the marks must be
+/// discarded.
 pub(super) fn mark(
     routes: &Routes,
     revisions: &Revisions,
@@ -99,7 +100,8 @@ pub(super) fn want(routes: &Routes, ledger: &Ledger, id: Id, wanted: Wanted) -> 
     if root.header.sources.is_some() {
         ledger.put(&[ON_RECIPES, &root.header.id.0], &id.0)?;
     }
-    // What lies in a held pack stays anyway, so nothing is coded again to be rid of it.
+    // A base or source in a held pack stays anyway. Marking it as wanted avoids encoding chunks
+    // again just to get rid of it.
     let chain = plan::chain(&plan);
     if let Some(base) = chain.iter().rev().skip(1).find(|it| routes.held.contains(&it.pack)) {
         want(routes, ledger, base.header.id, Wanted { is_standalone: false, ..wanted })?;
@@ -113,8 +115,8 @@ pub(super) fn want(routes: &Routes, ledger: &Ledger, id: Id, wanted: Wanted) -> 
     ledger.put(&[BY_ROOT, &root, &id.0], &[&id.0[..], &root].concat())
 }
 
-/// What a wanted delta saves through the base `id`. Several save no more than one, since the others
-/// could be coded on that one.
+/// How many bytes a wanted delta saves by having `id` as its base. Only one delta counts, since the
+/// others could use that one as their base.
 pub(super) fn saving_as_base(ledger: &Ledger, id: Id) -> Result<u64> {
     Ok(ledger.get(&[DELTAS, &id.0])?.and_then(|value| Cursor(&value).number()).unwrap_or(0))
 }

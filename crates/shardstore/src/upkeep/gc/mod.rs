@@ -1,4 +1,5 @@
-//! Frees what no revision needs (invariant 10): choose a scope, mark, plan as a value, then sweep.
+//! Frees what no revision needs (invariant 10). The steps are to choose a scope, mark, plan and
+//! sweep; see `docs/design.md`.
 
 mod deletion;
 mod derive;
@@ -109,7 +110,8 @@ pub(crate) fn gc(storage: &Storage, options: &GcOptions) -> Result<GcReport> {
 impl Run<'_> {
     fn finish(mut self) -> Result<GcReport> {
         self.collect(true)?;
-        // Sources are sought only now, when there is room, and nothing forgotten is left to lean on.
+        // Sources are sought only after the first collection. Space has been freed by now, and no
+        // forgotten revision can be chosen as a source.
         if let Some(lock) =
             self.lock.filter(|_| self.options.thorough && !self.report.stopped_early)
             && self.report.damaged.is_empty()
@@ -164,7 +166,8 @@ impl Run<'_> {
             (plan.retirements.iter().map(|it| it.pack), plan.retirements.is_empty());
         let has_left_word = is_idle || suspects::leave_word(&catalog, &scope.suspects, retiring)?;
         deleter.begin(&revisions, has_left_word)?;
-        // These are of processes that died, or are notes and leases, whose writers try again.
+        // These files were left by dead processes, or are notes and leases, whose writers try
+        // again.
         for object in storage.backend().list(Local::INCOMING)? {
             if object.key != PROBE && writers_began.is_none_or(|began| object.modified <= began) {
                 storage.backend().delete(&object.key)?;

@@ -23,7 +23,7 @@ const KEPT_PLACES: &[u8] = b"k";
 const KEPT_IDS: &[u8] = b"i";
 const SURVIVORS: &[u8] = b"s";
 const RECODINGS: &[u8] = b"c";
-/// A pack is rewritten when at least this share of it is waste.
+/// A pack is rewritten when at least one part in this many is garbage.
 const LEAST_WASTE: u64 = 16;
 
 /// A pack to delete.
@@ -37,12 +37,12 @@ pub(super) struct Retirement {
 
 pub(super) struct Plan {
     pub ledger: Ledger,
-    /// The packs that there were.
+    /// The packs that existed when the plan was made.
     pub packs: Packs,
     held: HashSet<PackId>,
     pub recodings: u64,
     recoded_bytes: u64,
-    /// In the order of their turns.
+    /// In the order in which they will be retired.
     pub retirements: Vec<Retirement>,
 }
 
@@ -68,7 +68,8 @@ impl Plan {
         let mut routes = Routes::fastest(catalog, &scope.held);
         let best =
             routes.best(mark::with_several_records(&ledger), &|id| mark::wanted(&ledger, id))?;
-        // Should the better records put some chunk beyond a reader's bounds, the others stay.
+        // If the preferred records would put some chunk beyond a reader's limits, the first choice
+        // stands.
         if let Some(best) = best
             && let (marked, damaged) = mark::mark(&best, revisions, scope)?
             && damaged.is_empty()
@@ -97,7 +98,8 @@ impl Plan {
             };
             Ok(family::judge(family.into_iter().map(member).collect::<Result<_>>()?, thorough))
         };
-        // A follower has the step before at hand, and needs only this small delta on it.
+        // Keep a chunk's shortcut too: a follower that has the previous step needs only this small
+        // delta.
         let shortcut = |id: Id, kept_len: u64| -> Result<Option<Entry>> {
             for entry in catalog.entries(id)?.into_iter().filter(|_| !thorough) {
                 if let Some(base) = entry.header.base.filter(|base| base.distance == 1)
@@ -145,7 +147,7 @@ impl Plan {
             },
         )?;
 
-        // A pack that its kept records fill need not be read.
+        // If a pack consists entirely of kept records, its directory need not be read.
         let may_go = |(pack, size): &(PackId, u64)| {
             !scope.held.contains(pack)
                 && (scope.to_merge.contains(pack) || kept_lens.get(pack) != Some(size))
@@ -161,7 +163,7 @@ impl Plan {
                 plan.retirements.push(Retirement { pack: contents.pack, after, kept_bytes });
             }
         }
-        // What frees room without taking any goes first.
+        // Packs that free space without needing any go first.
         plan.retirements.sort_by_key(|it| (it.after, it.kept_bytes));
         Ok(plan)
     }
@@ -177,7 +179,7 @@ impl Plan {
         let key = contents.pack.key();
         match contents.condition {
             Condition::Whole => {}
-            // What a damaged directory hides is for `repair` to sort out.
+            // A pack with a damaged directory may hide records, so it is left for `repair`.
             Condition::Gone | Condition::Scanned => return Ok(None),
             Condition::Unknown => return Err(Error::UnknownObject { object: key }),
         }
@@ -187,7 +189,8 @@ impl Plan {
                 kept_bytes += entry.header.stored_len();
             } else {
                 waste += entry.header.stored_len();
-                // A list that outlived its chunks would look like damage to a later commit.
+                // A pack with an unwanted list or table must go, because a list whose chunks are
+                // gone would look like damage to a later commit.
                 must_go |= thorough
                     || entry.header.kind != Kind::Chunk
                     || catalog.damage.is_noted(entry.place());
@@ -200,7 +203,7 @@ impl Plan {
         self.recoded_bytes + self.retirements.iter().map(|it| it.kept_bytes).sum::<u64>()
     }
 
-    /// Whether this very record is to survive, in its pack or as a copy.
+    /// Whether this particular record is to survive, in its pack or as a copy.
     pub fn keeps(&self, entry: &Entry) -> Result<bool> {
         Ok(self.is_held(entry.pack)
             || self.ledger.get(&[KEPT_PLACES, &place_key(entry.place())])?.is_some())

@@ -1,4 +1,5 @@
-//! Reads survivors back before their other records go (invariant 9).
+//! Decodes the records that will stay, before other records of the same ids are deleted (invariant
+//! 9).
 
 use crate::catalog::Catalog;
 use crate::format::pack::Entry;

@@ -16,7 +16,7 @@ use crate::{Error, Id, Result, Revision, names};
 pub(super) struct Revisions {
     pub histories: Vec<History>,
     pub damaged_tags: Vec<String>,
-    /// The models of those tags, which might pin any of their revisions.
+    /// The models that have a damaged tag. Such a tag might pin any of their revisions.
     doubtful: HashSet<usize>,
 }
 
@@ -87,8 +87,9 @@ impl Revisions {
         self.histories.iter().flat_map(of_model).collect()
     }
 
-    /// Deletes those of the `retired` revisions that are still forgotten, with what lies beside them
-    /// and beside the `leftovers`. Gives the positions of their models, and their ids.
+    /// Deletes the `retired` revisions that are still forgotten. It also deletes their marks and
+    /// hints, and those of the `leftovers`. Returns each deleted revision's id, with the position
+    /// of its model.
     pub fn delete(
         &self,
         lock: &Lock,
@@ -99,7 +100,8 @@ impl Revisions {
         let mut deleted = HashSet::new();
         for (model, history) in self.histories.iter().enumerate() {
             let (storage, name) = (&history.storage, &history.model);
-            // A removal that another process left unsynced must not come undone after the sweep.
+            // Another process may have removed a revision or tag without syncing. A crash must not
+            // bring it back after its records are gone.
             let any = Slot { time: 0, id: Id::of(&[]) };
             for key in [keys::revision(name, any), keys::tag(name, "any")] {
                 storage.backend().make_durable(&key)?;
@@ -124,7 +126,8 @@ impl Revisions {
             let mut marks =
                 Vec::from_iter(history.marked.iter().filter(|it| is_gone(it) || is_overruled(it)));
             if !marks.is_empty() {
-                // Should a late request bring such a revision back, it must come back forgotten.
+                // A doubted revision keeps its mark, so that a late request can restore it only as
+                // forgotten.
                 let doubted = lock::doubted_revisions(storage)?;
                 marks.retain(|id| !doubted.contains(id) || !is_gone(id));
             }
@@ -151,7 +154,8 @@ pub(super) fn read(history: &History, slot: Slot) -> Result<Revision> {
     })
 }
 
-/// Deletes the tensor maps that no revision names, but for those that a writer may be about to name.
+/// Deletes the tensor maps that no revision names, except for new ones that a running writer may be
+/// about to use.
 pub(super) fn drop_unused_maps(storage: &Storage, writers_began: Option<SystemTime>) -> Result<()> {
     let mut maps = storage.backend().list(TensorMap::FOLDER)?;
     maps.retain(|it| !is_litter(&it.key) && writers_began.is_none_or(|began| it.modified <= began));
@@ -169,7 +173,8 @@ pub(super) fn drop_unused_maps(storage: &Storage, writers_began: Option<SystemTi
     storage.request_each(&Vec::from_iter(unused), |key| storage.backend().delete(key)).map(drop)
 }
 
-/// For writes that only save later work. A full disk is just when `gc` is needed.
+/// Ignores a full disk, for writes that only save later work. A full disk is just when `gc` is
+/// needed.
 pub(super) fn unless_full(outcome: Result<()>) -> Result<()> {
     outcome.or_else(|error| if error.is_lack_of_room() { Ok(()) } else { Err(error) })
 }

@@ -1,7 +1,7 @@
-//! Chooses among the records of an id, where the one that is fastest to read is not the one to keep.
+//! Chooses which record of an id to keep, in the cases where that is not the fastest to read.
 //!
-//! A chunk of a standalone revision keeps the record that leans on nothing. Any other keeps its
-//! recipe, if that is far smaller.
+//! A chunk of a standalone revision keeps its record without a base or sources. Any other chunk
+//! keeps its recipe, if that is far smaller.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ pub(super) struct Routes<'a> {
     pub catalog: &'a Arc<Catalog>,
     /// The packs that are left as they are.
     pub held: &'a HashSet<PackId>,
-    /// The places of records that count as absent.
+    /// The places of records that were not chosen, and are treated as absent.
     passed_over: Option<Ledger>,
 }
 
@@ -40,15 +40,16 @@ impl<'a> Routes<'a> {
         Self { catalog, held, passed_over: None }
     }
 
-    /// The plans to keep for `ids`, which have several records, unless they are those that readers take.
+    /// Routes that use the best record to keep for each of `ids`, which have several. `None` if
+    /// those are the records that readers take anyway.
     pub fn best(
         &self,
         ids: impl Iterator<Item = Result<Id>>,
         wanted: &dyn Fn(Id) -> Result<Option<Wanted>>,
     ) -> Result<Option<Self>> {
         let (catalog, mut routes) = (self.catalog, Self::fastest(self.catalog, self.held));
-        // A record is passed over only for one that is whole without it and without all that were
-        // passed over before, so no two chunks can come to need each other.
+        // A record is dropped only in favour of one that decodes without it, and without all that
+        // were dropped before. So no two chunks can end up depending on each other.
         for id in ids {
             let id = id?;
             let Some(best) = routes.best_record(id, wanted)? else { continue };

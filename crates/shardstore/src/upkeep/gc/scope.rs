@@ -1,7 +1,8 @@
-//! Chooses the revisions that `gc` looks into, so that its work follows the garbage.
+//! Chooses the revisions that `gc` examines, so that its work depends on the amount of garbage and
+//! not on the size of the store.
 //!
-//! A revision whose hint names no suspect pack is passed over, and the packs of that hint are held:
-//! `gc` leaves them as they are. So every revision that needs any other pack is in scope.
+//! A revision is skipped if its hint names no suspect pack. The packs in that hint are *held*: `gc`
+//! leaves them as they are. So every revision that needs a pack which is not held is in scope.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use crate::{Error, Id, Result};
 /// Packs below this size are merged, once there are more than a few.
 const SMALL_PACK_LEN: u64 = 4 << 20;
 const FEW_SMALL_PACKS: usize = 16;
-/// One run merges the oldest so many, unless it is thorough, so that its time stays bounded.
+/// A run that is not thorough merges only this many of the oldest small packs, to limit its time.
 const MOST_MERGED: usize = 4096;
 
 #[derive(Default)]
@@ -60,7 +61,8 @@ impl Scope {
             .to_merge
             .extend(small.iter().filter(|_| small.len() > FEW_SMALL_PACKS).map(|it| it.0));
 
-        // An earlier version, which may use any other store, does not keep the hints up to date.
+        // Hints can be trusted only in a store with leases. An earlier version may use any other
+        // store, and does not keep them up to date.
         if !options.thorough && storage.config()?.has(Feature::Leases) {
             let earlier = suspects::left_over(storage)?.map(|it| it.into_keys());
             let both = suspects::of_forgotten(catalog, revisions)?.zip(earlier);
@@ -88,7 +90,8 @@ impl Scope {
                 }
             }
         }
-        // A writer that is at work may be about to need the first, and a damaged revision has the second.
+        // Also hold new packs that no hint names, since a running writer may be about to need them.
+        // Packs that are still retired were spared for a damaged revision.
         let is_anothers = |&&(pack, _, time): &&(PackId, u64, SystemTime)| {
             (is_young(time) && unclaimed.contains(&pack)) || catalog.is_retired(pack)
         };
@@ -96,8 +99,8 @@ impl Scope {
         Ok(scope)
     }
 
-    /// Takes a damaged revision out of scope, and holds what it might need. Fails with `damage` if
-    /// nothing tells what that is.
+    /// Takes a damaged revision out of scope, and holds the packs that it might need. Fails with
+    /// `damage` if those cannot be determined.
     pub fn set_aside(
         &mut self,
         catalog: &Arc<Catalog>,
@@ -112,8 +115,8 @@ impl Scope {
     }
 }
 
-/// The packs that a damaged revision might need, should its lost parts come back. `None` if nothing
-/// tells which those are.
+/// The packs that a damaged revision might need if its lost parts are restored. `None` if they
+/// cannot be determined.
 pub(super) fn might_need(
     catalog: &Arc<Catalog>,
     history: &History,
@@ -139,10 +142,10 @@ pub(super) fn might_need(
             }
         }
     }
-    // What is lost cannot name its base or its chunks, but the hint has their packs.
+    // A lost record cannot tell us its base or its chunks, but the hint names their packs.
     let hint = hints::read(catalog.storage(), &history.model, slot.id)?;
     let unfinished = suspects::left_over(catalog.storage())?;
-    // The records of a pack that `gc` has deleted may lie anywhere now.
+    // If `gc` has deleted a pack of the hint, its records may now be in any other pack.
     let has_moved = |pack: &PackId| {
         catalog.size_of(*pack).is_none()
             && unfinished.as_ref().is_none_or(|it| it.get(pack) == Some(&true))

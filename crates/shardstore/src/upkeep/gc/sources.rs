@@ -1,7 +1,7 @@
 //! Decides which recipes stay when no revision needs their sources any more.
 //!
-//! Keeping a recipe means keeping its sources. Dropping it means coding its chunks alone. A source
-//! stays if that is the smaller of the two for all the recipes and deltas that draw on it together.
+//! Keeping a recipe means keeping its sources, and dropping it means encoding its chunks on their
+//! own. A source stays if keeping it is smaller, counting all the recipes and deltas that use it.
 
 use super::mark::{self, size_alone};
 use super::routes::{Routes, Wanted};
@@ -16,7 +16,7 @@ use crate::{Id, Result};
 const SAVINGS: &[u8] = b"v";
 const KEPT_RECIPES: &[u8] = b"e";
 
-/// A recipe that some wanted chunk leans on.
+/// A recipe that some wanted chunk depends on.
 struct Leaning {
     recipe: Entry,
     wanted: Wanted,
@@ -26,9 +26,10 @@ struct Leaning {
     saving: u64,
 }
 
-/// Marks the sources of the recipes that stay as wanted. With `thorough`, no source stays for a recipe.
+/// Marks the sources of the recipes that stay as wanted. With `thorough`, no source is kept just
+/// for a recipe.
 pub(super) fn choose_recipes(routes: &Routes, ledger: &Ledger, thorough: bool) -> Result<()> {
-    // A source that is kept may itself lean on a recipe, which the next round judges.
+    // A source that is kept may itself depend on a recipe, which is decided in the next round.
     for round in 0u8..u8::MAX {
         let savings_of = |source: Id| -> Result<u64> {
             let value = ledger.get(&[SAVINGS, &[round], &source.0])?;

@@ -17,21 +17,22 @@ use crate::storage::Storage;
 use crate::write::hints;
 use crate::{Id, Result};
 
-/// Names them while a `gc` is under way, since their revisions are deleted first.
+/// Lists the suspects while a `gc` is under way. The forgotten revisions are deleted first, so
+/// after a crash nothing else would say where their garbage is.
 const KEY: &str = "suspects";
 
 /// `None` stands for every pack.
 pub(super) type Suspects = Option<HashSet<PackId>>;
 
-/// What a `gc` that did not finish has left. Each pack says whether it meant to delete it, in which
-/// case hints may name it although it has gone. `None` if that cannot be read.
+/// The suspects that an unfinished `gc` left, each with whether it meant to delete the pack. If it
+/// did, hints may still name the pack although it has gone. `None` if the list cannot be read.
 pub(super) fn left_over(storage: &Storage) -> Result<Option<HashMap<PackId, bool>>> {
     let Some(body) = storage.backend().read(KEY, None)? else { return Ok(Some(HashMap::new())) };
     Ok(notes::parse(KEY, &body)
         .map(|it| it.into_iter().map(|(pack, flag)| (pack, flag != 0)).collect()))
 }
 
-/// `false` if the disk has no room for it.
+/// Saves the suspects for the next `gc`. Returns `false` if the disk is full.
 pub(super) fn leave_word(
     catalog: &Catalog,
     suspects: &Suspects,
@@ -70,7 +71,8 @@ pub(super) fn of_forgotten(catalog: &Arc<Catalog>, revisions: &Revisions) -> Res
             suspects.extend(hint.into_keys());
         }
     }
-    // On a full disk, `gc` leaves the hints of what it has deleted in place of word.
+    // A `gc` that could not save its suspects on a full disk kept the hints of the deleted
+    // revisions instead.
     for history in &revisions.histories {
         let present: HashSet<Id> = history.slots.iter().map(|slot| slot.id).collect();
         for &id in history.hinted.iter().filter(|id| !present.contains(id)) {
@@ -81,8 +83,9 @@ pub(super) fn of_forgotten(catalog: &Arc<Catalog>, revisions: &Revisions) -> Res
     Ok(Some(suspects))
 }
 
-/// Leaves out what the live revisions next to them still name, such as a tokenizer, and the bases that
-/// those share. Such a pack would bring every revision that needs it into scope.
+/// Adds the packs that hold the ids of `forgotten`. It skips the ids that neighbouring live
+/// revisions still need, such as a tokenizer's, and their bases. Those are not garbage, and their
+/// packs would bring many revisions into scope.
 fn add_by_ids(
     catalog: &Arc<Catalog>,
     revisions: &Revisions,

@@ -30,7 +30,8 @@ struct Sweep<'a, 'b> {
     known_damage: usize,
 }
 
-/// `false` if the time ran out. It always does one round, so that every run gets somewhere.
+/// Returns `false` if the time ran out. It always does at least one round, so that every run makes
+/// progress.
 pub(super) fn run(
     catalog: &Arc<Catalog>,
     plan: &Plan,
@@ -127,7 +128,8 @@ impl Sweep<'_, '_> {
         copying::copy_records(catalog, &mut self.packs, kept)?;
         let doomed: HashSet<PackId> = round.iter().map(|it| it.pack).collect();
         self.prove(needed, &doomed)?;
-        // A revision that is not in scope may need these, and its own record of one may have rotted.
+        // A revision outside the scope may need these ids. Its own record of one may be damaged
+        // without anyone knowing, so decode it before the other copy goes.
         let is_held = |it: &Entry| Ok(plan.is_held(it.pack) && catalog.is_reliable(it));
         let routes = perhaps_needed.iter().map(|&id| Ok((id, catalog.plan_among(id, is_held)?)));
         let routes: HashMap<Id, Option<Vec<Entry>>> = routes.collect::<Result<_>>()?;

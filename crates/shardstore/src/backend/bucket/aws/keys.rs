@@ -1,4 +1,5 @@
-//! Keys that run out. They are renewed ahead of time, and serve on while that fails.
+//! AWS keys that expire. They are renewed ahead of time, and the old ones stay in use while renewal
+//! fails.
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 use super::sources::Sources;
 use crate::backend::bucket::failure::{Failure, Kind};
 
-/// So long before keys run out, new ones are sought.
+/// Renewal starts this long before the keys expire.
 const LEAD: Duration = Duration::from_secs(5 * 60);
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
@@ -22,7 +23,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 pub(in crate::backend::bucket) struct Keys {
     sources: Sources,
     state: Mutex<State>,
-    /// Held while the sources are asked, so that requests which need keys together ask once.
+    /// Held while new keys are fetched, so that several waiting requests cause only one fetch.
     asking: tokio::sync::Mutex<()>,
 }
 
@@ -30,7 +31,7 @@ pub(in crate::backend::bucket) struct Keys {
 struct State {
     current: Option<Arc<AwsCredential>>,
     expiry: Option<SystemTime>,
-    /// Whether the server has taken the current keys for expired.
+    /// Whether the server has refused the current keys as expired.
     are_refused: bool,
     next_renewal: Option<Instant>,
     renewals: u64,
@@ -49,7 +50,7 @@ impl Keys {
         Self { sources, state: Mutex::default(), asking: tokio::sync::Mutex::default() }
     }
 
-    /// Comes before each request. It waits only if there are no keys that may still be good.
+    /// Call this before each request. It waits only if there are no keys that may still be valid.
     pub async fn prepare(self: &Arc<Self>) -> Result<(), Failure> {
         let (is_due, must_wait, seen) = {
             let mut state = self.state.lock();
@@ -82,7 +83,7 @@ impl Keys {
         failure
     }
 
-    /// Does nothing if another renewal has ended since `seen` were counted.
+    /// Fetches new keys, unless another renewal has finished since the count was `seen`.
     async fn renew(self: Arc<Self>, seen: u64) {
         let _asking = self.asking.lock().await;
         if self.state.lock().renewals != seen {

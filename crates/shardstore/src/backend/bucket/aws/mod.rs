@@ -1,4 +1,4 @@
-//! What the AWS tools would make of the user's variables and profiles.
+//! Interprets the user's AWS variables and profiles as the AWS tools would.
 
 mod keys;
 mod profiles;
@@ -26,7 +26,7 @@ const ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_EN
 
 /// All that a client for one bucket is built from.
 pub(super) struct Setup {
-    /// The user's own, and what the profile and the defaults add.
+    /// The user's settings, with additions from the profile and the defaults.
     pub values: Values,
     pub options: ClientOptions,
     pub keys: Option<Arc<Keys>>,
@@ -55,7 +55,7 @@ impl Setup {
             ("AWS_ALLOW_HTTP", is_plain.then_some(true)),
             // Loading certificates takes longer than a small command, and fails where there are none.
             ("AWS_DISABLE_SYSTEM_CERTIFICATES", is_plain.then_some(true)),
-            // Objects go one at a time, and not every server has the bulk call.
+            // Objects are deleted one at a time, and not every server has the bulk call.
             ("AWS_DISABLE_BULK_DELETE", Some(true)),
         ];
         for (name, value) in defaults {
@@ -63,7 +63,8 @@ impl Setup {
         }
         let options = trust(&profiles)?;
         let sources = Sources::new(given, options.clone());
-        // The SDK cannot ask an instance in the old way, but the client can.
+        // The SDK does not support IMDSv1, so in that case the `object_store` client fetches the
+        // keys itself.
         let old_instance = sources.instance_without_token(&profiles);
         let keys =
             (!has_own_keys(given) && old_instance.is_none()).then(|| Arc::new(Keys::new(sources)));
@@ -72,7 +73,7 @@ impl Setup {
     }
 }
 
-/// Puts the endpoint and the addressing style into `values`, and gives the former.
+/// Puts the endpoint and the addressing style into `values`, and returns the endpoint.
 fn address(bucket: &str, profiles: &Profiles, values: &mut Values) -> Result<Option<String>> {
     const IS_VIRTUAL: &str = "AWS_VIRTUAL_HOSTED_STYLE_REQUEST";
     let own = profiles.endpoint("S3");
@@ -90,7 +91,8 @@ fn address(bucket: &str, profiles: &Profiles, values: &mut Values) -> Result<Opt
             ));
         }
     };
-    // With the client's own variable for the style, a user's endpoint names the bucket already.
+    // If the user set the style with `object_store`'s own variable, their endpoint already includes
+    // the bucket.
     let adds_bucket = match values.get(IS_VIRTUAL) {
         Some(value) => is_true(value) && own.is_none(),
         None => wants_virtual,

@@ -19,7 +19,7 @@ const FILES: [(&str, FileKind); 2] =
     [("AWS_CONFIG_FILE", FileKind::Config), ("AWS_SHARED_CREDENTIALS_FILE", FileKind::Credentials)];
 
 pub(super) struct Profiles {
-    /// The settings. The process's own environment is not the library's to read.
+    /// The variables from the settings. The library must not read the process's environment.
     variables: Env,
     texts: Vec<(FileKind, String)>,
     pub set: ProfileSet,
@@ -34,7 +34,8 @@ impl Profiles {
             values.get(older).map(|it| variables.entry(name.into()).or_insert(it.clone()));
         }
         let (variables, mut texts) = (Env::from(variables), Vec::new());
-        // Without its endpoint, a user's requests would go to another server than they meant.
+        // A broken file may be skipped only if the endpoint is set elsewhere. Otherwise requests
+        // could go to the wrong server.
         let has_endpoint = ENDPOINTS.iter().any(|name| values.contains_key(*name));
         for (name, kind) in FILES {
             let Some(path) = values.get(name).map(Path::new) else { continue };
@@ -121,8 +122,9 @@ fn parse(variables: &Env, texts: &[(FileKind, String)]) -> Result<ProfileSet, St
     })
 }
 
-/// Mends what the AWS command or our first release accepts, and the SDK does not: a byte order mark,
-/// indentation that nests nothing, lines that are no entry, and a title in the other file's style.
+/// Corrects what the AWS command or our first release accepts but the SDK rejects: a byte order
+/// mark, stray indentation, lines that are not entries, and a section title in the other file's
+/// style.
 fn tidied(kind: FileKind, text: &str) -> String {
     let (mut outer_depth, mut is_in_section) = (None, false);
     let lines = text.trim_start_matches('\u{feff}').lines().map(|line| {

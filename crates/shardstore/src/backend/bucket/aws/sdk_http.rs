@@ -1,4 +1,5 @@
-//! Sends the SDK's requests for keys as the bucket's own are sent, with the same certificates.
+//! Sends the SDK's requests for keys through the same HTTP client settings and certificates as the
+//! bucket's requests.
 
 use std::error::Error;
 use std::time::Duration;
@@ -20,7 +21,8 @@ const CONNECT_TIME: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Metadata {
     MayBeAsked,
-    /// The SDK's chain ends at the instance metadata service, whatever the settings say.
+    /// Refuses requests to the instance metadata service. The SDK's chain would otherwise fall back
+    /// on it, whatever the settings say.
     IsLeftAlone,
 }
 

@@ -1,7 +1,7 @@
 //! Where keys come from when the settings hold none.
 //!
-//! The SDK's default chain reads the process's environment, and takes no other. So its links are
-//! called one by one here, each with what the settings say.
+//! The SDK's default chain of providers reads the process's environment, and cannot be given other
+//! variables. So the providers are called one by one here, each configured from the settings.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -27,7 +27,7 @@ const NO_KEYS: &str = "no keys were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_
 const SSO_ENTRIES: [&str; 2] = ["sso_session", "sso_start_url"];
 const OTHER_ENTRIES: [&str; 5] =
     ["aws_access_key_id", "role_arn", "credential_process", "credential_source", "login_session"];
-/// The name of what is added to the user's profiles, to pass settings to the SDK.
+/// The name of the profile that is added to the user's, to pass settings to the SDK.
 const ADDED: &str = "shardstore-settings";
 const CONTAINER_HOST: &str = "169.254.170.2";
 /// Besides this machine, the hosts that may be asked for a container's keys without TLS.
@@ -47,7 +47,8 @@ enum Source {
 }
 
 impl Sources {
-    /// The proxy, the timeouts and the like that `values` name hold for these requests too.
+    /// Any proxy, timeouts and other client options in `values` also apply to the requests for
+    /// keys.
     pub fn new(values: &Values, mut options: ClientOptions) -> Self {
         for (name, value) in values.iter().filter(|(name, _)| name.starts_with("AWS_")) {
             if let Ok(AmazonS3ConfigKey::Client(key)) = name.to_lowercase().parse() {
@@ -142,7 +143,8 @@ impl Sources {
         } else if SSO_ENTRIES.into_iter().all(|it| entry(it).is_none()) {
             return self.of_chain(profiles, name, added).await;
         }
-        // The SDK does these two only with the process's environment, where it finds the SSO cache.
+        // The SDK handles SSO and `credential_source` only with the process's environment, where it
+        // finds the SSO cache.
         let provider = provider.configure(&self.config(profiles, Metadata::IsLeftAlone));
         let provider =
             provider.profile_files(profiles.files_with(added)).profile_name(name).build();
@@ -180,7 +182,8 @@ impl Sources {
         path.map(|path| format!("http://{CONTAINER_HOST}{path}")).or_else(full)
     }
 
-    /// The SDK's link for containers can be set up through the process's environment alone.
+    /// Fetches a container's keys directly, because the SDK's provider can be configured only
+    /// through the process's environment.
     async fn of_container(&self) -> Result<Option<Credentials>, Cause> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
@@ -198,7 +201,8 @@ impl Sources {
             .parse()
             .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
         let token_file = self.values.get("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
-        // With a token file, the first release asked any host.
+        // The first release accepted any host if there was a token file, and that must keep
+        // working.
         let is_trusted = is_own || CONTAINER_HOSTS.contains(&host) || token_file.is_some();
         if url.scheme() != "https" && !is_trusted {
             return Err("the address for them needs https, as it is on another machine".into());
@@ -256,7 +260,7 @@ impl Sources {
     }
 }
 
-/// The end of a profile that gives the services for keys the endpoints that the settings name.
+/// Lines to append to a profile, which point STS and SSO at the endpoints in the settings.
 fn endpoints(profiles: &Profiles) -> String {
     let entries = ["STS", "SSO", "SSO OIDC"].into_iter().filter_map(|service| {
         let (name, endpoint) =
