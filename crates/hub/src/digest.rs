@@ -7,7 +7,7 @@ use sha1::Sha1;
 use sha2::{Digest as _, Sha256};
 use shardstore::{FileEntry, Id};
 
-/// Sets a content id apart from a SHA-256, which clients take any 64 hex digits for.
+/// Marks an etag as a content id. Clients take any bare 64 hex digits for a SHA-256.
 const CONTENT_PREFIX: &str = "shardstore-";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -17,7 +17,7 @@ pub(crate) enum Digest {
     /// Of a git blob: its length, then its bytes.
     GitSha1(String),
     GitSha256(String),
-    /// A store's own id, which only storing the file can confirm.
+    /// A store's own content id, which can be checked only by storing the file.
     Content(Id),
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// The result of a call to this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong. Messages quote a server's text as it is, but never a token.
+/// What went wrong. Messages include a server's text unescaped, but never a token.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the message of each variant describes it and its fields")]
@@ -82,7 +82,7 @@ impl Error {
         }
     }
 
-    /// Whether a Hub said no, and might say yes to a token.
+    /// Whether a Hub refused a request that might succeed with a token.
     pub(crate) fn is_refusal(&self) -> bool {
         matches!(self, Self::UnknownRepo { .. } | Self::Gated { .. } | Self::AccessDenied { .. })
     }

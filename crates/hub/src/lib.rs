@@ -3,8 +3,8 @@
 //! [`import`] makes a revision from a repo on the Hub or in its local cache. A [`Server`] answers
 //! the Hub's routes from a store, so that unmodified clients load its revisions and upload new ones.
 //!
-//! Calls block and never touch the terminal. [`HubSettings`] stands in for the environment, but
-//! for proxies and certificates, which the HTTP client finds by itself.
+//! Calls block and never touch the terminal. They read [`HubSettings`] instead of the environment,
+//! except that the HTTP client finds proxies and certificates by itself.
 //!
 //! ```no_run
 //! use std::sync::Arc;

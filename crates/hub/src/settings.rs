@@ -1,4 +1,4 @@
-//! Where the Hub and its cache are, and the token to show it.
+//! Where the Hub and its cache are, and which token to send.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -9,12 +9,12 @@ use std::time::Duration;
 use crate::error::IoContext;
 use crate::{Error, Result};
 
-/// A bearer token. It does not print.
+/// A bearer token. Its `Debug` output hides the secret.
 #[derive(Clone)]
 pub struct Token(String);
 
 impl Token {
-    /// Takes a token as editors save it, with space around it or a byte order mark.
+    /// Makes a token from `text`, ignoring surrounding whitespace and a byte order mark.
     pub fn new(text: &str) -> Self {
         Self(text.trim_start_matches('\u{feff}').trim().to_owned())
     }

@@ -1,7 +1,7 @@
 //! The folder in which `huggingface_hub` keeps its downloads.
 //!
-//! Each repo has `blobs/<etag>`, `snapshots/<commit>/<path>` with links to those, and `refs/<name>`
-//! with a commit.
+//! Each repo has three parts: the files in `blobs/<etag>`, links to them in
+//! `snapshots/<commit>/<path>`, and the commit of each branch or tag in `refs/<name>`.
 
 mod names;
 mod restore;
@@ -18,7 +18,8 @@ use crate::digest::Digest;
 use crate::error::IoContext;
 use crate::{Error, HubSettings, Result};
 
-/// Ends the name of the model that holds a repo's partial snapshots. No repo on the Hub has a `+`.
+/// The suffix of the model that holds a repo's partial snapshots. No repo on the Hub has a `+` in
+/// its name.
 pub(crate) const PARTIAL_SUFFIX: &str = "+partial";
 /// The metadata that lists a snapshot's refs other than `main`, with spaces between them.
 pub(crate) const REFS_KEY: &str = "hub.refs";

@@ -33,8 +33,9 @@ impl Names {
         Ok(Self { repo, commit })
     }
 
-    /// The revision's tags and the refs that it was imported with. Also `main`, if the cache in
-    /// `folder` has no other, or has the whole of what the model's name stands for.
+    /// The refs to point at the revision: its tags, and those that it was imported with. `main` is
+    /// added if the cache in `folder` has no other `main`, or if this is the model's main revision
+    /// and all its files are cached.
     pub fn refs(&self, store: &Store, revision: &Revision, folder: &Path) -> Result<Vec<String>> {
         let (model, tags) = (revision.model(), store.tags(revision.model())?);
         let main = match tags.iter().find(|(name, _)| name == MAIN) {

@@ -22,9 +22,9 @@ const STAGING: &str = ".shardstore-staging";
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ToCacheOptions {
-    /// If not empty, only the files that match.
+    /// If not empty, take only the files that match.
     pub include: Globs,
-    /// Not the files that match.
+    /// Leave out the files that match.
     pub exclude: Globs,
     /// Replace files of the snapshot that hold other bytes.
     pub force: bool,
@@ -40,7 +40,7 @@ pub struct ToCacheReport {
     pub revision: Id,
     /// The name to give to `from_pretrained`.
     pub repo: String,
-    /// The commit that clients know it by.
+    /// The commit id by which clients know the revision.
     pub commit: String,
     /// The branches and tags that were pointed at it.
     pub refs: Vec<String>,
@@ -58,9 +58,10 @@ pub struct ToCacheReport {
 
 /// Makes the local Hub cache hold `revision`, so that `from_pretrained` finds it offline.
 ///
-/// An import goes back under its repo and commit. Any other revision goes under its model's name and
-/// the commit that a [`Server`](crate::Server) gives it. Files that the cache has are hashed, and stay
-/// if they are right. Nothing leads to a new file before all are whole and durable.
+/// An imported revision is cached under its original repo and commit. Any other is cached under its
+/// model's name, and the commit that a [`Server`](crate::Server) would give it. Files that are
+/// already cached are hashed, and kept if they are correct. No link or ref is written until all
+/// files are complete and durable.
 pub fn checkout_to_cache(
     store: &Store,
     revision: &Revision,
@@ -141,7 +142,8 @@ fn holds(path: &Path, file: &FileEntry, digest: &Digest, observer: &dyn Observer
     Ok(may_hold && super::hash(path, file.size, digest, observer)? == *digest)
 }
 
-/// A blob is shared by every snapshot that names its hash, so the name is checked too.
+/// Writes a blob and checks it against `digest`, since every snapshot that names that hash will
+/// share it.
 fn write_blob(source: &Snapshot, file: &FileEntry, digest: &Digest, at: &Path) -> Result<()> {
     struct Hashing(File, Hasher);
     impl Write for Hashing {
@@ -183,7 +185,7 @@ impl Staging {
     fn new(repo: &Path) -> Result<Self> {
         let (folder, snapshots) = (repo.join(STAGING), repo.join("snapshots"));
         _ = fs::remove_dir_all(&folder);
-        // The client calls a repo without this folder corrupted.
+        // `huggingface_hub` reports a repo without this folder as corrupted.
         fs::create_dir_all(&snapshots).at("create", &snapshots)?;
         fs::create_dir(&folder).at("create", &folder)?;
         Ok(Self(folder))

@@ -51,7 +51,7 @@ impl Client {
             return Err(Error::invalid("HF_ENDPOINT", without_password, reason));
         };
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
-        // Shards come faster over a connection each than over one that HTTP/2 shares out.
+        // Shards download faster with a connection each than over one shared HTTP/2 connection.
         let http = (reqwest::Client::builder().http1_only())
             .user_agent(concat!("shardstore/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -106,7 +106,7 @@ impl Client {
         self.is_stopped.store(true, Ordering::Relaxed);
     }
 
-    /// Makes a request whose answer fits in memory, again if need be.
+    /// Makes a request whose answer fits in memory, with retries.
     pub fn page(&self, method: Method, url: &Url, what: &str) -> Result<Page> {
         let attempt = async || -> Result<Page, Fault> {
             let mut response = self.send(method.clone(), url, None, what).await?;
@@ -147,8 +147,8 @@ impl Client {
         Ok(())
     }
 
-    /// One attempt, for a range of bytes or for all. Redirects are followed here, so that each
-    /// address is judged before the token goes to it.
+    /// Makes one attempt, for a range of bytes or for all. Redirects are followed here, so that the
+    /// token is sent only to the Hub itself.
     pub async fn send(
         &self,
         method: Method,
@@ -171,7 +171,7 @@ impl Client {
             }
             let response = request.send().await?;
             let (status, headers) = (response.status(), response.headers());
-            // A redirect to storage already says all that HEAD asks for.
+            // For HEAD, a redirect to storage already has all the headers that we need.
             let is_described = method == Method::HEAD && headers.contains_key("x-linked-etag");
             if status.is_success() || (status.is_redirection() && is_described) {
                 return Ok(response);

@@ -16,7 +16,7 @@ use crate::digest::Hasher;
 use crate::error::IoContext;
 use crate::{Error, Result};
 
-/// How often a file is fetched from its start before a wrong hash is taken to be the server's.
+/// After this many complete downloads with a wrong hash, the fault is taken to be the server's.
 const WHOLE_ATTEMPTS: usize = 3;
 /// The most that one request asks for. The Hub refuses to send more than 50 GB in one answer.
 const LONGEST_RANGE: u64 = 4 << 30;

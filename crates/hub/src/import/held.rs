@@ -9,7 +9,7 @@ use super::listing::RemoteFile;
 use crate::Result;
 use crate::digest::Digest;
 
-/// Puts the held ones of `files` into `draft`, and gives the others.
+/// Adds those of `files` that the store already has to `draft`, and returns the others.
 pub(super) fn reuse<'a>(
     job: &Job,
     draft: &mut Draft,
@@ -29,8 +29,9 @@ pub(super) fn reuse<'a>(
             }
         }
     }
-    // Reading from a bucket is no cheaper than the download. Of a long run, whose files all have
-    // the same names and sizes, only the two ends are likely to be on the Hub.
+    // Hashing stored files is worthwhile only in a local store, since reading a bucket costs as
+    // much as the download. In a long run all revisions have the same file names and sizes, so only
+    // the first and the last are tried. Those are the likeliest to be on the Hub.
     if !job.store.location().contains("://") {
         for revision in own.last().into_iter().chain(own.first().filter(|_| own.len() > 1)) {
             search.by_hashing(job, revision)?;
@@ -95,7 +96,8 @@ impl Search<'_, '_> {
         for file in std::mem::take(&mut self.missing) {
             if let Some(entry) = find(file)?.filter(|entry| entry.size == file.size) {
                 let mut entry = entry.clone();
-                // The Hub has no such bit, and the result must not depend on what was held.
+                // The Hub has no executable bit, and the result must be the same as after a
+                // download.
                 entry.executable = false;
                 let digest = file.digest.to_record().or_else(|| entry.source_digest.clone());
                 if self.draft.reuse_file(&file.path, &entry, digest)? {

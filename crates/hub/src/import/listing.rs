@@ -40,7 +40,8 @@ struct Sibling {
     rfilename: String,
 }
 
-/// Every later request names the commit, so a branch that moves cannot mix two of them.
+/// Lists the files of `revision`. All later requests name its commit, so a branch that moves cannot
+/// mix two commits.
 pub(super) fn list(
     client: &Client,
     repo: &str,
@@ -53,7 +54,8 @@ pub(super) fn list(
     if !is_hex(&commit, 40) && !is_hex(&commit, 64) {
         return Err(Error::bad_answer(what, "it names no commit"));
     }
-    // A store calls its revisions by 40 digits, and also answers to all 64.
+    // Only 40 digits are compared: a shardstore server also accepts a 64-digit id, but answers with
+    // the first 40.
     if is_hex(revision, 40) && !commit.eq_ignore_ascii_case(revision) {
         return Err(Error::bad_answer(what, format!("it is for another commit, {commit}")));
     }

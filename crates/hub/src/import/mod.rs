@@ -34,16 +34,19 @@ pub struct ImportOptions {
     pub model: Option<String>,
     /// If not empty, only files that match are taken.
     pub include: Globs,
-    /// Tags, metadata and files to leave out. `hub.repo` and `hub.commit` join the metadata.
+    /// Tags, metadata, and files to leave out. `hub.repo` and `hub.commit` are added to the
+    /// metadata.
     pub commit: CommitOptions,
     /// Read a snapshot in the local Hub cache, and never the network.
     pub from_cache: bool,
     /// How many files are downloaded at once. Zero means four.
     pub downloads: usize,
-    /// Where files wait between download and store. By default the system's temporary folder.
+    /// Where downloaded files wait until they are stored. By default, the system's temporary
+    /// folder.
     pub download_dir: Option<PathBuf>,
-    /// If set, only the model's own revisions for which it holds spare a download. A server's
-    /// client must not get a file that it may not read by a Hub's naming its hash.
+    /// If set, stored files are reused only from the model's own revisions for which this returns
+    /// true. Otherwise a Hub could name the hash of a restricted file, and a server's client would
+    /// get that file.
     pub(crate) reusable: Option<fn(&shardstore::Revision) -> bool>,
     /// The files to take, if the Hub has been asked already.
     pub(crate) listing: Option<Listing>,
@@ -53,7 +56,7 @@ pub struct ImportOptions {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ImportReport {
-    /// The revision, and what it cost.
+    /// The new revision, and how much space it took.
     #[serde(flatten)]
     pub stored: CommitReport,
     /// The repo's name.
@@ -62,16 +65,16 @@ pub struct ImportReport {
     pub commit: String,
     /// The size of the files that had to be downloaded.
     pub downloaded_bytes: u64,
-    /// What a partial snapshot of the cache lacks. Its model's name then ends in `+partial`, so that
-    /// it never becomes the latest revision of the model itself.
+    /// What is missing, if the cached snapshot was partial. It is then stored under a model name
+    /// that ends in `+partial`, so that it never becomes the latest revision of the real model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lacks: Option<String>,
 }
 
 /// Stores the files of `repo` as the next revision of a model, each checked against the Hub's hash.
 ///
-/// Files that the store already holds are not downloaded, and the others are on disk only a few at
-/// a time. `observer` takes the place of the store's own.
+/// Files that the store already has are not downloaded. The others are on disk only a few at a
+/// time. `observer` is used instead of the store's own.
 pub fn import(
     store: &Store,
     repo: &str,
@@ -147,7 +150,8 @@ impl<'a> Job<'a> {
     }
 }
 
-/// Adds a file whose bytes have passed the hasher of `digest`.
+/// Adds a file that has been checked against `digest`. A content id can only be checked here, once
+/// the file is in the draft.
 fn add_hashed(draft: &mut Draft, path: &str, source: &Path, digest: &Digest) -> Result<()> {
     draft.add_file(path, source, digest.to_record())?;
     match draft.file(path).map(|file| Digest::Content(file.content)) {

@@ -13,7 +13,8 @@ use crate::{Error, HubSettings, Result};
 
 const MAX_SILENCE: Duration = Duration::from_secs(8);
 
-/// Fails soon if the Hub does not answer, and also if it lists the files but would not give them.
+/// Lists a repo's files. Fails quickly if the Hub does not answer, and also if it lists the files
+/// but refuses to send them.
 pub(crate) fn peek(
     store: &Store,
     repo: &str,

@@ -44,7 +44,7 @@ pub(super) fn import(job: &Job, hub: &HubSettings) -> Result<ImportReport> {
         .and_then(|()| intake.fetch(job, &rest, |_, _| Ok(())));
     let mut draft = intake.draft;
     if let Err(error) = outcome {
-        // The next run can use what this one got.
+        // Flush, so that the next run can reuse the files that this one stored.
         _ = draft.flush();
         return Err(error);
     }
@@ -62,8 +62,8 @@ struct Intake<'a> {
 }
 
 impl Intake<'_> {
-    /// Downloads `files`, and stores each that `accept` lets pass. A thread waits with its file
-    /// until that is taken, so the disk holds one file per thread and one more.
+    /// Downloads `files`, and stores each one that `accept` allows. A thread waits until its file
+    /// has been taken, so the disk holds at most one file per thread, plus one.
     fn fetch(
         &mut self,
         job: &Job,
@@ -97,7 +97,7 @@ impl Intake<'_> {
 
     fn store(&mut self, file: &RemoteFile, location: &Path) -> Result<()> {
         add_hashed(&mut self.draft, &file.path, location, &file.digest)?;
-        // Shard indexes are left out, so that every run reads them first.
+        // Shard indexes are not noted, so that every run downloads and checks them first.
         if let Some(entry) =
             self.draft.file(&file.path).filter(|_| !is_shard_index(&file.path, file.size))
         {

@@ -8,7 +8,7 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use crate::Error;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// Failures in a row that are borne, with the pause doubling each time.
+/// How many failures in a row are retried. The pause doubles each time.
 const RETRIES: u32 = 6;
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 
@@ -36,7 +36,7 @@ impl From<Error> for Fault {
 
 impl From<reqwest::Error> for Fault {
     fn from(error: reqwest::Error) -> Self {
-        // The address of a redirect is signed, and so a secret of its own.
+        // A redirect's address is signed, so it must be kept out of messages.
         let error = error.without_url();
         let mut cause: &dyn std::error::Error = &error;
         while let Some(deeper) = cause.source() {

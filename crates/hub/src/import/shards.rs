@@ -14,8 +14,8 @@ pub(super) fn is_shard_index(path: &str, size: u64) -> bool {
     shardstore_folder::is_shard_index(path) && size <= MAX_SHARD_INDEX_LEN
 }
 
-/// Fails if only some shards of the index at `path` are there. Whatever else is wrong with it is
-/// for the check of the whole model to say.
+/// Fails if only some of the shards named by the index at `path` are there. Any other fault is left
+/// to the check of the whole model.
 pub(super) fn check_shards(path: &str, location: &Path, has: impl Fn(&str) -> bool) -> Result<()> {
     #[derive(Deserialize)]
     struct ShardIndex {

@@ -1,4 +1,5 @@
-//! The disk space of an import: files between download and store, and a note of those stored.
+//! An import's temporary files: downloads that wait to be stored, and a note of those that have
+//! been.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -29,7 +30,8 @@ impl Spool {
         remove_abandoned(&parent);
         let folder = TempDir::with_prefix_in(PREFIX, &parent).at("write in", &parent)?;
         let lock = tempfile::NamedTempFile::new_in(&folder).at("write in", &parent)?;
-        // It gets its name only once it is held, and no name on a filesystem without locks.
+        // The lock file gets its name only once it is locked, so that no other import takes this
+        // folder for abandoned. On a filesystem without locks it never gets the name.
         let lock = match lock.as_file().try_lock() {
             Ok(()) => lock.persist(folder.path().join(LOCK)).map_err(Into::into),
             Err(_) => Ok(lock.into_file()),
@@ -63,7 +65,8 @@ impl Spool {
         _ = fs::remove_file(&self.journal);
     }
 
-    /// The journal vouches for hashes, and may lie where other users can write.
+    /// Whether we own the journal. Its hashes are trusted, and it may lie in a folder where other
+    /// users can write.
     fn is_journal_own(&self) -> bool {
         let owner = |path: &Path| fs::symlink_metadata(path).ok().map(|found| found.uid());
         owner(&self.journal) == owner(self.folder())

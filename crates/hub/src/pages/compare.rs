@@ -80,7 +80,7 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
     let (model, choices) = (visit.model(), Choices::load(visit)?);
     let [old, new] = choices.sides(visit, choices.revisions.get(1))?;
     let picker = choices.of_two(visit, [&old, &new], "Compare");
-    // A comparison reads every changed tensor, so none begins unasked.
+    // A comparison reads every changed tensor, so it starts only when the user asks for it.
     if visit.address.get("old").is_none() {
         return Ok(html! {
             (picker) p.empty {

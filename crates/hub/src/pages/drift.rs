@@ -19,7 +19,7 @@ use super::picker::Choices;
 use super::{Visit, frame};
 use crate::serve::{Access, View};
 
-/// Each is one comparison with the first revision.
+/// The most revisions on the chart. Each costs one comparison with the first revision.
 const MOST_POINTS: usize = 10;
 const MOST_LAYERS: usize = 160;
 const WIDEST_LABEL: usize = 12;

@@ -16,7 +16,7 @@ use super::picker::Choices;
 use super::{Visit, frame};
 
 const PER_PAGE: usize = 200;
-/// Of metadata, findings, weight sets, and the lines of a message.
+/// The most lines shown for metadata, findings, weight sets and the message.
 const MOST_LINES: usize = 40;
 
 pub(super) type Work = Jobs<(String, Id), Description>;
@@ -44,7 +44,8 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
         Rows::pick(&visit.address, PER_PAGE, revision.files().iter().enumerate(), |(_, it)| {
             &it.path
         });
-    // How small a file is stored depends on what else the store holds, and so would tell of it.
+    // A file's stored size depends on other models in the store, and could leak information about
+    // them.
     let shows_stored = visit.view.sees_everything();
     Ok(html! {
         (choices.of_one(visit, &revision))

@@ -1,7 +1,8 @@
 //! The store as pages for a browser.
 //!
-//! Every name comes from the request's [`View`]. A request shows one page of rows and waits about a
-//! second at most. Whatever takes longer goes on as a [job](jobs), and the page asks again.
+//! Models and revisions are always looked up through the request's [`View`], which hides what the
+//! reader may not see. A request shows one page of rows, and waits about a second at most. Longer
+//! work continues as a [job](jobs), and the page polls for it.
 
 mod address;
 mod card;
@@ -45,7 +46,8 @@ static ASSETS: LazyLock<Assets> =
 const MORE_POLICY: &str =
     "img-src 'self' data:; connect-src 'self'; form-action 'self'; frame-ancestors 'none'";
 
-/// The jobs that all browsers share. A result is looked up only by what the view has resolved.
+/// The jobs that all browsers share. Their keys come from what a view has resolved, so nobody gets
+/// a result that is hidden from them.
 #[derive(Default)]
 pub(crate) struct Pages {
     models: models::Work,
@@ -154,7 +156,8 @@ impl Visit<'_> {
         (status, Page { title: title.into(), body })
     }
 
-    /// The details name paths, buckets and other models, so they are for whoever runs the server.
+    /// Logs `error`, and returns a message without its details. Those may name paths, buckets and
+    /// other models.
     fn report(&self, error: &Error) -> String {
         (self.on_failure)(error);
         format!("The store could not read this ({}); the server's log says why.", error.code())

@@ -17,7 +17,7 @@ use super::jobs::{Job, Jobs, Outcome, State};
 use crate::serve::Access;
 
 const PER_PAGE: usize = 50;
-/// `gc` changes what is stored, and no revision says so.
+/// Sizes expire, because `gc` changes them without adding a revision.
 const SIZES_FRESH_FOR: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
@@ -71,7 +71,8 @@ fn list(visit: &Visit, models: &[ModelSummary]) -> Markup {
     }
     let (work, store) = (&visit.pages.models, visit.view.store());
     let rows = Rows::pick(&visit.address, PER_PAGE, models.iter(), |it| &it.model);
-    // How small a model is stored depends on what else the store holds, and so would tell of it.
+    // A model's stored size depends on other models in the store, and could leak information about
+    // them.
     let shows_savings = visit.view.sees_everything();
     let footprints = Vec::from_iter(rows.shown.iter().map(|it| {
         let model = it.model.clone();
@@ -124,7 +125,8 @@ fn totals(visit: &Visit, models: &[ModelSummary]) -> Markup {
         p #totals .quiet aria-busy=[matches!(stats, Some(State::Pending(_))).then_some("true")] {
             (count(revisions, "revision")) " of " (count(models.len(), "model"))
             @match stats {
-                // The store's figures would count a model that this reader may not borrow.
+                // The totals are shown only if they include no restricted model that this reader
+                // cannot see.
                 Some(State::Done(stats)) if stats.models == models.len() => {
                     ": " (size(stats.bytes)) " of files, stored in " b {
                         (size(stats.stored_bytes))

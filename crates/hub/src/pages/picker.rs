@@ -30,7 +30,7 @@ impl Chosen {
         Ok(Self { text: text.into(), revision: visit.view.resolve(model, name)? })
     }
 
-    /// A text that will always name it, on a page of `model`.
+    /// A text that will always name this revision on a page of `model`, even if tags move.
     pub fn for_good(&self, model: &str) -> String {
         match self.revision.model() == model {
             true => self.revision.id().short(),

@@ -61,7 +61,7 @@ pub(super) fn body(visit: &Visit) -> Result<Markup> {
     })
 }
 
-/// A tag that was removed still has one.
+/// The moves of a tag. A tag that was removed still has a history.
 fn history(visit: &Visit, tag: &str) -> Result<Markup> {
     let moves = visit.view.store().tag_log(visit.model(), tag, Some(MOST_MOVES))?;
     Ok(html! {

@@ -1,4 +1,4 @@
-//! Who asks, and what they may do.
+//! Who is making a request, and what they may do.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -14,16 +14,17 @@ use sha2::{Digest, Sha256};
 use crate::error::IoContext;
 use crate::{Error, Result, Token, wire};
 
-/// What the bearer of one token may do. By default that is to read every model, without a name.
+/// What the holder of one token may do. The default has no name, and may read every model.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Access {
     name: Option<String>,
-    /// Whether no token of the server's was shown.
+    /// Whether the request had none of the server's tokens.
     pub is_anonymous: bool,
     pub may_write: bool,
-    /// Whether the server's own token for its upstream is used for them, and they see what it got.
+    /// Whether the server uses its own upstream token for this client. Only such clients see the
+    /// revisions that were fetched with it.
     pub may_borrow: bool,
-    /// Without any, every name is covered.
+    /// The prefixes of the model names that may be used. If there are none, all may be.
     prefixes: Vec<String>,
 }
 
@@ -51,7 +52,7 @@ impl Access {
     }
 }
 
-/// Named tokens, each with its rights. Only their hashes are held.
+/// Named tokens, each with its rights. Only the tokens' hashes are kept in memory.
 #[derive(Clone, Default)]
 pub struct Tokens(HashMap<[u8; 32], Arc<Access>>);
 
@@ -63,14 +64,17 @@ impl Tokens {
 
     /// Takes a line for each token: `NAME TOKEN RIGHTS [PREFIX]...`. `#` begins a comment.
     ///
-    /// The token may be given as `sha256:` and its hash. The rights are `read` or `write`, which
-    /// includes reading, and `,upstream` may follow. With prefixes, it opens only those models.
+    /// The token may be given as `sha256:` and its hash. The rights are `read`, or `write`, which
+    /// includes reading. Adding `,upstream` lets the server use its own upstream token for this
+    /// client. With prefixes, the token gives access only to models whose names begin with one of
+    /// them.
     pub fn parse(text: &str) -> Result<Self> {
         let mut tokens = HashMap::new();
         for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
             let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
             let words: Vec<&str> = words.collect();
-            // No word is quoted, since any of them may be a token in the wrong place.
+            // The error quotes no word of the line, since any of them may be a token in the wrong
+            // place.
             let invalid = |reason| Error::invalid("the tokens' line", number, reason);
             if !words.is_empty() {
                 let (hash, access) = parse_line(&words).map_err(invalid)?;
@@ -127,7 +131,8 @@ fn parse_line(words: &[&str]) -> Result<([u8; 32], Access), &'static str> {
     Ok((hash, access))
 }
 
-/// Admits requests. Hashes are compared, so that the time it takes says nothing of a token.
+/// Decides which requests are admitted. It compares hashes, so that timing reveals nothing about a
+/// token.
 pub(super) struct Gate {
     tokens: Tokens,
     anonymous: Option<Arc<Access>>,
@@ -154,7 +159,8 @@ impl Gate {
         self.anonymous.is_some()
     }
 
-    /// Clients send their token for the real Hub unasked, so an open server ignores a wrong one.
+    /// An open server ignores a wrong token, because clients automatically send their token for the
+    /// real Hub.
     pub fn admit(&self, request: &Parts) -> Option<Arc<Access>> {
         let hash = shown_token(request).map(|token| <[u8; 32]>::from(Sha256::digest(token)));
         hash.and_then(|hash| self.tokens.0.get(&hash)).or(self.anonymous.as_ref()).cloned()
@@ -165,7 +171,8 @@ fn shown_token(request: &Parts) -> Option<String> {
     let (scheme, value) = request.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     match &*scheme.to_ascii_lowercase() {
         "bearer" => Some(value.trim().into()),
-        // A browser repeats this by itself, also when another site makes it post a form.
+        // Basic auth counts only for reads. A browser sends it automatically, even when another
+        // site makes it post a form.
         "basic" if matches!(request.method, Method::GET | Method::HEAD) => {
             let pair = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
             let (user, password) = pair.split_once(':')?;

@@ -167,7 +167,8 @@ async fn listed(
     wanted: impl Fn(&str) -> bool,
     request: &Parts,
 ) -> Result<Vec<TreeEntry>, Refusal> {
-    // `import` would time out, and it can check a content id. Other clients need the real hashes.
+    // `import` would time out while large files are hashed, and it can check a content id instead.
+    // Other clients need the real hashes.
     let is_import = request::header(request, USER_AGENT).starts_with("shardstore/");
     let patience = if is_import { Patience::Brief } else { Patience::Full };
     let mut entries = repo.entries(site, &wanted, patience).await?;

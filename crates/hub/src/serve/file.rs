@@ -1,7 +1,7 @@
 //! Sends a file, a window at a time.
 //!
-//! A window is decoded only when the client has taken all but the one before it. So a client that
-//! stalls holds two windows and no thread, and one that vanishes holds nothing.
+//! A window is decoded only when the client has received all but the previous one. So a stalled
+//! client holds two windows and no thread, and one that has disconnected holds nothing.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -34,7 +34,7 @@ const WINDOW: u64 = 4 << 20;
 type Window = Result<Vec<Bytes>, Refusal>;
 
 pub(super) async fn answer(site: &Arc<Site>, repo: Repo, path: String, request: &Parts) -> Answer {
-    // A look at a file's header is no reason to read all of it.
+    // A range request, such as for a file's header, should not make us hash the whole file.
     let is_part = request.headers.contains_key(RANGE) && !request.headers.contains_key(IF_RANGE);
     let patience = if is_part { Patience::None } else { Patience::Brief };
     let entry = repo.entries(site, |other| other == path, patience).await?.pop();

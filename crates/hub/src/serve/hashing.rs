@@ -23,7 +23,7 @@ const MAX_REMEMBERED: usize = 50_000;
 /// How long a request waits for a long file that nobody has hashed yet.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Patience {
-    /// It does not even have the file hashed.
+    /// The request neither waits nor starts the hashing.
     None,
     Brief,
     Full,
@@ -32,9 +32,9 @@ pub(super) enum Patience {
 type Job = Shared<BoxFuture<'static, Option<HubHashes>>>;
 
 pub(super) struct Hashing {
-    /// Jobs that have ended stay, for a machine that has no cache folder.
+    /// Finished jobs are kept as a cache, in case the machine has no cache folder.
     jobs: Mutex<HashMap<(Id, bool), Job>>,
-    /// Short files have turns of their own, so that they never wait for long ones.
+    /// Short files have a semaphore of their own, so that they never wait for long ones.
     turns: [Semaphore; 2],
 }
 
@@ -67,7 +67,7 @@ pub(super) async fn of_files(
     Ok(hashes)
 }
 
-/// It goes on if the request that began it is dropped.
+/// The job that hashes `file`. It continues even if the request that started it is dropped.
 fn job(site: &Arc<Site>, revision: &Revision, file: &FileEntry) -> Job {
     let key = (file.content, HubHashes::is_large(&file.path, file.size));
     let mut jobs = site.hashing.jobs.lock();

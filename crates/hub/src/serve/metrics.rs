@@ -1,4 +1,4 @@
-//! Counts what the server does, for Prometheus. No figure is by model or by token.
+//! Counts what the server does, for Prometheus. No metric is labelled with a model or a token.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};

@@ -1,4 +1,4 @@
-//! A Hub over a store.
+//! Serves a store through the Hugging Face Hub's HTTP API.
 
 mod access;
 mod api;
@@ -38,12 +38,12 @@ use self::visit::AccessLog;
 use crate::import::Spool;
 use crate::{Error, Result, Token};
 
-/// They only copy decoded bytes to sockets.
+/// Few threads are needed, since they only copy decoded bytes to sockets.
 const SOCKET_THREADS: usize = 4;
 const CANCEL_POLL: Duration = Duration::from_millis(50);
-/// How long work that no client waits for may take to notice that the server has stopped.
+/// How long background work gets to notice that the server has stopped.
 const WIND_DOWN: Duration = Duration::from_secs(3);
-/// Time for the answer to a commit to leave, when that commit was all that kept the server up.
+/// At shutdown, the time that the last commit's answer gets to reach its client.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 /// How long a connection may be silent before the system asks whether its client is still there.
@@ -62,7 +62,7 @@ impl Server {
     /// Listens on `address`, such as `127.0.0.1:8080`. Port 0 takes any free one.
     ///
     /// Fails if the address is not loopback and `options` do not allow that. It also fails if there
-    /// is no store, unless uploads or an upstream are to fill one.
+    /// is no store, unless uploads or an upstream are enabled, in which case it creates one.
     pub fn bind(store: &Store, address: &str, options: &ServeOptions) -> Result<Self> {
         let cannot_listen = |cause| Error::Listen { address: address.into(), cause };
         let choices: Vec<_> = address.to_socket_addrs().map_err(cannot_listen)?.collect();
@@ -87,10 +87,11 @@ impl Server {
         self.address
     }
 
-    /// Answers requests until `observer` cancels. `on_failure` hears of each request that the store
-    /// could not answer, as when it meets damage, and of each fetch that failed.
+    /// Answers requests until `observer` cancels. `on_failure` is called for each request that the
+    /// store could not answer, as when it finds damage, and for each failed fetch.
     ///
-    /// Then it takes no new connection, gives transfers their grace, and lets commits finish.
+    /// After cancellation it accepts no new connections, gives running transfers
+    /// [`ServeOptions::grace`] to finish, and waits for running commits.
     ///
     /// On Linux this turns off transparent huge pages for the process. Every thread would hold
     /// several that are mostly empty, which doubles or triples a server's memory.
@@ -144,7 +145,8 @@ async fn serve(
         _ = stream.set_nodelay(true);
         _ = SockRef::from(&*stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE));
     });
-    // A model's name has one part or two, which no pattern of a router can tell apart.
+    // A model's name has one or two parts, which a router's patterns cannot express. So every
+    // request goes to the fallback.
     let app = Router::new().fallback(site::answer).with_state(site.clone());
     let app = app.into_make_service_with_connect_info::<SocketAddr>();
     let serving = axum::serve(listener, app).with_graceful_shutdown(cancelled(observer.clone()));
@@ -165,7 +167,7 @@ async fn serve(
     outcome
 }
 
-/// Says whether there were any to wait for.
+/// Waits for running commits, and returns whether there were any.
 async fn commits_end(site: &Site) -> bool {
     let mut has_waited = false;
     while site.uploads.as_ref().is_some_and(|it| it.committing.load(Ordering::SeqCst) > 0) {

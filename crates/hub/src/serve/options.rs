@@ -14,15 +14,17 @@ const DEFAULT_MAX_BYTES: u64 = 500_000_000_000;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ServeOptions {
-    /// Answer only requests that bear this token. It reads every model.
+    /// Answer only requests that have this token. It may read every model.
     pub token: Option<Token>,
-    /// Also answer those that bear one of these, as far as its rights go.
+    /// Also answer requests that have one of these tokens, within that token's rights.
     pub tokens: Tokens,
-    /// Let anyone read, even beyond loopback or beside `tokens`. It does not overrule `token`.
+    /// Let anyone read without a token, even on an address other than loopback, or when `tokens`
+    /// are set. It has no effect if `token` is set.
     pub allow_anonymous: bool,
-    /// Make revisions from what the bearers of write tokens upload.
+    /// Accept uploads from holders of write tokens, and make revisions from them.
     pub allow_uploads: bool,
-    /// The most that one upload may hold, and that one name may have waiting for its commits.
+    /// The size limit for one upload. It also limits the uploaded bytes that one user may have
+    /// waiting for a commit.
     pub max_upload_bytes: u64,
     /// Fetch the models that the store lacks from this Hub. Its token is used only for clients
     /// that have the right `upstream`.

@@ -1,4 +1,4 @@
-//! Answers that say no, in the form from which clients pick their exception.
+//! Error responses, in the form from which Hub clients choose their exception.
 
 use axum::body::Body;
 use axum::http::header::{ACCEPT, ALLOW, CONTENT_RANGE, WWW_AUTHENTICATE};
@@ -80,14 +80,16 @@ impl Refusal {
         Self::new(StatusCode::NOT_FOUND, message)
     }
 
-    /// One route was released with no body in this answer, so its words are only in a header.
+    /// For one route, the released API sends no body with this answer. With `is_bare`, the message
+    /// is therefore only in a header.
     pub fn wrong_method(allowed: &str, is_bare: bool) -> Self {
         let message = format!("this server takes only {allowed} at that address");
         let refusal = Self::new(StatusCode::METHOD_NOT_ALLOWED, message).with(ALLOW, allowed);
         Self { has_body: !is_bare, ..refusal }
     }
 
-    /// A browser asks its user for a password only if it is told to, and only by that name.
+    /// A browser prompts for a password only on a `Basic` challenge, so the message calls the token
+    /// a password there.
     pub fn unauthorized(request: &Parts) -> Self {
         let (challenge, how) = match request::header(request, ACCEPT).contains("text/html") {
             true => ("Basic realm=\"shardstore: your token is the password\"", "the password"),

@@ -63,8 +63,9 @@ impl Repo {
         upstream::find(site, view, model, name).await?.ok_or_else(|| unknown.into())
     }
 
-    /// A client files what it gets under the commit, and looks for it there when it is offline. So
-    /// the upstream's commit stays if it was asked for, or was given out before the fetch.
+    /// A client caches files under the commit id, and looks for them there when offline. So the
+    /// upstream's commit id is kept if the client asked for it, or if it was given out before the
+    /// fetch.
     pub fn stored(revision: Revision, asked: &str) -> Self {
         let (own, meta) = (api::commit_of(revision.id()), revision.meta());
         let is_kept = |commit: &&String| {
@@ -76,7 +77,7 @@ impl Repo {
         Self { model: revision.model().into(), commit, files: Files::Stored(revision) }
     }
 
-    /// The present, for one that is not stored.
+    /// The revision's time, or the current time if it is not stored.
     pub fn time(&self) -> Timestamp {
         match &self.files {
             Files::Stored(revision) => revision.time(),
@@ -92,7 +93,8 @@ impl Repo {
         }
     }
 
-    /// The files whose paths are `wanted`. One whose hashes are not to be had gets its content id.
+    /// The files whose paths are `wanted`. If a file's hashes are not available, its content id is
+    /// used instead.
     pub async fn entries(
         &self,
         site: &Arc<Site>,
@@ -124,8 +126,9 @@ impl Repo {
         TreeEntry { kind: "directory".into(), path: path.into(), oid, size: Some(0), lfs: None }
     }
 
-    /// Clients remember this for the commit that it names. So it is never the answer to a passing
-    /// fault, and names no upstream commit, which may have files that were left out here.
+    /// The answer for a missing file. Clients cache it for the commit that it names, so it must
+    /// never be sent for a temporary fault. It names no upstream commit, since that may have files
+    /// that were left out here.
     pub fn no_entry(&self, path: &str) -> Refusal {
         let message = format!("{}@{:.12} has no `{path}`", self.model, self.commit);
         let refusal = Refusal::not_found("EntryNotFound", message);

@@ -45,7 +45,8 @@ pub(super) fn broken_off(cause: impl std::fmt::Display) -> Refusal {
     Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the request did not arrive whole: {cause}"))
 }
 
-/// A client reads no answer until it has sent all, and sees only a reset if that is cut short.
+/// Reads and drops the rest of a body. A client reads the answer only after it has sent everything,
+/// and would otherwise see just a connection reset.
 pub(super) async fn discard(body: Body) {
     let mut rest = body.into_data_stream();
     let to_end = async { while let Some(Ok(_)) = rest.next().await {} };

@@ -66,8 +66,8 @@ impl Route {
     }
 }
 
-/// The ways to read a request, of which there is at least one. There can be two, as `a/refs` is a
-/// model or the refs of `a`.
+/// The possible interpretations of a request. There are one or two: `a/refs` may be a model, or the
+/// refs of the model `a`.
 pub(super) fn readings(method: &Method, path: &str) -> Result<Vec<Route>, Refusal> {
     let decode = |part| {
         let part = percent_decode_str(part).decode_utf8().ok();

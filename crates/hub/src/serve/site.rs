@@ -105,7 +105,7 @@ async fn try_answer(
     }
     visit.route = route.name();
     match follow(site, &view, route.clone(), &request, body).await {
-        // The upstream may know the other name.
+        // The upstream may have the model of the other interpretation.
         Err(unknown) if unknown.is_unknown_model() && route != last => {
             let other = follow(site, &view, last, &request, body).await;
             other.map_err(|other| if other.is_unknown_model() { unknown } else { other })
@@ -221,7 +221,7 @@ impl Site {
     }
 
     /// Reports the fault behind `refusal`, if it is the server's. Open snapshots remember damage,
-    /// so they are closed: the next request sees whether it has been healed.
+    /// so they are closed, and the next request sees whether it has been repaired.
     pub fn report(&self, mut refusal: Refusal) -> Refusal {
         if let Some(error) = refusal.cause.take() {
             self.snapshots.lock().clear();

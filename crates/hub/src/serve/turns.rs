@@ -1,4 +1,4 @@
-//! Lets work on one model take turns, while other models go on.
+//! A lock for each model, so that work on one model does not hold up the others.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};

@@ -1,4 +1,5 @@
-//! The store as one request may see it. Every route and page gets its names from here.
+//! The part of the store that one request may see. Every route and page looks up models through
+//! this.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ pub(super) const UPSTREAM_KEY: &str = "hub.upstream";
 /// Says whether the upstream gave it to anyone, or only for the server's token.
 pub(super) const ACCESS_KEY: &str = "hub.access";
 pub(super) const RESTRICTED: &str = "restricted";
-/// Begins the tag that pins what a branch or tag of the upstream was when it was fetched.
+/// The prefix of the tags that record where the upstream's branches and tags were when they were
+/// fetched.
 pub(super) const UPSTREAM_TAGS: &str = "upstream/";
 
 /// A model that is hidden gives the same error as one that does not exist.
@@ -72,7 +74,8 @@ impl View {
         Ok(log)
     }
 
-    /// Of the `count` revisions after the newest `skip`, those that may be seen. Also whether more follow.
+    /// The visible revisions among the `count` that follow the newest `skip`, and whether more
+    /// follow.
     pub fn log_page(
         &self,
         model: &str,
@@ -122,7 +125,7 @@ impl View {
         }
     }
 
-    /// The latest revision, but for those that were fetched for another name than `main`.
+    /// The latest revision, ignoring those that were fetched for a name other than `main`.
     fn main(&self, model: &str) -> Result<Revision> {
         let latest = self.select(model, "")?;
         if !latest.meta().contains_key(UPSTREAM_KEY) {
@@ -141,7 +144,7 @@ impl View {
         }
         match self.store.resolve(&format!("{model}{rest}")) {
             Ok(revision) if !self.may_see(revision.meta()) => Err(unknown()),
-            // The store's own error suggests other models.
+            // Replace the store's own error, which would suggest the names of other models.
             Err(Error::UnknownModel { .. }) => Err(unknown()),
             outcome => outcome,
         }

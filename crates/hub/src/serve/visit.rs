@@ -55,7 +55,8 @@ pub(super) struct Visit {
 impl Visit {
     pub fn begin(site: &Arc<Site>, client: SocketAddr, request: &Parts) -> Self {
         site.metrics.open_requests.inc();
-        // A query may hold secrets, and the rest of a transfer's path is one.
+        // The query is not logged, since it may hold secrets. Nor is the rest of a transfer's path,
+        // which is a secret ticket.
         let path = request.uri.path();
         Self {
             site: site.clone(),

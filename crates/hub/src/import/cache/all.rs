@@ -20,7 +20,7 @@ pub struct CacheImportReport {
     pub cache: PathBuf,
     /// The snapshots that the store now holds.
     pub snapshots: Vec<ImportedSnapshot>,
-    /// Those that it does not.
+    /// The snapshots that could not be stored.
     pub failed: Vec<UnimportedSnapshot>,
     /// The cache's folders that hold no model, such as those of datasets.
     pub left_out: Vec<String>,
@@ -64,11 +64,11 @@ pub struct UnimportedSnapshot {
     pub message: String,
 }
 
-/// Stores every snapshot in the local Hub cache, or every one of `repo`, and changes nothing there.
+/// Stores every snapshot in the local Hub cache, or only those of `repo`. The cache is not changed.
 ///
-/// A repo's snapshots go in the order in which they were downloaded, and `main` last. Only `main`
-/// takes the place of a latest revision that was there before. A snapshot that fails does not stop
-/// the others. One that a revision already holds is checked again, and makes no new one.
+/// A repo's snapshots are stored in the order in which they were downloaded, with `main` last. If
+/// the model already has revisions, only `main` becomes the latest. A snapshot that fails does not
+/// stop the others. One that is already stored is checked again, and makes no new revision.
 pub fn import_cache(
     store: &Store,
     repo: Option<&str>,
@@ -132,7 +132,7 @@ fn import_snapshot(
         return Ok(None);
     }
     let mut plan = Plan::new(job, &snapshot)?;
-    // A download that was cut short is kept too, so that the whole cache can go.
+    // An incomplete download is stored too, so that the whole cache can be deleted afterwards.
     plan.options.commit.allow_broken |= plan.lacks.is_some();
     plan.options.commit.before_latest = before_latest;
     let mut draft = plan.fill()?;
@@ -161,7 +161,7 @@ fn import_snapshot(
 }
 
 impl Plan<'_> {
-    /// An earlier import of the same commit that has all that `draft` has, and can give it back.
+    /// An earlier import of the same commit that has all the files of `draft`, and is intact.
     fn holder(&self, draft: &mut Draft) -> Result<Option<Revision>> {
         let refs = self.options.commit.meta.get(REFS_KEY);
         let holds_all = |revision: &&Revision| {
@@ -174,7 +174,8 @@ impl Plan<'_> {
                 })
         };
         let Some(holder) = self.earlier.iter().rfind(holds_all) else { return Ok(None) };
-        // What the store had lost of these files, the draft has stored again.
+        // If the store had lost parts of these files, the draft has stored them again. Flushing
+        // makes that count.
         draft.flush()?;
         for (path, _) in self.wanted() {
             let file = holder.file(path)?;

@@ -1,4 +1,4 @@
-//! Tells a snapshot that can stand for its model from one that holds only what somebody asked for.
+//! Tells a snapshot that is usable as its model from one that holds only a few requested files.
 //!
 //! Few snapshots have every file of their commit, since loaders skip the weights for other
 //! frameworks. So a snapshot counts as partial only where a user would miss what it lacks.
@@ -59,7 +59,7 @@ pub(super) fn what_it_lacks(
         _ if latest.meta().get("hub.commit") == Some(&snapshot.commit) => true,
         _ if is_for_readers(path) => false,
         Some(is_there) => is_there,
-        // The snapshot's own weights may well have replaced the earlier ones.
+        // Missing weights do not count, since the snapshot's own weights may have replaced them.
         None => !is_any_weight_file(path) && !is_shard_index(path, 0),
     };
     let lost = latest.files().iter().find(|file| lacks(&file.path) && is_missed(&file.path));

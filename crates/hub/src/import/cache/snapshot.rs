@@ -14,7 +14,7 @@ pub(super) struct Snapshot {
     /// The branches and tags that name it, sorted.
     pub refs: Vec<String>,
     pub files: BTreeMap<String, PathBuf>,
-    /// Every file of the commit. Only some calls of newer clients leave such a listing.
+    /// Every file of the commit. Only some calls of newer clients write such a listing.
     pub listing: Option<BTreeMap<String, Listed>>,
     /// Paths that a client asked for, and that the commit does not have.
     known_absent: BTreeSet<String>,

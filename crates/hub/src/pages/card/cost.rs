@@ -1,7 +1,7 @@
-//! Tells, without parsing it, whether a card's HTML could take gigabytes.
+//! Estimates, without parsing it, whether parsing a card's HTML could take gigabytes of memory.
 //!
-//! An HTML parser copies each styling tag that was left open, with its attributes, into every later
-//! block. It keeps three of each such tag, and one link.
+//! An HTML parser copies each unclosed styling tag, with its attributes, into every later block. It
+//! remembers up to three of each such tag, and one link.
 
 use std::collections::HashMap;
 

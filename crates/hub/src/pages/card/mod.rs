@@ -18,9 +18,10 @@ const PATH: &str = "README.md";
 const LONGEST_CARD: u64 = 1 << 20;
 /// Keeps a card's ids apart from the page's own.
 const ID_PREFIX: &str = "card-";
-/// Relative addresses are resolved against this. It is never asked for.
+/// Relative addresses are resolved against this placeholder. It is never requested.
 const OWN_ORIGIN: &str = "https://card.invalid";
-/// What a browser shows though it is served as plain bytes. SVG is not among them.
+/// The picture types that a browser displays even when they are served as plain bytes. SVG is not
+/// one.
 const PICTURES: [&str; 6] = ["png", "jpg", "jpeg", "gif", "webp", "avif"];
 
 pub(super) type Work = Jobs<(String, Id), Card>;
@@ -134,7 +135,8 @@ fn resolve(address: &str) -> Option<Result<String, Url>> {
     })
 }
 
-/// Any other picture loses its source, which leaves its description.
+/// The address for a picture that is one of the revision's own files. Any other picture loses its
+/// source, so only its description shows.
 fn picture(revision: &Revision, address: &str) -> Option<String> {
     let path = resolve(address)?.ok()?;
     let is_picture = PICTURES.contains(&&*path.rsplit('.').next()?.to_ascii_lowercase());

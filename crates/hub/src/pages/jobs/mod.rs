@@ -1,4 +1,4 @@
-//! Work that may take longer than a request should, done once for all who ask.
+//! Runs slow work in the background, once for all the requests that need it.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
@@ -12,9 +12,10 @@ use shardstore::{Error, Observer, Result, Store};
 
 /// How long one request waits for all its jobs.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
-/// A job that nobody has asked for in so long is stopped. A hidden tab asks once a minute.
+/// A job that nobody has asked about for this long is stopped. A hidden browser tab still asks once
+/// a minute.
 const ABANDONED_AFTER: Duration = Duration::from_secs(90);
-/// A result that was slow stays for at least so many times as long as it took.
+/// A slow result is kept for at least this many times as long as it took to compute.
 const KEPT_PER_TIME_TAKEN: u32 = 10;
 const MOST_WAITING: usize = 256;
 const MOST_RESULTS: usize = 4096;
@@ -23,9 +24,10 @@ const MOST_RESULTS: usize = 4096;
 pub(super) trait Outcome: Send + Sync + 'static {
     /// How many such jobs run at once.
     const WORKERS: usize = 1;
-    /// How long a result stays true.
+    /// How long a result stays valid.
     const FRESH_FOR: Duration = Duration::MAX;
-    /// What all results that are kept may weigh. The one that was asked for last always stays.
+    /// The total weight of the results that are kept. The most recently requested one is always
+    /// kept.
     const ROOM: usize = MOST_RESULTS;
 
     fn weight(&self) -> usize {
@@ -124,7 +126,8 @@ impl<V: Outcome> Job<V> {
         self.ended.notify_all();
     }
 
-    /// A result that is out of date is still shown once, to the page that has waited for it.
+    /// Whether the job or its result is still useful. An outdated result is shown once, to the page
+    /// that waited for it.
     fn is_of_use(&self) -> bool {
         match &*self.ending.lock() {
             None => !self.watch.is_cancelled(),
@@ -159,8 +162,9 @@ impl<K, V> Default for Jobs<K, V> {
 }
 
 impl<K: Hash + Eq, V: Outcome> Jobs<K, V> {
-    /// The job for `key`, which is begun if there is none. `work` gets a store that it can be
-    /// stopped through. While the queue is full the job stays pending, for a later request.
+    /// The job for `key`, which is started if there is none. `work` gets a store whose operations
+    /// stop if the job is abandoned. If the queue is full, the job stays pending, and a later
+    /// request tries again.
     pub fn ask(
         &self,
         key: K,
@@ -227,7 +231,8 @@ fn make_room<K, V: Outcome>(known: &mut HashMap<K, Arc<Job<V>>>) {
     }
 }
 
-/// The store's index must not be in use while the process exits.
+/// Stops the jobs and waits for them, because the store's index must not be in use while the
+/// process exits.
 impl<K, V> Drop for Jobs<K, V> {
     fn drop(&mut self) {
         self.known.get_mut().values().for_each(|job| *job.watch.asked.lock() = None);

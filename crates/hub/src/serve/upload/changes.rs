@@ -199,7 +199,8 @@ fn inline(
     Ok(Content::Sent(Staged::Whole(piece.into()), hasher.finish()))
 }
 
-/// A hash stands only for what this author sent for this model, or for a file of the model itself.
+/// Finds the file that a commit names by its hash. It must be one that this author sent for this
+/// model, or one that the model already has. So knowing a hash gives no access to other models.
 fn named(
     writer: &Writer,
     model: &str,
@@ -222,7 +223,8 @@ fn named(
 /// Large files by their SHA-256.
 type Held = HashMap<String, (Revision, FileEntry)>;
 
-/// A client can only have learned hashes that are known, so no file is read.
+/// The large files of `revisions` whose SHA-256 is already known. A client cannot have learned any
+/// other from this server, so no file is read.
 pub(super) fn held_in(store: &Store, revisions: &[Revision]) -> Held {
     let files = revisions.iter().flat_map(|it| it.files().iter().map(move |file| (it, file)));
     let hashed = files.filter_map(|(revision, file)| {

@@ -20,7 +20,8 @@ use crate::serve::request::BodyReader;
 use crate::serve::site::Unobserved;
 use crate::serve::view::{ACCESS_KEY, RESTRICTED, is_restricted};
 
-/// So much is worth reading back from the store, to refuse a broken model before storing any of it.
+/// Up to this many bytes are read back from the store, so that a broken model can be refused before
+/// anything is stored.
 const MAX_READ_BACK: u64 = 64 << 20;
 
 type Files = BTreeMap<String, Content>;
@@ -63,7 +64,7 @@ fn accept(writer: &Writer, (model, branch): (&str, &str), changes: &Changes) -> 
     metrics.uploads.inc_by(report.created.into());
     metrics.uploaded_bytes.inc_by(sent_bytes);
     metrics.stored_bytes.inc_by(report.stored_bytes);
-    // The report's bases and sizes depend on other models, so the client is told none of them.
+    // The report's bases and sizes depend on other models, so they are not sent to the client.
     let commit = api::commit_of(report.revision);
     let url = format!("{}/{model}/commit/{commit}", writer.address());
     Ok(api::json(&json!({ "success": true, "commitOid": commit, "commitUrl": url })))
@@ -97,7 +98,8 @@ fn commit(
     lay_out(writer, files, folder.path())?;
 
     let mut options = CommitOptions::default();
-    // Without a message, the same files make no new revision, and still heal a damaged one.
+    // If the files are unchanged, the message is dropped, so that no new revision is made. The
+    // commit still repairs any damage.
     if !parent.is_some_and(|parent| is_unchanged(writer, parent, files)) {
         options.message = message.into();
     }
@@ -137,8 +139,9 @@ fn commit(
     draft.finish().map_err(Refusal::of_writing)
 }
 
-/// Puts the files that were sent into `folder`. If the others are small, they join them, and the
-/// whole is checked. A draft checks it anyway, but only after it has stored the files.
+/// Puts the uploaded files into `folder`. If the files kept from the parent are small, they are
+/// added too, and the whole model is checked. The draft checks it anyway, but only after it has
+/// stored the files.
 fn lay_out(writer: &Writer, files: &Files, folder: &Path) -> Result<(), Refusal> {
     let kept = files.values().filter(|content| matches!(content, Content::Stored(..)));
     let is_checked = kept.map(Content::size).fold(0, u64::saturating_add) <= MAX_READ_BACK;
@@ -180,7 +183,7 @@ fn is_unchanged(writer: &Writer, parent: &Revision, files: &Files) -> bool {
     parent.files().len() == files.len() && parent.files().iter().all(is_same)
 }
 
-/// Counts as one for as long as it lives.
+/// Adds one to a counter for as long as it lives.
 struct Counted<'a>(&'a AtomicUsize);
 
 impl<'a> Counted<'a> {

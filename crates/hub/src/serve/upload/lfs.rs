@@ -24,8 +24,8 @@ struct Object {
     size: u64,
 }
 
-/// A file need not be sent if the model's own `main` has it. What other models hold is never
-/// told, so knowing a hash gets a client nothing.
+/// Tells the client which files to send. One that the model's own `main` has can be skipped. Other
+/// models are never consulted, so knowing a hash gives a client nothing.
 pub(super) fn batch(writer: &Writer, model: &str, Batch { operation, objects }: Batch) -> Answer {
     if operation != "upload" || !objects.iter().all(|object| is_hex(&object.oid, 64)) {
         return Err(Refusal::bad_request("this takes only uploads of files named by SHA-256"));

@@ -1,8 +1,8 @@
 //! Makes revisions from what the Hub's clients upload.
 //!
-//! A client first asks how to send each file. Large ones then go, by Xet or by LFS, to an address
-//! that holds a ticket, and wait outside the store. The commit names them by their SHA-256 and
-//! carries the small ones itself. Only then is the store touched.
+//! A client first asks how to send each file. It then sends the large ones, by Xet or by LFS, to an
+//! address that contains a secret *ticket*, and they wait outside the store. Its commit names those
+//! by their SHA-256, and includes the small files directly. Only then is the store changed.
 
 mod changes;
 mod commit;
@@ -122,7 +122,8 @@ pub(super) async fn transfer(
         (Method::PUT, ["lfs", sha256]) => lfs::receive(&session, sha256, body),
         (Method::POST, ["v1", "xorbs", _, hash]) => xet::receive_xorb(&session, hash, body),
         (Method::POST, ["v1", "shards"] | ["shards"]) => xet::receive_shard(&session, body),
-        // That includes Xet's question whether a chunk is known, which would tell of other models.
+        // This also refuses Xet's query whether a chunk is known, which would leak information
+        // about other models.
         _ => Err(Refusal::no_route()),
     })
     .await
@@ -165,7 +166,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The answer for a name outside the token's prefixes does not depend on the store.
+    /// Fails unless this token may write to `model`. For a name outside its prefixes, the answer
+    /// does not reveal whether the model exists.
     fn check_model(&self, model: &str) -> Result<(), Refusal> {
         let refusal = || Refusal::forbidden(format!("this token may not write to `{model}`"));
         if !self.view.access().covers(model) {
@@ -215,7 +217,8 @@ impl<'a> Writer<'a> {
             || self.view.revisions(model).is_ok_and(|fetched| !fetched.is_empty())
     }
 
-    /// Gives no hash of a present file, or the client would skip it, and could not heal damage.
+    /// Tells the client how to send each file. The hashes of existing files are withheld, because
+    /// the client would then skip those files, and an upload could not repair damage.
     fn preupload(&self, model: &str, revision: &str, asked: Preupload) -> Answer {
         if !model.contains('/') {
             let message = "Hub clients can only upload to a name of two parts, like `org/name`";

@@ -12,7 +12,7 @@ use crate::serve::refusal::{Answer, Refusal};
 use crate::serve::view::UPSTREAM_TAGS;
 use crate::wire;
 
-/// One that drops out of this memory can still be uploaded to.
+/// A model that is dropped from this list can still be uploaded to.
 const MAX_EMPTY_MODELS: usize = 1000;
 
 #[derive(Deserialize)]
@@ -47,7 +47,8 @@ pub(super) fn create(writer: &Writer, new: NewModel) -> Answer {
     }
     writer.check_model(&model)?;
     let url = format!("{}/{model}", writer.address());
-    // A commit takes the name off the list, and must not do so between the look and the entry.
+    // Hold the model's lock, so that no commit happens between the check and adding the name to the
+    // list.
     let _turn = writer.uploads.turns.of(&model).blocking_lock_owned();
     if writer.view.may_name(&model)
         || writer.uploads.is_empty_model(&model)

@@ -1,8 +1,8 @@
-//! Keeps a commit that was refused from getting in piece by piece.
+//! Prevents a refused commit from getting in piece by piece.
 //!
-//! `huggingface_hub` answers any refusal by offering the same files in ever smaller commits. Those
-//! without weights would pass, and leave half an upload. It begins each new upload by announcing
-//! its files, so until it does that, it gets the same answer again.
+//! After any refusal, `huggingface_hub` offers the same files again in ever smaller commits. Those
+//! without weights would pass the check, and leave half an upload. So it gets the same refusal
+//! until it starts a new upload, which it always does by announcing its files.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -24,7 +24,8 @@ pub(super) struct Refused(Mutex<HashMap<(String, String), Noted>>);
 struct Noted {
     when: Instant,
     refusal: Refusal,
-    /// The number of changes of a commit that may be tried again. Its pieces have fewer.
+    /// If the commit may be retried, its number of changes. That tells a retry from a part, which
+    /// has fewer.
     retry: Option<usize>,
 }
 
@@ -40,7 +41,7 @@ impl Refused {
         self.0.lock().remove(&key(writer, model));
     }
 
-    /// `changes` is their number, if the commit could be read.
+    /// Repeats a recent refusal. `changes` is the commit's number of changes, if it could be read.
     pub fn check(
         &self,
         writer: &Writer,

@@ -17,11 +17,12 @@ use crate::import::Spool;
 use crate::serve::refusal::Refusal;
 use crate::serve::request::broken_off;
 
-/// An upload to which nothing has come for so long is dropped.
+/// An upload that has received nothing for this long is dropped.
 const MAX_IDLE: Duration = Duration::from_secs(3600);
-/// One more drops the author's upload that has been idle the longest.
+/// Beyond this many, the author's upload that has been idle the longest is dropped.
 const MAX_SESSIONS_PER_AUTHOR: usize = 256;
-/// What a file is charged at least, so that the limit on bytes also bounds their number.
+/// Each file counts as at least this large, so that the limit on bytes also limits the number of
+/// files.
 const LEAST_CHARGE: u64 = 4096;
 
 pub(in crate::serve) struct Staging {
@@ -42,7 +43,8 @@ pub(super) struct Room {
     pub terms: AtomicU64,
 }
 
-/// What came under one ticket. Only its author can commit it, and only to its model.
+/// The files that were sent with one ticket. Only its author can commit them, and only to its
+/// model.
 pub(super) struct Session {
     pub author: String,
     model: String,
@@ -136,7 +138,7 @@ impl Staging {
         found.max_by_key(|(touched, _)| *touched).map(|(_, staged)| staged)
     }
 
-    /// Drops what a commit has stored, and what only served to send it.
+    /// Drops the files that a commit has stored, and the xorbs that they were sent in.
     pub fn release(&self, author: &str, model: &str, hashes: &[String]) {
         for session in self.sessions.lock().values().filter(|it| it.is_of(author, model)) {
             let mut files = session.files.lock();
@@ -146,7 +148,8 @@ impl Staging {
         }
     }
 
-    /// Drops idle sessions. Whole files stay while more are on their way to the same model.
+    /// Drops idle sessions. One with complete files is kept while its author is still uploading to
+    /// the same model.
     pub fn drop_idle(&self, now: Instant) {
         let is_active = |it: &Arc<Session>| now.duration_since(*it.touched.lock()) < MAX_IDLE;
         let mut sessions = self.sessions.lock();

@@ -30,10 +30,11 @@ const MAX_CHUNKS: usize = 8 << 10;
 const MAX_SHARD_LEN: usize = 65 << 20;
 /// A bound on a session's memory, enough for 6 TB in full xorbs.
 const MAX_XORBS: usize = 100_000;
-/// Of one author. A file of equal chunks, such as zeros, has one for every 128 KiB.
+/// The limit for one author. A file of identical chunks, such as zeros, has a term for every 128
+/// KiB.
 const MAX_TERMS: u64 = 2 << 20;
 const CHUNK_HEADER_LEN: usize = 8;
-/// Older clients end a xorb with a directory that begins so.
+/// Older clients end a xorb with a directory that begins with these bytes.
 const XORB_FOOTER: &[u8] = b"XETBLOB";
 const SHARD_TAG: &[u8] = b"HFRepoMetaData\0";
 /// A shard is a series of records, each a hash and four numbers.
@@ -52,7 +53,7 @@ pub(super) struct Xorb {
 pub(super) struct Term {
     xorb: Arc<Xorb>,
     chunks: Range<usize>,
-    /// Once they are decoded.
+    /// The decoded length of the chunks.
     pub len: u32,
 }
 
@@ -62,8 +63,9 @@ impl Drop for Term {
     }
 }
 
-/// A client remembers the xorbs that it sent to an address, and never sends them there again. They
-/// are not kept, so each upload gets an address of its own, and never needs another.
+/// A client remembers which xorbs it has sent to an address, and never sends them there again. We
+/// do not keep xorbs, so each upload gets a new address, with a token that lasts for the whole
+/// upload.
 pub(super) fn token(address: &str) -> Response {
     let expiry = Timestamp::now().as_second() + TOKEN_SECONDS;
     let mut answer = api::json(&json!({ "casUrl": address, "accessToken": "-", "exp": expiry }));
@@ -149,7 +151,8 @@ fn files_of(shard: &[u8], session: &Session) -> Option<Vec<(String, Staged)>> {
         let terms: Arc<[Term]> = terms.collect::<Option<_>>()?;
         let skipped = if flags & HAS_VERIFICATION != 0 { terms.len() } else { 0 };
         let (sha256, _) = records.nth(skipped).filter(|_| flags & HAS_SHA256 != 0)?;
-        // An empty file comes in the commit itself, and here it would escape the bound on terms.
+        // Empty files are skipped. They come in the commit itself, and here they would get around
+        // the limit on terms.
         files.extend((!terms.is_empty()).then_some((sha256, Staged::InXorbs(terms))));
     }
 }

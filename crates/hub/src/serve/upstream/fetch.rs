@@ -20,11 +20,11 @@ use crate::serve::request;
 use crate::serve::site::{Site, blocking};
 use crate::serve::view::{ACCESS_KEY, RESTRICTED, UPSTREAM_KEY, is_restricted};
 
-/// How long a listing is believed if no file of it is asked for.
+/// How long a listing stays valid if none of its files is requested.
 const LISTING_LIFE: Duration = Duration::from_secs(300);
 /// Just under the ten seconds after which `huggingface_hub` gives up on a silent server.
 const LONGEST_SILENCE: Duration = Duration::from_secs(8);
-/// The clients that give up so, and that come back when they are told to.
+/// The clients that time out like that, and that retry when they are told to.
 const IMPATIENT_CLIENTS: [&str; 2] = ["hf_hub/", "shardstore/"];
 
 type Outcome = Shared<BoxFuture<'static, Result<Revision, Refusal>>>;
@@ -123,13 +123,15 @@ impl Fetch {
         let access = if self.is_restricted { RESTRICTED } else { "public" };
         options.commit.meta.insert(UPSTREAM_KEY.into(), upstream.name.clone());
         options.commit.meta.insert(ACCESS_KEY.into(), access.into());
-        // A reader who asks for a pull request must not decide what a checkout gets.
+        // Only `main` becomes the latest revision. A reader who asks for a pull request must not
+        // change what a checkout gets.
         options.commit.before_latest = !self.answers_to("main");
         options.reusable = Some(match self.is_restricted {
             true => |_| true,
             false => |revision| !is_restricted(revision.meta()),
         });
-        // An import goes on from what a failed one noted there, which a token may have fetched.
+        // Public and restricted fetches use separate folders. An import resumes from the notes of a
+        // failed one, and those may name files that were fetched with the token.
         let downloads = options.download_dir.unwrap_or_else(std::env::temp_dir);
         options.download_dir = Some(downloads.join(format!("shardstore-{access}")));
         let hub = upstream.with_token.as_ref().filter(|_| self.is_restricted);
@@ -157,7 +159,7 @@ fn upstream(site: &Site) -> &Upstream {
     site.upstream.as_ref().expect("only a site that has an upstream fetches")
 }
 
-/// The seconds until a client should ask again. It does so only five times, so the pauses grow.
+/// The seconds until a client should ask again. It retries only five times, so the pauses grow.
 fn pause(elapsed: Duration, done: u64, total: u64) -> u64 {
     let left = if done == 0 { 1.0 } else { total.saturating_sub(done) as f64 / done as f64 };
     (elapsed.as_secs_f64() * left.clamp(0.5, 8.0)) as u64

@@ -1,8 +1,8 @@
 //! A pass-through cache: what the store lacks is imported from another Hub.
 //!
-//! Until a revision is stored, its upstream listing answers all but the requests for bytes. The
-//! upstream is asked without a token first. What it gives only for the server's token is marked,
-//! and only clients that may borrow that token see it, then or later.
+//! Until a revision is stored, its upstream listing is used to answer everything except downloads.
+//! The upstream is first asked without a token. A revision that needs the server's token is marked
+//! as restricted, and is only ever shown to clients with the right `upstream`.
 
 mod fetch;
 
@@ -53,7 +53,8 @@ impl Upstream {
         let mut options =
             ImportOptions { download_dir: serve.staging_dir.clone(), ..ImportOptions::default() };
         options.commit.exclude = serve.excluded()?;
-        // A cache gives what the upstream has. The check's findings are recorded all the same.
+        // A cache must serve what the upstream has, even a broken model. The check's findings are
+        // still recorded.
         options.commit.allow_broken = true;
         Ok(Self {
             anonymous: HubSettings { token: None, token_file: None, ..hub.clone() },
@@ -85,7 +86,7 @@ impl Upstream {
         fetches.iter().find(|it| it.model == model && it.answers_to(name) && is_open(it)).cloned()
     }
 
-    /// Also says whether that took the server's token.
+    /// Lists the upstream's revision, and returns whether that needed the server's token.
     fn list(&self, view: &View, model: &str, name: &str) -> Result<(Listing, bool), Refusal> {
         let list = |hub| peek(view.store(), model, name, &self.options, hub);
         match (list(&self.anonymous), &self.with_token) {
@@ -144,7 +145,8 @@ pub(super) async fn find(
     .await
 }
 
-/// A model of the team's own never gains revisions from whoever holds its name upstream.
+/// Whether `model` is absent or came from the upstream. A model of the team's own must never get
+/// revisions from whoever owns that name upstream.
 fn is_foreign(store: &Store, model: &str) -> shardstore::Result<bool> {
     match store.resolve(model) {
         Ok(latest) => Ok(latest.meta().get("hub.repo").is_some_and(|repo| repo == model)),
@@ -158,7 +160,8 @@ fn repo_of(fetch: Arc<Fetch>) -> Repo {
     Repo { model, commit, files: Files::Upstream(fetch) }
 }
 
-/// Records what the upstream's branch or tag was. If no tag can have its name, it is asked again.
+/// Records which revision the upstream's branch or tag names. If its name is not valid for a tag,
+/// the upstream is asked again next time.
 fn pin(store: &Store, revision: &shardstore::Revision, name: &str) -> shardstore::Result<()> {
     if is_hex(name, 40) || is_hex(name, 64) {
         return Ok(());
