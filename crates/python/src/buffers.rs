@@ -1,4 +1,4 @@
-//! Python's memory as slices, so that tensors are coded and decoded where they lie.
+//! Borrows Python's buffers as slices, so that tensors are encoded and decoded in place.
 
 #![allow(unsafe_code, reason = "pyo3 lends a buffer only cell by cell, and only under the GIL")]
 

@@ -1,8 +1,8 @@
 //! Keeps `fork`, by which a DataLoader starts its workers, from hanging the child.
 //!
-//! A child has none of its parent's threads. So it opens stores anew and never drops those that it
-//! inherited, and the parent first ends RocksDB's threads, which are shared by the whole process.
-//! The GIL orders every access to the statics here.
+//! A child has none of its parent's threads. So it opens stores again, and never drops those that
+//! it inherited. Before the fork, the parent ends RocksDB's threads, which the whole process
+//! shares. The GIL orders every access to the statics here.
 
 use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,9 +13,10 @@ use std::{fs, mem, process, thread};
 use pyo3::prelude::*;
 
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
-/// RocksDB has no threads, and no call has begun since it had.
+/// Whether RocksDB's threads are known to have ended, with no call since. Forking is then safe.
 static IS_QUIET: AtomicBool = AtomicBool::new(true);
-/// This process is a copy of one that was not quiet, and locks may be held for ever.
+/// Whether this process was forked while those threads may have been running. Locks that they held
+/// would never be released.
 static IS_TORN: AtomicBool = AtomicBool::new(false);
 
 /// A call under way.
@@ -55,7 +56,7 @@ pub fn before_fork() {
     IS_QUIET.store(!rocksdb_has_threads(), Relaxed);
 }
 
-/// They end in their own time, and RocksDB has no way to wait for them.
+/// The threads end asynchronously, and RocksDB has no way to wait for them.
 fn rocksdb_has_threads() -> bool {
     let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
     let mut names = threads.filter_map(|thread| fs::read(thread.path().join("comm")).ok());

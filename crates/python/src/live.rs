@@ -13,7 +13,7 @@ use crate::fork::OwnProcess;
 use crate::options::{Commit, Contents};
 use crate::store::to_json;
 
-/// A tensor that is followed, but for its memory.
+/// A followed tensor's description. Its memory is passed separately.
 #[derive(FromPyObject)]
 pub struct Live {
     name: String,
@@ -47,7 +47,8 @@ fn with_tensors<R: Send>(
 pub struct Follower {
     follower: OwnProcess<Mutex<shardstore::Follower>>,
     store: OwnProcess<shardstore::Store>,
-    /// What updates have changed, until Python has heard of it. Ctrl-C may come as one ends.
+    /// The tensors that were changed but not yet reported to Python. Ctrl-C may arrive just as an
+    /// update ends.
     unreported: Mutex<BTreeSet<String>>,
     relay: Arc<Relay>,
 }

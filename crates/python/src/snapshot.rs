@@ -156,7 +156,8 @@ fn filled<'py>(
     })
 }
 
-/// A snapshot keeps the observer that it was opened with, so a read is stopped from its sink.
+/// A sink that fails when the call is cancelled. A snapshot keeps the observer that it was opened
+/// with, so this is how a later read is stopped.
 struct Cancellable<'a> {
     rest: &'a mut [u8],
     call: &'a Call,

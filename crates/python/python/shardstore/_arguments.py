@@ -40,7 +40,8 @@ def read_files(files: Files) -> list[tuple[str, bytes]]:
 def _read_file(name: str, source: object) -> bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
-    # A string could be either, and a path that was stored as text would lose the file.
+    # A string could be a path or the content, and storing a path as the content would lose the
+    # file.
     if not isinstance(source, os.PathLike):
         raise invalid(f"give the file {name!r} as bytes or a Path, not {type(source).__name__}")
     try:

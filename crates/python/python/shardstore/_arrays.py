@@ -70,7 +70,7 @@ def dtype_of(dtype: torch.dtype | numpy.dtype[Any]) -> str | None:
 
 
 def bytes_of_torch(tensor: torch.Tensor) -> Bytes:
-    """In row-major order. They are the tensor's own memory if that is on the CPU and holds them."""
+    """The tensor's bytes in row-major order. A contiguous CPU tensor is not copied."""
     import torch
 
     dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()

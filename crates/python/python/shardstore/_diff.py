@@ -16,7 +16,7 @@ class KeyChange:
 
 @dataclass(frozen=True)
 class FileChange:
-    """A file that differs. Of a small JSON file, `keys` says how."""
+    """A file that differs. For a small JSON file, `keys` lists the keys that differ."""
 
     path: str
     change: Literal["added", "removed", "modified"]
@@ -37,7 +37,8 @@ class TensorForm:
 class TensorChange:
     """A tensor that differs. `from_` is its old name, if it had another.
 
-    The figures from `changed_elements` on need `values=True`, and are `None` where undefined.
+    The measurements, such as `changed_elements` and `relative_l2`, need `values=True`. Each is
+    `None` if it is undefined.
     """
 
     name: str

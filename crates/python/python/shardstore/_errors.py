@@ -1,4 +1,4 @@
-"""The exceptions, and which of the library's error codes becomes which."""
+"""The exceptions, and the library's error codes that each one stands for."""
 
 import json
 from collections.abc import Sequence
@@ -36,11 +36,11 @@ class BrokenModelError(ShardstoreError):
 
 
 class DamagedError(ShardstoreError):
-    """The store cannot give these bytes back."""
+    """The store is damaged, and these bytes cannot be read."""
 
 
 class PartlyUpdatedError(ShardstoreError):
-    """An update failed and left the tensors a mix of revisions. One that succeeds mends that."""
+    """An update failed and left the tensors with a mix of revisions. Update again to fix that."""
 
 
 class StorageError(ShardstoreError, OSError):

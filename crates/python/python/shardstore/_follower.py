@@ -1,4 +1,4 @@
-"""Keeps tensors that are in use at a tag's revision."""
+"""Keeps tensors in memory up to date with a tag."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ._reports import RevisionRef, UpdateReport, build, parse
 
 
 class Follower:
-    """Updates tensors in place, from only the deltas. See `Store.follow`.
+    """Updates tensors in place, and fetches only what changed. See `Store.follow`.
 
     It holds no lock, and writes no model to disk.
     """
@@ -31,22 +31,22 @@ class Follower:
     ) -> None:
         self._store, self._selector, self._slices, self._options = store, selector, slices, options
         self.tensors = tensors
-        """The mapping that is followed. Each update looks at it anew."""
+        """The mapping that is followed. Each update reads it again."""
         self._opened = self._open(live_tensors(tensors, slices))
         self._lock = threading.Lock()
         self._unreported: set[str] = set()
         held, model = self._opened.revision(), selector.partition("@")[0].partition("~")[0]
         self.revision = None if held is None else RevisionRef(model, held)
-        """What the tensors were last seen to hold, or `None` if that is not known."""
+        """The revision that the tensors were last seen to hold, or `None` if it is not known."""
         self.is_mixed = False
         """Whether an update that raised may have left them a mix of revisions."""
 
     def wait(
         self, timeout: Duration | None = None, *, interval: Duration = 0.25
     ) -> RevisionRef | None:
-        """Blocks until the tag names another revision than the tensors hold, and returns that.
+        """Blocks until the tag names a revision that the tensors do not hold, and returns it.
 
-        It looks every `interval` seconds, and returns `None` if `timeout` passes first.
+        It polls every `interval` seconds, and returns `None` if `timeout` passes first.
         """
         held = None if self.revision is None else self.revision.revision
         is_endless = timeout is None or timeout == float("inf")
@@ -57,12 +57,12 @@ class Follower:
     def update(self, revision: Revision | None = None) -> UpdateReport:
         """Brings the tensors to the tag's revision, whatever they hold, and says which changed.
 
-        With `revision` it brings them to that one. The ranks of one model agree on one first,
-        since the tag may move between their updates.
+        With `revision`, it uses that one instead. Pass it if several ranks hold parts of one model,
+        because the tag may move between their updates.
 
-        Nothing else may write to them meanwhile. Their old values stay until the new ones are
-        verified, so after an error they are as before, unless it is a `PartlyUpdatedError`.
-        After Ctrl-C, `is_mixed` tells.
+        Nothing else may write to the tensors during the call. They keep their old values until the
+        new ones are verified, so an error leaves them unchanged, unless it is a
+        `PartlyUpdatedError`. After Ctrl-C, check `is_mixed`.
         """
         selector = None if revision is None else str(revision)
         with self._lock:

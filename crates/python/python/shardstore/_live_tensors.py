@@ -28,7 +28,7 @@ class LiveTensor:
     ranges: Ranges
     tensor: Any
     memory: Bytes
-    """The tensor's own if that is on the CPU and in row-major order, and otherwise a copy."""
+    """The tensor's own memory if it is contiguous and on the CPU, and otherwise a copy."""
 
     @property
     def is_in_place(self) -> bool:
@@ -48,7 +48,7 @@ class LiveTensor:
 
 
 def live_tensors(tensors: Mapping[str, Any], slices: Slices) -> list[LiveTensor]:
-    """One for each place in memory, so tied tensors become one with several names."""
+    """One entry for each place in memory, so tied tensors become one with several names."""
     if not isinstance(tensors, Mapping):
         kind = type(tensors).__name__
         raise invalid(f"give a mapping of names to tensors, such as a state_dict(), not a {kind}")

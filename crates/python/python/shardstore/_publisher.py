@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 class Publisher:
     """Commits the steps of one model without reading the store back. See `Store.publisher`.
 
-    It keeps a copy of the last step in host memory, and the changes that lead back from there:
-    up to half a copy more after sparse steps, and up to two after dense ones.
+    It keeps a copy of the last step in host memory, and deltas that lead back to earlier steps.
+    Those take up to half a copy if few weights change in a step, and up to two copies if most do.
     """
 
     def __init__(self, store: Callable[[], _native.Store], model: str, tag: str | None) -> None:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class RevisionRef:
-    """One revision, for good. It can be passed wherever a revision is asked for."""
+    """Names one revision by its id. It can be passed wherever a revision is expected."""
 
     model: str
     revision: str
@@ -34,10 +34,11 @@ class Finding:
 
 @dataclass(frozen=True)
 class CommitReport(RevisionRef):
-    """What a commit stored. `stored_bytes` is how much the store grew, its index aside.
+    """What a commit stored. `stored_bytes` is how much the store grew, not counting its index.
 
-    `forgotten` and `thinned` say that nothing was stored, since these very files were stored before
-    and have been forgotten, or thinned to this revision.
+    If `forgotten` or `thinned` is true, nothing was stored, because the same files were stored
+    before. That earlier revision has since been forgotten, or replaced by this one with fewer
+    files.
     """
 
     created: bool
@@ -62,8 +63,8 @@ class CommitReport(RevisionRef):
 class CheckoutReport(RevisionRef):
     """What a checkout wrote and removed.
 
-    `set_aside` lists files that had to make way and that a damaged store may not give back. They
-    now end in `.shardstore-kept`.
+    `set_aside` lists files that were in the way, and that may be the last good copy because the
+    store is damaged. They were renamed to end in `.shardstore-kept`.
     """
 
     changed: bool
@@ -118,7 +119,7 @@ class TagReport:
 
 @dataclass(frozen=True)
 class TagMove:
-    """One move of a tag, or with `refused` a try that lost to another.
+    """One move of a tag. If `refused` is true, the tag was elsewhere than expected and stayed.
 
     `undoes` is the number of the move that it rolled back, and `copied` is when a push or pull
     brought it. Earlier versions recorded neither who moved a tag nor when.
@@ -137,7 +138,7 @@ class TagMove:
 
 @dataclass(frozen=True)
 class Damaged:
-    """Something that cannot be given back."""
+    """A part of a revision that is damaged, and cannot be read."""
 
     model: str
     revision: str
@@ -155,7 +156,7 @@ class NotStored:
 
 @dataclass(frozen=True)
 class VerifyReport:
-    """What decoding found. It is true only if `ok` is."""
+    """What `Store.verify` found. The report itself is true only if `ok` is."""
 
     ok: bool
     revisions: int
@@ -195,7 +196,7 @@ class CheckedSet:
 
 @dataclass(frozen=True)
 class Unread:
-    """A place where weights may lie that no tensor accounts for."""
+    """A file that may hold weights which were not read as tensors, or that is missing."""
 
     path: str
     reason: str
@@ -205,7 +206,7 @@ class Unread:
 
 @dataclass(frozen=True)
 class CheckReport:
-    """What the check of a folder found. It is true only if `ok` is."""
+    """What the check of a folder found. The report itself is true only if `ok` is."""
 
     ok: bool
     shards: int
@@ -255,7 +256,8 @@ class TagConflict:
 class CopyReport:
     """What a push or pull copied. `present` counts the revisions that were there already.
 
-    `tags` are new there, `moved_tags` have moved, and `tags_ahead` had moved on there and stay.
+    `tags` were created in the destination, and `moved_tags` were moved there. `tags_ahead` were
+    left alone, because the destination has later moves of them.
     """
 
     model: str
@@ -271,7 +273,7 @@ class CopyReport:
 
 @dataclass(frozen=True)
 class Forgotten(RevisionRef):
-    """A forgotten revision. If it only lost the files in `dropped`, another replaces it."""
+    """A forgotten revision. If only the files in `dropped` went, `replaced_by` has the rest."""
 
     time: datetime
     replaced_by: str | None

@@ -16,7 +16,7 @@ from ._reports import RevisionRef
 T = TypeVar("T")
 Index = SupportsIndex | slice | EllipsisType | None
 _FRAMEWORKS = {"np": as_numpy, "numpy": as_numpy, "pt": as_torch, "torch": as_torch}
-# Beside another weight set, these are an export of it or mere data.
+# Beside another weight set, files of these formats are an export of it, or just data.
 _SIDE_FORMATS = (".onnx", ".npy", ".npz")
 
 
@@ -43,7 +43,7 @@ class Snapshot(Generic[T]):
         self._opened: _native.Snapshot | None = opener(revision)
         self._is_closed = False
         self.revision = RevisionRef(*self._opened.revision())
-        """What is open, even if a tag has moved since."""
+        """The revision that is open, even if its tag has moved since."""
         self._sets = {it.weight_set: it.training_state for it in self._all}
         self._files_of = dict(self._opened.weight_sets())
         self._set = weight_set
@@ -56,7 +56,7 @@ class Snapshot(Generic[T]):
         return list(self._tensors)
 
     def get_tensor(self, name: str) -> T:
-        """One tensor, in memory of its own."""
+        """Reads one tensor into new memory."""
         return self.get_slice(name)[...]
 
     def get_slice(self, name: str) -> "TensorSlice[T]":
@@ -122,11 +122,11 @@ class Snapshot(Generic[T]):
 
     @cached_property
     def _as_saved(self) -> dict[str, _native.Tensor]:
-        """Under the names that the set's files have, such as `state_dict.bias` for `bias`."""
+        """The tensors under their names in the files, such as `state_dict.bias` for `bias`."""
         sets = {it.weight_set for it in self._tensors.values()}
         files = {path for name in sets for path in self._files_of.get(name, ())}
         files |= {it.file for it in self._tensors.values()}
-        # The pieces in these have no names.
+        # The pieces in `.distcp` files have no names.
         return self._in_files(it for it in sorted(files) if it and not it.endswith(".distcp"))
 
     def _in_files(self, paths: Iterable[str]) -> dict[str, _native.Tensor]:

@@ -56,9 +56,11 @@ if TYPE_CHECKING:
 class Store:
     """A store in a folder or at `s3://bucket/prefix`. The first commit creates it.
 
-    Without a location it is the command's: `$SHARDSTORE_STORE`, or else the user's data folder.
-    A revision is written as for the command (`model`, `model@tag`, `model@step=500`, `model~1`),
-    or is a report of a commit or an entry of a log.
+    Without a location, it is the same store that the command uses: `$SHARDSTORE_STORE`, or else one
+    in the user's data folder.
+
+    A revision can be given as a string, such as `model`, `model@tag`, `model@step=500` or
+    `model~1`. The report of a commit and an entry of a log also work.
 
     Calls release the GIL and stop at Ctrl-C, leaving the store whole. A store may be shared
     between threads, inherited by a forked process, and pickled.
@@ -80,10 +82,12 @@ class Store:
     def commit(self, source: StrPath, model: str, **options: Unpack[CommitOptions]) -> CommitReport:
         """Checks a folder or one file, and stores it as the next revision of `model`.
 
-        Once this returns, the revision is durable. If the latest has the same files and there is
-        nothing new to record, none is made. `meta` values are recorded as text, `base` is the
-        revision to code changes against, and `exclude` takes glob patterns.
-        With `standalone`, the revision leans on no base and no source.
+        Once this returns, the revision is durable. If the latest revision has the same files and
+        there is nothing new to record, no revision is made.
+
+        `meta` values are recorded as text, `base` is the revision to encode changes against, and
+        `exclude` takes glob patterns. With `standalone`, the revision is not encoded against any
+        other, so reading it needs no other revision's data.
         """
         return parse(CommitReport, self._handle.commit(source, model, commit_options(**options)))
 
@@ -110,9 +114,9 @@ class Store:
     ) -> CommitReport:
         """Stores torch tensors or numpy arrays as a revision that checks out as safetensors.
 
-        Those that are contiguous on the CPU are read where they lie, and must not change during
-        the call. The others are copied first. `files` gives the bytes or the `Path` of other files,
-        by their names in the revision. The options are those of `commit`.
+        Contiguous tensors on the CPU are read in place, and must not change during the call. Others
+        are copied first. `files` adds other files: it maps each name in the revision to bytes or a
+        `Path`. The options are those of `commit`.
         """
         parsed, others = commit_options(**options), read_files(files or {})
         described = [describe(name, tensor) for name, tensor in tensors.items()]
@@ -121,8 +125,8 @@ class Store:
     def publisher(self, model: str, *, tag: str | None = None) -> Publisher:
         """Begins a series of commits from memory, each of which moves `tag`.
 
-        The publisher keeps the last step, so it need not read bases from the store. `model@tag`
-        names both at once.
+        The publisher keeps the last step in memory, so it need not read it back from the store. The
+        tag can also be given with the model, as `model@tag`.
         """
         if tag is None and "@" in model:
             model, _, tag = model.partition("@")
@@ -137,13 +141,15 @@ class Store:
         weight_set: str | None = None,
         staging_bytes: int | str | None = None,
     ) -> Follower:
-        """Keeps `tensors` at what `revision` names, such as `model@live`, in place.
+        """Returns a follower that updates `tensors` in place to `revision`, such as `model@live`.
 
-        They may be any of the revision's tensors, and hold any values; the nearer those are, the
-        less is fetched. This call checks and hashes them, and `update()` changes them.
+        The tensors may be any subset of the revision's, and may start with any values. The closer
+        those are, the less is fetched. This call only checks and hashes them, and `update()`
+        changes them.
 
-        `slices` says which part of the stored tensor one of them is, as `numpy.s_[:, 512:1024]`
-        does. A DTensor needs no entry. `staging_bytes` bounds the memory for verified changes.
+        If a tensor is only part of the stored one, give that part in `slices`, such as `numpy.s_[:,
+        512:1024]`. A DTensor needs no entry. `staging_bytes` limits the memory that holds verified
+        changes before they are applied.
         """
         room = None if staging_bytes is None else size_of("staging_bytes", staging_bytes)
         options = weight_set, room
@@ -219,7 +225,7 @@ class Store:
         return parse(list[ModelSummary], self._handle.models())
 
     def log(self, model: str, *, tensors: Texts = (), limit: int | None = None) -> list[LogEntry]:
-        """The revisions, newest first; with `tensors`, those that changed one that matches."""
+        """The revisions, newest first. With `tensors`, only those that changed a matching one."""
         entries = json.loads(self._handle.log(model, listed(tensors), limit))
         return [build(LogEntry, {**entry, "model": model}) for entry in entries]
 
@@ -242,7 +248,7 @@ class Store:
         return parse(Diff, self._handle.diff(sides[0], sides[1], values, *globs))
 
     def resolve(self, revision: Revision) -> RevisionRef:
-        """What `revision` means now."""
+        """The exact revision that a name such as `model@tag` refers to now."""
         return parse(RevisionRef, self._handle.resolve(str(revision)))
 
     def tag(
@@ -258,7 +264,7 @@ class Store:
         return parse(TagReport, self._handle.undo_tag(model, name, expected))
 
     def tag_log(self, model: str, name: str, *, limit: int | None = None) -> list[TagMove]:
-        """The moves of a tag, newest first, with the tries that lost to them."""
+        """The moves of a tag, newest first, including refused ones."""
         return parse(list[TagMove], self._handle.tag_log(model, name, limit))
 
     def untag(self, model: str, name: str) -> TagReport:
@@ -284,10 +290,10 @@ class Store:
         return parse(CheckReport, _native.check(folder, deep, strict, self._threads))
 
     def push(self, revision: Revision, other: Store | StrPath, *, all: bool = False) -> CopyReport:
-        """Copies a revision and its tags to `other`, moving only what that lacks.
+        """Copies a revision and its tags to `other`. Only the data that it lacks is sent.
 
-        `all` takes every revision of the model. A tag whose histories have forked raises
-        `ConflictError`, once the rest is copied.
+        `all` copies every revision of the model. If a tag was moved differently in the two stores,
+        everything else is copied, and then `ConflictError` is raised.
         """
         return _copy(self, self._other(other), revision, all)
 
@@ -306,10 +312,14 @@ class Store:
         training_state: bool = False,
         dry_run: bool = False,
     ) -> ForgetReport:
-        """Marks revisions for `gc`: those named or, given a model, all that no `keep_` rule keeps.
+        """Marks revisions for `gc` to delete.
 
-        A duration is a `timedelta` or a text such as `30d`, and `keep_every` is that or a number
-        of steps. With `files` or `training_state`, each revision only loses those.
+        Name the revisions, or name one model and give `keep_` rules. Every revision that no rule
+        keeps is then forgotten.
+
+        A duration is a `timedelta` or a text such as `30d`. `keep_every` takes a duration or a
+        number of steps. With `files` or `training_state`, only those parts are dropped, and the
+        rest of each revision stays.
         """
         given = [revisions] if isinstance(revisions, str | RevisionRef) else revisions
         names = [str(it) for it in given]
@@ -334,8 +344,8 @@ class Store:
     ) -> GcReport:
         """Deletes forgotten revisions for good, and frees what nothing else needs.
 
-        `thorough` leaves nothing of them, however much must be rewritten for that. After
-        `max_time` it stops at the first chance, and the next `gc` goes on from there.
+        `thorough` removes all their data, however much must be rewritten. After `max_time`, it
+        stops at the first safe point, and the next `gc` continues from there.
         """
         limit = None if max_time is None else duration_of("max_time", max_time)
         return parse(GcReport, self._handle.gc(dry_run, thorough, limit))

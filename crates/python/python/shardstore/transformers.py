@@ -26,7 +26,7 @@ __all__ = ["ShardstoreCallback"]
 _logger = logging.getLogger("shardstore")
 # The Trainer neither rotates nor pushes a folder whose name begins with an underscore.
 _LINKS_PREFIX = "_shardstore-"
-# It lies in a checkpoint while that is being saved on pre-emption.
+# The Trainer puts this file in a checkpoint while it saves on pre-emption.
 _INCOMPLETE = "checkpoint-is-incomplete.txt"
 _POLL_SECONDS = 0.5
 
@@ -35,10 +35,11 @@ class ShardstoreCallback(TrainerCallback):
     """Commits each checkpoint as a revision of `model`, on rank 0 and in the background.
 
     The commit reads hard links to the files, so `save_total_limit` may delete the folder at any
-    time. A commit that fails is logged at once, and its links are kept. `train()` raises the
-    failure at the next step or, with several ranks, on all of them at the next save. It returns
-    only when every checkpoint is stored, also one that `enable_jit_checkpoint` saved. Every rank
-    needs the callback.
+    time. `train()` returns only when every checkpoint is stored, including one that
+    `enable_jit_checkpoint` saved. Add the callback on every rank.
+
+    If a commit fails, that is logged at once and its links are kept. `train()` raises the failure
+    at the next step. With several ranks, it raises on all of them at the next save.
 
     `meta` is recorded with each revision, beside `step` and `source_time`. `exclude` takes glob
     patterns of files to leave out.
@@ -171,7 +172,7 @@ def _wait_for_ranks() -> None:
 def _on_rank_zero(state: TrainerState, work: Callable[[], None]) -> None:
     """Every rank waits for `work`, and raises if it fails.
 
-    Rank 0 says again and again that it is still busy, so no collective comes near its timeout.
+    Rank 0 keeps broadcasting that it is still busy, so that no collective times out.
     """
     if not _has_ranks():
         if state.is_world_process_zero:

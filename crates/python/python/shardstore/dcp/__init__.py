@@ -3,7 +3,7 @@
     dcp.save(state, storage_writer=StorageWriter(store, "my-run", meta={"step": 500}))
     dcp.load(state, storage_reader=StorageReader(store, "my-run@step=500"))
 
-No folder lies in between, and with a bucket the ranks need no shared filesystem.
+No temporary folder is written, and with a bucket the ranks need no shared filesystem.
 """
 
 from ._reader import StorageReader

@@ -1,4 +1,4 @@
-"""A `.distcp` file in memory: the bytes that `torch.save` writes, around the tensors' own."""
+"""A `.distcp` file in memory: the bytes that `torch.save` adds, and references to tensors."""
 
 import io
 from typing import IO, cast
@@ -13,7 +13,7 @@ Piece = tuple[str, str, list[int], list[int], list[int]]
 
 
 class RankFile:
-    """It refers to contiguous tensors on the CPU, and holds a copy of any other."""
+    """One rank's file. Contiguous CPU tensors are referenced, and others are copied."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -31,7 +31,8 @@ class RankFile:
             memory = bytes_of_torch(tensor)
             box = list(place.chunk.offsets), list(place.chunk.sizes)
             self._awaited = memory, (item.index.fqn, dtype, list(place.size), *box)
-            # `torch.save` writes a view's whole storage, so this one's is no larger than it.
+            # `torch.save` writes a view's whole storage, so give it a tensor whose storage is just
+            # these bytes.
             tensor = torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape)
         else:
             tensor = tensor.cpu().clone()

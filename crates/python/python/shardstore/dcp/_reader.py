@@ -1,4 +1,4 @@
-"""Each rank decodes the elements that it needs, if it can straight into its own tensors."""
+"""Each rank decodes the elements that it needs, straight into its own tensors if possible."""
 
 import dataclasses
 import os
@@ -20,16 +20,18 @@ from .._reports import RevisionRef
 from .._store import Store, _store_of_rank
 from ._source import Source
 
-# How much is decoded in one call. It bounds the copies on their way to a GPU, and Ctrl-C's delay.
+# How much is decoded in one call. This limits the memory for copies on their way to a GPU, and how
+# long Ctrl-C takes.
 _BATCH_BYTES = 256 << 20
 
 
 class StorageReader(storage.StorageReader):
     """Gives `dcp.load` a revision, at any world size.
 
-    The revision is looked up once, here. If a tag or the latest revision moves while the ranks do
-    that, they all load the coordinator's. `folder` picks one of several saves in a revision.
-    A revision with no save of DCP, such as one of safetensors, offers its weights by their names.
+    The revision is looked up once, when the reader is made. If it changes while the ranks do that,
+    they all load the one that the coordinator found. If a revision holds several saves, `folder`
+    picks one. A revision that DCP did not save, such as one of safetensors files, offers its
+    weights under their own names.
     """
 
     def __init__(

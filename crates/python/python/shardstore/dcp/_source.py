@@ -31,7 +31,7 @@ class Source:
         found = _find_folder(snapshot, folder)
         self._folder = found or ""
         self.tensors: dict[str, _native.Tensor]
-        """By key. A tensor that is not here, such as one of a subclass, has only its archives."""
+        """By key. Any other tensor, such as a subclass, must be loaded with `read_archive`."""
         if found is None:
             self.tensors = {key: it for key, it in snapshot._tensors.items() if it.dtype in DTYPES}
             self.metadata = Metadata({key: _whole(it) for key, it in self.tensors.items()})
@@ -65,7 +65,7 @@ class Source:
         return io.BytesIO(self.snapshot._handle.read_file(path, place.offset, end))
 
     def _match_tensors(self) -> Iterator[tuple[str, _native.Tensor]]:
-        """Weights lose their wrappers' names, so a tensor is known by where it begins."""
+        """Matches keys to tensors by file offset, since stored names lack wrappers' prefixes."""
         tensors = sorted((it for it in self.snapshot._all if it.size), key=_start_of)
         starts = [_start_of(it) for it in tensors]
         for key, entry in self.metadata.state_dict_metadata.items():

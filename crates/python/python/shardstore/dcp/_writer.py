@@ -49,8 +49,9 @@ class _Written(NamedTuple):
 class StorageWriter(storage.StorageWriter):
     """Makes each `dcp.save` or `dcp.async_save` a revision of `model`, whole or not at all.
 
-    Every rank names the same store. The options are those of `Store.commit`, and the coordinator's
-    count. `files` are stored beside the state, such as the `config.json` that `export` needs.
+    Every rank must name the same store. The options are those of `Store.commit`, and only the
+    coordinator's are recorded. `files` are stored beside the state, such as the `config.json` that
+    `export` needs.
 
     The `Metadata` that a save gives each rank names the revision in `storage_meta.checkpoint_id`.
     """
@@ -69,7 +70,7 @@ class StorageWriter(storage.StorageWriter):
         self.store = _store_of_rank(store)
         self.model = model
         self.report: CommitReport | None = None
-        """That of the last save, in the process that coordinated it."""
+        """The report of the last save. It is set only in the process that coordinated it."""
         self._options = commit_options(message, tags, meta, base)
         self._files = dict(files or {})
         for path in self._files:
@@ -114,7 +115,7 @@ class StorageWriter(storage.StorageWriter):
         with closing(save):
             written = [(it.index, it.storage_data) for of_rank in results for it in of_rank]
             metadata.storage_data = {index: it.place for index, it in written}
-            # Without a random id in it, the same state is the same revision.
+            # Drop torch's random save id, so that the same state gives the same files.
             metadata.version, metadata.storage_meta = CURRENT_DCP_VERSION, StorageMeta()
             files = [*save.files, (METADATA, pickle.dumps(metadata, protocol=4))]
             receipts = [it.receipt for _, it in written if it.receipt]
@@ -147,7 +148,8 @@ class _Save:
         self.draft, self.files = draft, files
         closed = threading.Event()
         self.close = weakref.finalize(self, _close, draft, closed)
-        # torch tells a writer nothing when a rank fails or dies. But its own function returns.
+        # torch does not tell a writer when a rank fails or dies, but its `_save_state_dict`
+        # returns. So watch the stack for that, and then release the lock.
         stack = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
         call = next((it for it in stack if it.f_code.co_name == "_save_state_dict"), None)
         thread, close = threading.get_ident(), self.close
