@@ -1,5 +1,5 @@
-//! The only way that text reaches a terminal. Names and messages are other people's, so whatever
-//! could act as a control code is spelled out.
+//! All text goes to the terminal through this. Names and messages are untrusted, so anything that
+//! could act as a control code is escaped.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -21,7 +21,7 @@ pub enum Align {
 }
 
 impl<'a> Page<'a> {
-    /// A reader that has gone away, as `head` does, is no failure.
+    /// A closed pipe, as after `head`, is not a failure.
     pub fn write(out: impl Write + 'a, describe: impl FnOnce(&mut Page)) -> io::Result<()> {
         let mut page = Self { out: BufWriter::new(Box::new(out)), outcome: Ok(()) };
         describe(&mut page);

@@ -22,7 +22,8 @@ impl Progress {
     pub fn new() -> Self {
         let is_interrupted = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {
-            // The first asks to stop, and the second does not ask. The store survives either.
+            // The first signal cancels the operation, and the second exits at once. The store
+            // survives either.
             let _ = flag::register_conditional_shutdown(
                 signal,
                 Status::Failed as i32,
@@ -30,7 +31,7 @@ impl Progress {
             );
             let _ = flag::register(signal, is_interrupted.clone());
         }
-        // A terminal that closes may send this twice, so it only ever asks.
+        // A closing terminal may send SIGHUP twice, so this signal only cancels and never exits.
         if !ignores_hangup() {
             let _ = flag::register(SIGHUP, is_interrupted.clone());
         }
@@ -59,7 +60,7 @@ fn ignores_hangup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     let mask = mask.and_then(|digits| u64::from_str_radix(digits.trim(), 16).ok());
-    // Where that cannot be seen, the signal is left as it was.
+    // If the mask cannot be read, assume so, which leaves the signal's handling unchanged.
     mask.is_none_or(|mask| mask & 1 << (SIGHUP - 1) != 0)
 }
 

@@ -105,7 +105,8 @@ impl Args {
             };
             return print(context, &context.store()?.commit(source, &model, &options)?);
         }
-        // A glob that is not followed by a name would take the last checkpoint for one.
+        // If the user forgot the model's name after a glob, the last checkpoint would be taken for
+        // it.
         if Path::new(&*model).is_dir()
             && Path::new(&*model).parent() == sources[0].parent()
             && is_numbered(&model)

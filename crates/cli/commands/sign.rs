@@ -131,7 +131,7 @@ fn short(fingerprint: &str) -> &str {
     fingerprint.get(..16).unwrap_or(fingerprint)
 }
 
-/// A slip of the shell's completion must not cost someone their key.
+/// A wrong tab completion must not overwrite someone's key.
 fn refuse_to_replace(output: Option<&Path>, key: Option<&Path>) -> Result<(), Failure> {
     let resolved = |path: Option<&Path>| path?.canonicalize().ok();
     match resolved(output).is_some_and(|output| Some(output) == resolved(key)) {

@@ -84,7 +84,7 @@ impl TagArgs {
 
     fn expected(&self, store: &Store, model: &str) -> shardstore::Result<Option<Id>> {
         let Some(expected) = &self.expect else { return Ok(None) };
-        // As `resolve` and this command print it, an id has no model before it.
+        // `resolve` and this command print an id without its model, so accept that form.
         let is_id = expected.len() >= 8 && expected.bytes().all(|byte| byte.is_ascii_hexdigit());
         let selector = if is_id { format!("{model}@{expected}") } else { expected.clone() };
         expected.parse().or_else(|_| store.resolve(&selector).map(|it| it.id())).map(Some)

@@ -14,7 +14,7 @@ use crate::report::{CheckReport, WeightSet};
 use crate::scan::{Listing, scan_past_problems};
 use crate::tree::Tree;
 
-/// How hard [`check`] looks and judges.
+/// How thorough and how strict a check is.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CheckOptions {

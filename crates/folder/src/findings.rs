@@ -1,4 +1,4 @@
-//! One problem, and the collection that keeps masses of them short.
+//! A single problem, and a collection that summarises large numbers of them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -8,7 +8,7 @@ use shardstore_formats::Severity;
 const TENSORS_PER_FILE: usize = 5;
 const TENSORS_PER_CODE: usize = 25;
 const FILES_PER_CODE: usize = 200;
-/// A name may promise any number of files, so those that are missing are named only up to here.
+/// A name may promise any number of files, so only this many missing paths are recorded.
 const PATHS_PER_FINDING: usize = 4096;
 
 /// Something wrong with a folder, or worth knowing about it.

@@ -34,7 +34,8 @@ const SETTINGS_BYTES: u64 = 64 << 20;
 /// A larger config is only checked to be JSON, since its values would take many times its size.
 const CONFIG_BYTES: usize = 4 << 20;
 
-/// All that [`assess`](crate::assess) needs of one file, so that the file may be gone by then.
+/// Everything that [`assess`](crate::assess) needs to know about one file, so the file itself is no
+/// longer needed.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Inspection {
@@ -96,7 +97,8 @@ impl Inspection {
         self.layout.defects.iter().any(|defect| defect.code == "lfs-pointer")
     }
 
-    /// Whether an error has been reported for the file, so that its lack of tensors is no news.
+    /// Whether an error has already been reported for the file, so its lack of tensors needs no
+    /// further finding.
     pub(crate) fn is_damaged(&self) -> bool {
         matches!(self.content, Content::Unreadable)
             || self.layout.defects.iter().any(|defect| defect.severity == Severity::Error)
@@ -130,7 +132,7 @@ pub fn inspect_reader(
 ) -> io::Result<Inspection> {
     let mut layout = read_layout(path, reader, size)?;
     if BytePart::of(path).is_some() && layout.tensors.is_empty() {
-        // A part is not cut off for ending before the whole does.
+        // A part of a file ends before its header says, which is expected and not a defect.
         layout.defects.retain(|defect| defect.code == "lfs-pointer");
         let content = Content::BytePart { whole_size: seams::promised_size(reader)? };
         return Ok(Inspection { path: path.to_owned(), size, layout, content });

@@ -41,19 +41,20 @@ pub struct WeightSet {
     pub(crate) defects: Vec<(String, Defect)>,
 }
 
-/// A file or folder that may hold weights, and that was not read whole.
+/// A file or folder that may hold weights, and that could not be read in full.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Unread {
     /// Relative to the top. It may name a file that is missing.
     pub path: String,
-    /// What could not be looked at, as a clause.
+    /// What could not be read, worded to fit inside a sentence.
     pub reason: String,
-    /// Whether weights are absent, and not merely unparsed, so that equal files prove nothing.
+    /// Whether weights are missing, and not just in an unknown form. Equal files then do not prove
+    /// equal weights.
     #[serde(default)]
     pub missing: bool,
-    /// Whether no weight set depends on it, and a whole model was read beside or above it, as with
-    /// a `tf_model.h5` beside `model.safetensors`.
+    /// Whether this is only another form of a model that was read in full, such as a `tf_model.h5`
+    /// beside `model.safetensors`. No weight set depends on it.
     #[serde(default)]
     pub alternative: bool,
 }
@@ -70,7 +71,7 @@ impl Unread {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct CheckReport {
-    /// No errors, and in a strict check no warnings and nothing unread either.
+    /// Whether there are no errors. A strict check also requires no warnings and nothing unread.
     pub ok: bool,
     /// Files in all weight sets.
     pub shards: usize,
@@ -82,7 +83,7 @@ pub struct CheckReport {
     pub findings: Vec<Finding>,
     /// Whether the tensors' data was read, not just the headers.
     pub contents_read: bool,
-    /// Where the model's weights may have bytes that no tensor accounts for, sorted by path.
+    /// The files that may hold weights which were not read as tensors, sorted by path.
     pub unread: Vec<Unread>,
 }
 

@@ -22,8 +22,8 @@ pub struct SourceFile {
     pub stamp: Stamp,
 }
 
-/// Differs once a file is replaced or written to. It leaves out ctime, which moves whenever a
-/// hard link comes or goes.
+/// Metadata that changes when a file is replaced or written to. It leaves out ctime, which also
+/// changes when a hard link is added or removed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stamp {
     /// The file system.

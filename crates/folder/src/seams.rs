@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 
 use shardstore_formats::{Format, Layout, read_layout};
 
-/// Larger than any file, so that no header finds its file too short.
+/// A pretended file size, so large that the parser never finds the file too short.
 const ENDLESS: u64 = 1 << 60;
 /// More than the padding that GGUF files have after their last tensor.
 const PADDING_BYTES: u64 = 4096;

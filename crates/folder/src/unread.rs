@@ -1,8 +1,8 @@
-//! What we have not read, we do not vouch for.
+//! Lists the weights that were not read in full, so that no command is confident about them.
 //!
 //! A weight file counts as read only when every byte of it is accounted for, and every shard, rank
-//! or part that goes with it is there. This module lists the places where that is not so. `check`,
-//! `diff`, `export` and `forget` all go by that list.
+//! or part that goes with it is there. `check`, `diff`, `export` and `forget` all use this one list
+//! of the exceptions.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -176,7 +176,8 @@ impl<'a> Known<'a> {
             || (self.tree.config(folder).is_some() && !self.with_tensors.contains(folder))
     }
 
-    /// A name is believed if such files never hold a model, or if the model is whole beside it.
+    /// Whether the file is certainly just training state. Its name is trusted if such files never
+    /// hold a model, or if a complete model is beside it.
     fn is_only_training_state(&self, path: &str) -> bool {
         let set = self.set_of.get(path);
         if set.is_some_and(|set| set.training_state && set.pieced.is_some() && !set.is_partial) {

@@ -81,7 +81,7 @@ pub(crate) fn read(source: &mut Source) -> Result<Layout, Stop> {
 
 struct Reader<'g> {
     graph: &'g Graph<'g>,
-    /// What may still be copied. A pickle can refer to one large value many times.
+    /// How many more bytes may be copied. A pickle can refer to one large value many times.
     bytes_left: u64,
 }
 

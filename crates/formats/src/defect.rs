@@ -111,7 +111,7 @@ impl From<Defect> for Stop {
     }
 }
 
-/// Other people's text for use in a message: in quotes, with control codes escaped, and cut if long.
+/// Untrusted text for use in a message: quoted, with control codes escaped, and shortened if long.
 pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(200) {
         Some((cut, _)) => format!("{:?}...", &text[..cut]),

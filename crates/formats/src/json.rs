@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 /// Runs `parse` on the standard JSON that `bytes` stand for.
 ///
-/// They may be UTF-8, with or without a byte order mark, or UTF-16 with one. Python's `NaN`,
-/// `Infinity` and `-Infinity` are read as `[]`, `["Inf"]` and `["-Inf"]`, which pass for no number
-/// and no name.
+/// The bytes may be UTF-8, with or without a byte order mark, or UTF-16 with one. Python's `NaN`,
+/// `Infinity` and `-Infinity` are read as `[]`, `["Inf"]` and `["-Inf"]`, which cannot be mistaken
+/// for a number or a name.
 pub fn parse_json<T>(
     bytes: &[u8],
     parse: impl Fn(&[u8]) -> serde_json::Result<T>,

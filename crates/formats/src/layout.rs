@@ -84,8 +84,8 @@ impl Layout {
         Self { format: Format::Opaque, tensors, views, defects, split: None, contents }
     }
 
-    /// Why the file does not count as read whole: it is damaged, or may hold weights that no span
-    /// describes. A file that never promised tensors, and has none, has no such defect.
+    /// Why the file does not count as fully read: it is damaged, or may hold weights that no span
+    /// describes. `None` also for a file that has no tensors and was not expected to.
     pub fn unaccounted(&self) -> Option<&Defect> {
         self.defects.iter().filter(|defect| defect.hides_bytes()).min_by_key(|it| it.severity)
     }

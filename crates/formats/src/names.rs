@@ -7,7 +7,8 @@ pub(crate) const LONE_TENSOR: &str = "tensor";
 /// Modules whose weights are tied to others. transformers drops these names when it saves.
 const TIED_HEADS: &[&str] = &["lm_head", "embed_out", "proj_out", "output_projection"];
 
-/// Of several names for one tensor the lowest is its own, and among equals the first saved.
+/// The sort key for the names of a tied tensor. The first in this order becomes its own name, so a
+/// head's name is only an alias.
 pub(crate) fn tied_rank(name: &str) -> bool {
     name.split('.').any(|part| TIED_HEADS.contains(&part))
 }

@@ -1,4 +1,5 @@
-//! Tells weights from training state by the keys that lead to them. In doubt, it is a weight.
+//! Tells weights from training state by the keys that lead to them. If in doubt, a tensor counts as
+//! a weight.
 
 /// A key that has one of these as a word holds training state.
 const STATE_WORDS: &[&str] = &[
@@ -38,7 +39,8 @@ const STATE_KEYS: &[&str] = &[
 ];
 /// Words for a running average of the weights, which callbacks and optimisers may keep.
 const AVERAGE_WORDS: &[&str] = &["average", "averaged", "ema", "shadow", "swa"];
-/// An optimiser's own, even where the parameter's name has one of those words.
+/// These endings mark an optimiser's own state, even if the parameter's name has one of the words
+/// for an average.
 const MOMENTS: &[&str] = &[".exp_avg", ".exp_avg_sq", ".momentum_buffer", ".step"];
 
 /// Whether the tensor called `name`, which lies under the outer `key`, is training state.

@@ -1,7 +1,7 @@
 //! The safetensors header.
 //!
-//! The `safetensors` crate refuses a whole header for one unknown dtype or one gap, and drops a
-//! repeated name without a word, so the JSON is read here and the crate gives the dtypes.
+//! The `safetensors` crate refuses a whole header for one unknown dtype or one gap, and silently
+//! drops a repeated name. So the JSON is parsed here, and the crate only supplies the dtypes.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;

@@ -61,7 +61,7 @@ impl ShardIndex {
     }
 }
 
-/// Takes the last of two equal keys, as Python does and derived code does not.
+/// Keeps the last of two equal keys, as Python does. Code derived by serde would fail instead.
 struct Document;
 
 impl<'de> Visitor<'de> for Document {
@@ -85,7 +85,7 @@ impl<'de> Visitor<'de> for Document {
     }
 }
 
-/// Writers have put floats and strings here. Loaders do not look, so nothing is refused.
+/// Some writers put floats or strings here. Loaders ignore the field, so no value is an error.
 fn read_total_size(metadata: &RawValue) -> Option<u64> {
     let metadata = Some(metadata.get()).filter(|json| json.len() <= METADATA_BYTES)?;
     let fields: HashMap<String, &RawValue> = serde_json::from_str(metadata).ok()?;

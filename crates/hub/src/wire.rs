@@ -1,4 +1,4 @@
-//! What both ends of the Hub's protocol spell alike.
+//! The parts of the Hub's protocol that the client and the server share.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! Decoded chunks, within a bound. A chunk that several threads want is fetched once.
 //!
-//! The kernel keeps what has been read. So the chunks that matter here are those still to be read,
-//! and those that have been read to their end go first.
+//! The kernel caches what has been read. So the chunks worth keeping here are those still to be
+//! read, and those that have been read to their end are evicted first.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
@@ -18,7 +18,7 @@ pub(crate) type Slot = Arc<OnceLock<Result<Vec<u8>>>>;
 /// The length is part of the key, since a store may list one id with a false one.
 type Key = (Id, u64);
 
-/// The lowest goes first.
+/// The order of eviction: the lowest goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     is_awaited: bool,
@@ -39,7 +39,8 @@ struct State {
     clock: u64,
 }
 
-/// The slots that one thread has to fill. Nobody is left waiting, whatever becomes of that thread.
+/// The slots that one thread must fill. Dropping it fails the unfilled ones, so no other thread
+/// waits for ever.
 struct Claim<'a> {
     cache: &'a Cache,
     chunks: Vec<FileChunk>,
@@ -96,8 +97,9 @@ impl State {
         Some(slot)
     }
 
-    /// Chunks that were read ahead in vain would stay for good. So awaited ones may fill only three
-    /// quarters, which is more than is ever read ahead.
+    /// Evicts chunks until the cache fits. Unread chunks may fill only three quarters of it, or
+    /// those that were read ahead in vain would stay for ever. That is more than is ever read
+    /// ahead.
     fn shrink_to(&mut self, capacity: u64) {
         while self.size > capacity {
             let is_awaited = self.awaited_size > capacity / 4 * 3;

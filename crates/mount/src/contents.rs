@@ -13,7 +13,8 @@ use crate::cache::{Cache, Slot};
 use crate::memo::Memo;
 use crate::read_ahead::{PARTS, READ_AROUND, ReadAhead};
 
-/// Each has the index open. One that was closed is opened again when it is needed.
+/// Each snapshot has the index open, so few are kept. One that was closed is reopened when it is
+/// needed.
 const MOST_SNAPSHOTS: usize = 32;
 const MOST_WAITING_FETCHES: usize = 64;
 /// The kernel asks again for each page of a read that failed, which must not open the index each time.
@@ -64,12 +65,14 @@ impl Contents {
         self.snapshots.drop_idle();
     }
 
-    /// A snapshot never tries a record again that it has found damaged, though its pack may be restored.
+    /// Drops the file's snapshot after a failed read. A snapshot never retries a record that it
+    /// found damaged, although the pack may have been restored since.
     pub fn look_afresh(&self, file: &OpenFile) {
         self.snapshots.drop_if_older(&file.revision.id(), DAMAGE_IS_RETRIED_AFTER);
     }
 
-    /// All of `wanted` that lies in the file. Never less, which the kernel would fill with zeros.
+    /// Returns all of `wanted` that lies in the file. It must never return less, because the kernel
+    /// would fill the rest with zeros.
     pub fn read(&self, file: &Arc<OpenFile>, wanted: Range<u64>) -> Result<Parts> {
         let wanted = wanted.start..wanted.end.min(file.size);
         if wanted.is_empty() {

@@ -24,7 +24,7 @@ use crate::tree::{Tree, unless_absent};
 const NAMES_HOLD_FOR: Duration = Duration::from_secs(1);
 /// For attributes, and for the names inside a revision, none of which ever changes.
 const FOR_GOOD: Duration = Duration::from_secs(365 * 86_400);
-/// The kernel asks again for each page of a read that failed.
+/// Limits repeated warnings, since the kernel retries each page of a read that failed.
 const WARNING_REPEATS_AFTER: Duration = Duration::from_secs(10);
 /// The most slices that one `writev` takes, less some for the header.
 const MOST_SLICES: usize = 1000;

@@ -23,12 +23,14 @@ struct Known {
 }
 
 impl Inodes {
-    /// A hash, so that a node keeps its number when it is forgotten, and a listing takes no memory.
+    /// The inode number is a hash. So a node gets the same number after the kernel forgets it, and
+    /// a listing takes no memory.
     pub fn number_of(&self, parent: INodeNo, node: &Node) -> INodeNo {
         INodeNo(self.hasher.hash_one((parent, node)).max(INodeNo::ROOT.0 + 1))
     }
 
-    /// Counts one lookup. `None` if another node has this number, whose bytes must not be given.
+    /// Counts one lookup. `None` if another node has the same number, since its bytes must not be
+    /// served for this one.
     pub fn remember(&self, parent: INodeNo, node: &Node) -> Option<INodeNo> {
         let (number, mut known) = (self.number_of(parent, node), self.known.lock());
         let new = || Known { node: Arc::new(node.clone()), parent, lookups: 0 };

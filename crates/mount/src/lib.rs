@@ -38,7 +38,8 @@ pub use self::error::Error;
 use self::filesystem::Filesystem;
 use self::tree::Tree;
 
-/// A request may wait for a bucket, so there are more of these than the kernel sends reads ahead.
+/// A request may wait for a bucket, so there are more threads than the kernel has read-ahead
+/// requests.
 const THREADS: usize = 24;
 /// A cache must hold the largest chunk.
 const LEAST_CACHE_SIZE: u64 = 16 << 20;
@@ -72,7 +73,8 @@ pub struct Mount {
 impl Mount {
     /// Mounts `store` on `folder`, which must be absent or empty. It can be used once this returns.
     ///
-    /// Programs only ever see `EIO`, so `warn` is told each cause, in words.
+    /// Programs that read the mount only see `EIO`, so `warn` is called with the cause of each
+    /// failure.
     pub fn new(
         store: &Store,
         folder: &Path,

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use shardstore::Result;
 
-/// An answer that can change is kept for this many times as long as it took. So a folder's changes
-/// show at once, and a bucket is not asked again for each part of each path.
+/// An answer that can change is cached for this many times as long as it took to get. So changes in
+/// a local store show at once, while a bucket is not asked again for each part of each path.
 const KEPT_PER_TIME_TAKEN: u32 = 20;
 const LONGEST_KEPT: Duration = Duration::from_secs(1);
 /// Snapshots hold files of the index open, which a mount that is left alone should let go of.
@@ -41,7 +41,8 @@ impl<K: Clone + Eq + Hash, V> Memo<K, V> {
         self.get(key, |_| true, ask)
     }
 
-    /// For an answer that changes. One that `will_do` rejects is asked for again, however fresh.
+    /// For an answer that can change. If `will_do` rejects the cached one, it is fetched again,
+    /// however fresh it is.
     pub fn current(
         &self,
         key: K,

@@ -25,7 +25,7 @@ impl MountPoint {
     }
 }
 
-/// The folder must be empty, since a mount that hid the store or its cache would wait for itself.
+/// The folder must be empty. A mount that hid the store or its cache would deadlock on itself.
 pub(crate) fn prepare(folder: &Path, store: &Store) -> Result<MountPoint, Error> {
     let failed = |action, cause| Error::from(shardstore::Error::io(action, folder, cause));
     let is_new = match fs::read_dir(folder).map(|mut entries| entries.next().is_none()) {
@@ -71,7 +71,7 @@ pub(crate) fn explain(folder: &Path, cause: io::Error) -> Error {
             "this user may not share a mount".into(),
             "add the line `user_allow_other` to /etc/fuse.conf, or leave out --allow-other",
         ),
-        // These are the words of `fusermount`, which has no other way to tell.
+        // `fusermount` reports this cause only in its message.
         Ok(_) if said.contains("not permitted") => lacks(said, IN_A_CONTAINER),
         Ok(_) => shardstore::Error::io("mount on", folder, io::Error::other(said)).into(),
     }

@@ -1,16 +1,17 @@
 //! Decides what to fetch before it is asked for.
 //!
-//! Reads that follow each other form a run. Loaders read one file from several threads, so a file
-//! may have many. The longer a run, the further it is read ahead, but not past the end of its tensor
-//! until the reader has gone well past that itself. So one tensor costs little more than its bytes.
+//! Consecutive reads form a *run*. Loaders read one file from several threads, so a file may have
+//! many runs. The longer a run is, the further ahead it is read. But read-ahead stops at the end of
+//! the run's tensor until the reader has gone well beyond it. So reading one tensor fetches little
+//! more than its bytes.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// A shorter run is not read ahead.
 const SHORTEST_RUN: u64 = 1 << 20;
-/// The kernel reads ahead too, by two requests of up to 1 MiB. Only a run that is further than this
-/// past its tensor shows that the program has gone on.
+/// The kernel reads ahead too, by two requests of up to 1 MiB. Only a run that is more than this
+/// beyond its tensor shows that the program itself has moved on.
 const PAST_KERNEL: u64 = 3 << 20;
 /// The kernel reads around a page fault, so what the program wants may lie this far into a read.
 pub(crate) const READ_AROUND: u64 = 68 << 10;
@@ -32,7 +33,8 @@ pub(crate) struct ReadAhead {
 struct Run {
     file: u64,
     read: Range<u64>,
-    /// A header is read before any tensor, so going on from it shows no wish for the whole file.
+    /// Every loader reads the header first, so a run that starts there does not mean that the whole
+    /// file is wanted.
     is_in_header: bool,
     /// The end of the segment in which it began.
     boundary: u64,
@@ -45,8 +47,8 @@ impl ReadAhead {
         Self { budget, runs: Vec::new() }
     }
 
-    /// Notes that `read` is wanted of a file of `size` bytes, for bytes in `segment`. Gives the ranges
-    /// to fetch now.
+    /// Notes a `read` of a file of `size` bytes, where the program wants bytes in `segment`.
+    /// Returns the ranges to fetch now.
     pub fn after(
         &mut self,
         (file, size): (u64, u64),
@@ -67,7 +69,7 @@ impl ReadAhead {
 
     fn take_run(&mut self, file: u64, read: Range<u64>, segment: Range<u64>) -> Run {
         let (is_in_header, boundary) = (segment.start == 0, segment.end);
-        // The kernel's requests overtake each other.
+        // The kernel's requests may arrive out of order.
         let leeway = (512 << 10) + 2 * (read.end - read.start);
         let goes_on = |run: &Run| {
             (run.file, run.is_in_header) == (file, is_in_header)
@@ -89,7 +91,7 @@ impl Run {
         let limit = if self.read.end > self.boundary + PAST_KERNEL { size } else { self.boundary };
         let window = share.min(SHORTEST_RUN + GROWTH * len);
         let (from, to) = (self.planned_to.max(self.read.end), limit.min(self.read.end + window));
-        // A request for every read would be many small ones.
+        // Wait until a whole part is due, or every read would cause a small request.
         if to <= from || (to < limit && to - from < part_len.min(window / 2)) {
             return Vec::new();
         }

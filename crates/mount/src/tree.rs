@@ -138,7 +138,8 @@ impl Tree {
         self.revision_ids(revision.model(), |_| true).is_ok_and(|all| !has_it(&all))
     }
 
-    /// A link that cannot be followed for damage stays, so that it fails with `EIO` when it is used.
+    /// The node, unless it is a link that leads nowhere. A link that is damaged stays, so that
+    /// using it fails with `EIO`.
     fn unless_dangling(&self, node: Node) -> Result<Option<Node>> {
         let Node::Link { model, target, .. } = &node else { return Ok(Some(node)) };
         match self.follow(model, target) {

@@ -1,4 +1,4 @@
-//! Other people's text, with whatever could act on a screen spelled out.
+//! Escapes untrusted text, so that it cannot control a terminal or reorder what is shown.
 
 use std::borrow::Cow;
 

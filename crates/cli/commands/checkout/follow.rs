@@ -93,7 +93,7 @@ impl Follower<'_> {
             self.options.previous = None;
         })?;
         let previous = self.held.replace(revision.id());
-        // The folder has switched, so the command is due even if this cannot be printed.
+        // The folder has switched, so `--exec` must run even if printing fails.
         let printed = print(self.context, &revision, self.folder, &report);
         let has_switched = report.changed || previous.is_some_and(|id| id != revision.id());
         if let Some(command) = self.args.exec.as_ref().filter(|_| has_switched) {
@@ -124,7 +124,7 @@ impl Follower<'_> {
     }
 }
 
-/// Says whether to go on.
+/// Sleeps for `pause`. Returns `false` if the user interrupted.
 fn wait(context: &Context, pause: Duration) -> bool {
     let began = Instant::now();
     while !context.progress.is_cancelled() {

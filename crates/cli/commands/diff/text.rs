@@ -15,9 +15,10 @@ use crate::units::{count, figure, grouped, share};
 const MOST_FILE_LINES: usize = 9;
 const FEWEST_KEY_LINES: usize = 3;
 const MOST_PATTERN_LINES: usize = 24;
-/// Beside the heat map and the largest movers.
+/// Fewer lines are shown with `--values`, which also prints the heat map and the largest changes.
 const MOST_MEASURED_PATTERNS: usize = 12;
-/// Above the tensors of a conversion. An ONNX graph adds hundreds of constants.
+/// The most added or removed patterns to list before a conversion's tensors. An ONNX graph adds
+/// hundreds of constants.
 const MOST_UNPAIRED_PATTERNS: usize = 4;
 const MOST_MOVERS: usize = 5;
 const MOST_MODULES: usize = 12;
@@ -88,7 +89,8 @@ impl View<'_> {
                 lines.push(format!("shards and shard indexes: {}", counts.join(", ")));
             }
         }
-        // Keys get the lines that files leave, and the model's own config gets them first.
+        // JSON keys get the lines that are left after the files, and those of `config.json` come
+        // first.
         others.sort_by_key(|file| file.path != "config.json");
         let most = self.limit(MOST_FILE_LINES);
         let mut spare = most.saturating_sub(lines.len() + others.len()).max(FEWEST_KEY_LINES);
@@ -119,8 +121,8 @@ impl View<'_> {
             return;
         }
         if !self.all {
-            // What came, went or changed its shape is rarer news than a modified tensor, and that is
-            // more news than a faithful conversion.
+            // Show the most surprising first: added, removed or reshaped tensors, then changed
+            // values, and then faithful conversions.
             patterns.sort_by_key(|pattern| {
                 let tensor = pattern.tensors[0];
                 let rank = match tensor.change {

@@ -12,7 +12,8 @@ use crate::inspect::Inspection;
 use crate::names::WeightName;
 use crate::report::WeightSet;
 
-/// One group for each checkpoint. A shard index, and a shard's number, go before it.
+/// One group for each checkpoint. Files that are in a shard index, or are numbered as shards, are
+/// left to be grouped that way.
 pub(super) fn group<'a>(tree: &Tree<'a>, indexed: &HashSet<&str>) -> Vec<Group<'a>> {
     let views: Vec<_> = tree.files().map(|file| file.view()).collect();
     let group = |checkpoint: Checkpoint| {
@@ -56,7 +57,8 @@ fn whole_span(file: u32, span: &TensorSpan) -> PiecedTensor {
     }
 }
 
-/// Training state that is not whole costs a resume and not the model, so it is no error.
+/// Incomplete training state prevents resuming but does not harm the model, so it is only a
+/// warning.
 pub(super) fn report_defects(sets: &mut [WeightSet], findings: &mut Findings) {
     for set in sets {
         let worst = if set.training_state { Severity::Warning } else { Severity::Error };

@@ -1,4 +1,5 @@
-//! Files that ought to be there: some weights, a tokenizer, a Trainer's last word.
+//! Checks for files that ought to be there: some weights, a tokenizer, and the file that a Trainer
+//! writes last.
 
 use std::collections::BTreeSet;
 
@@ -30,7 +31,7 @@ pub(super) fn check(tree: &Tree, sets: &[WeightSet], findings: &mut Findings) {
         }
     }
 
-    // The top folder's name is known only on disk, so it is judged there.
+    // The top folder's name is not known here, so the check of the disk handles that one.
     let folders: BTreeSet<&str> = tree.files().map(|file| names::split(&file.path).0).collect();
     for folder in folders.into_iter().filter(|folder| !folder.is_empty()) {
         check_trainer_checkpoint(

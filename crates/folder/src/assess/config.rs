@@ -1,4 +1,4 @@
-//! Holds a model's weights against its config.
+//! Compares a model's weights with its config.
 //!
 //! A disagreement is only a warning, since a model with code of its own may read its config another way.
 
@@ -28,7 +28,7 @@ pub(super) fn is_embedding(tensor: &str) -> bool {
     module.is_some_and(|module| EMBEDDINGS.contains(&module))
 }
 
-/// `set` is whole. Only the sets that a loader pairs with a config are held against it.
+/// `set` is complete. Only the sets that a loader uses with a config are compared with it.
 pub(super) fn check(tree: &Tree, set: &WeightSet, findings: &mut Findings) {
     let name = WeightName::of_file(&set.name);
     if name.stem() == "adapter_model" {
@@ -50,7 +50,8 @@ pub(super) fn check(tree: &Tree, set: &WeightSet, findings: &mut Findings) {
     }
 }
 
-/// Where the ranks' files do not record the whole shapes, only the config can show that one is lost.
+/// If the ranks' files do not record the full shapes, only the config can show that the last rank
+/// is missing.
 fn check_last_rank(config: &ModelConfig, weights: &[Weight], findings: &mut Findings) {
     let least_width = config.widths.iter().map(|&(_, width)| width).min();
     let is_short = |weight: &&Weight| {

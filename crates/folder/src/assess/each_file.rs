@@ -24,7 +24,8 @@ pub(super) fn check(tree: &Tree, models: &[&WeightSet], findings: &mut Findings)
 fn check_file(file: &Inspection, is_loaded: bool, findings: &mut Findings) {
     let path = &file.path;
     for defect in &file.layout.defects {
-        // A picture or a second format that was never pulled does not stop the model from loading.
+        // An LFS pointer in place of a picture or a second format does not stop the model from
+        // loading.
         let harmless = defect.code == "lfs-pointer" && !is_loaded;
         let severity = if harmless { Severity::Warning } else { defect.severity };
         let finding = Finding::new(severity, defect.code, path, &defect.message);

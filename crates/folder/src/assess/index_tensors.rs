@@ -1,4 +1,4 @@
-//! Holds a shard index's tensors against those of its shards.
+//! Compares the tensors that a shard index lists with those in its shards.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::iter;
@@ -27,7 +27,8 @@ pub(super) fn check(
     let listed: HashMap<&str, usize> =
         index.weight_map.iter().map(|(name, shard)| (name.as_str(), *shard)).collect();
 
-    // Lookups in so large a map miss the cache, so the usual case goes without.
+    // Lookups in so large a map miss the processor's cache, so they are skipped unless a name is
+    // repeated.
     let has_repeats = listed.len() < index.weight_map.len();
     let mut expected: HashMap<&str, Vec<&str>> = HashMap::new();
     for (name, position) in &index.weight_map {

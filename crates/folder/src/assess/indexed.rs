@@ -1,4 +1,5 @@
-//! Weight sets that have a shard index. It, not the file names, says which shards exist.
+//! Weight sets that have a shard index. The index says which shards exist, and the file names do
+//! not.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 

@@ -11,7 +11,7 @@ use crate::findings::{Finding, Findings, first_few};
 use crate::inspect::Inspection;
 use crate::names::{self, WeightName};
 
-/// With none of its shards there, the index is stale if other weights are.
+/// Reports an index none of whose shards is there as stale, if other weights are there instead.
 pub(super) fn report_if_stale(listed: &Listed, tree: &Tree, findings: &mut Findings) -> bool {
     let Listed { name, paths, .. } = listed;
     // Meta and OpenAI publish a second form of a model in this folder, which few people download.
@@ -52,12 +52,13 @@ pub(super) fn report_if_stale(listed: &Listed, tree: &Tree, findings: &mut Findi
     true
 }
 
-/// transformers takes the one file over the index, and diffusers the other way round.
+/// Whether the loader prefers a single file to a shard index. transformers does, and diffusers does
+/// not.
 fn prefers_one_file(name: &WeightName) -> bool {
     matches!(name.stem(), "model" | "pytorch_model")
 }
 
-/// Whether the file has the very tensors that the index puts in one of several shards.
+/// Whether the file has exactly the tensors that the index assigns to one of its several shards.
 fn is_one_shard_of(file: &Inspection, index: &ShardIndex) -> bool {
     let held: HashSet<&str> = tensor_names(file).collect();
     let (mut inside, mut outside) = (HashSet::new(), HashSet::new());

@@ -9,7 +9,8 @@ use crate::findings::{Findings, counted};
 use crate::inspect::{Content, Inspection};
 use crate::names::{self, BytePart, WeightName};
 
-/// Holds each split GGUF file's own keys against its name, by which llama.cpp finds the others.
+/// Compares the split keys in each GGUF file with its name, which llama.cpp uses to find the other
+/// parts.
 pub(super) fn check_split_names(tree: &Tree, findings: &mut Findings) {
     for file in tree.files() {
         let Some(split) = file.layout.split.filter(|split| split.count > 1) else {

@@ -9,7 +9,7 @@ use crate::names::{self, RankName};
 
 type Series<'a> = Vec<(RankName<'a>, &'a Inspection)>;
 
-/// `claimed` are the files that a shard index or a checkpoint's own metadata answers for.
+/// `claimed` are the files that a shard index or a checkpoint's own metadata already covers.
 pub(super) fn check(tree: &Tree, claimed: &HashSet<&str>, findings: &mut Findings) {
     let mut all: BTreeMap<Vec<&str>, Series> = BTreeMap::new();
     for file in tree.files().filter(|file| !claimed.contains(&*file.path)) {
@@ -82,7 +82,7 @@ fn implied_count(tree: &Tree, file: &Inspection) -> Option<u64> {
     };
     let (folder, name) = names::split(&file.path);
     if name.starts_with("consolidated.") {
-        // The whole of this matrix is square in Meta's models, and the ranks share its rows.
+        // In Meta's models this matrix is square, and its rows are divided among the ranks.
         let [rows, columns] = matrix(&|name| name.ends_with("attention.wq.weight"))?;
         return columns.checked_div(rows).filter(|_| columns.is_multiple_of(rows));
     }

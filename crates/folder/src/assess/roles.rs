@@ -1,4 +1,5 @@
-//! Tells a model's weights from training state. A name is believed only where the content agrees.
+//! Tells a model's weights from training state. A file's name is trusted only if its content
+//! agrees.
 
 use std::collections::HashMap;
 
@@ -27,7 +28,8 @@ pub(super) fn assign(tree: &Tree, sets: &mut [WeightSet], findings: &mut Finding
     let mut models: HashMap<String, u64> = HashMap::new();
     for set in unread::whole_models(tree, sets, findings) {
         let (folder, name) = names::split(&set.name);
-        // An adapter is all that its run has trained, however large the frozen model is.
+        // An adapter is everything that its run has trained, so it counts as complete whatever its
+        // size.
         let is_adapter = name.starts_with("adapter_model");
         let size = if is_adapter { u64::MAX } else { elements(&weights::of_set(tree, set)) };
         let largest = models.entry(folder.to_owned()).or_default();

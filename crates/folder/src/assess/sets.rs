@@ -39,7 +39,8 @@ pub(super) fn name_and_count(
     same_bytes: &mut SameBytes,
     findings: &mut Findings,
 ) -> Vec<WeightSet> {
-    // The main weights choose first, so that a second format or a leftover does not rename them.
+    // The main weights get their names first, so that a second format or a leftover cannot take
+    // those.
     groups.sort_by_key(|group| {
         let is_other_format = group.name.extension != "safetensors";
         let is_new_format = !names::is_weight_file(&group.files[0].path);

@@ -70,8 +70,8 @@ pub(super) fn group<'a>(
     groups
 }
 
-/// Whether all files have the same tensors with other values, as tensor-parallel ranks do.
-/// Reports a file that has nothing but the very tensors of the one before it.
+/// Whether all files have the same tensors with different values, as tensor-parallel ranks do. Also
+/// reports a file that is just a copy of the previous one's tensors.
 fn are_ranks(files: &[&Inspection], same_bytes: &mut SameBytes, findings: &mut Findings) -> bool {
     let position = |file: &Inspection| WeightName::of_file(&file.path).number?.position;
     let mut are_ranks = files.len() > 1;

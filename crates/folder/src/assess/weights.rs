@@ -53,7 +53,8 @@ pub(super) fn of_set<'a>(tree: &Tree<'a>, set: &'a WeightSet) -> Vec<Weight<'a>>
     weights.collect()
 }
 
-/// Reports the stand-ins that ZeRO-3 and FSDP leave where one rank saves without the others.
+/// Reports the empty or flat placeholders that ZeRO-3 and FSDP leave when one rank saves without
+/// gathering from the others.
 pub(super) fn check_gathered(tree: &Tree, set: &WeightSet, findings: &mut Findings) {
     // An ONNX graph has empty constants for the inputs that it leaves out.
     if tree.get(&set.files[0]).is_some_and(|file| file.layout.format == Format::Onnx) {

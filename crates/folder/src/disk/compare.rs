@@ -9,7 +9,8 @@ use crate::scan::Listing;
 
 const BLOCK_BYTES: u64 = 1 << 20;
 
-/// Answers the assessment, which cannot fail, and keeps the first failure for afterwards.
+/// Compares tensors for the assessment, which cannot handle errors. The first error is kept and
+/// reported afterwards.
 pub(crate) struct Comparer<'a> {
     listing: &'a Listing,
     failure: Option<FolderError>,

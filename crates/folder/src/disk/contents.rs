@@ -1,4 +1,5 @@
-//! The deep check: reads the data once, for the Hub's hashes and for values that spell trouble.
+//! The deep check: reads the data once, to compare the Hub's hashes and to look for NaN, Inf and
+//! long runs of zeros.
 
 use std::collections::HashMap;
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! Holds a folder against what the Hub client recorded when it downloaded it.
+//! Compares a folder with what the Hub client recorded when it downloaded it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
@@ -17,9 +17,9 @@ const LOCAL_RECORDS: &str = ".cache/huggingface";
 #[derive(Default)]
 pub(crate) struct HubDownload {
     expected: BTreeMap<String, Expected>,
-    /// Partial files, each with how surely it means that this folder lacks something.
+    /// Partial downloads, each with a severity that reflects how surely this folder lacks the file.
     unfinished: Vec<(String, Severity)>,
-    /// Nobody edits a cache snapshot on purpose, unlike a folder of their own.
+    /// Whether this is a cache snapshot. Nobody edits one on purpose, so any change is an error.
     in_cache: bool,
 }
 
@@ -162,7 +162,8 @@ impl HubDownload {
         }
     }
 
-    /// Most downloads take only some of a repository, so this matters only if the model needs the file.
+    /// Reports files that the Hub has and this folder lacks. Most downloads take only part of a
+    /// repository, so only files that the model needs count.
     fn report_missing(&self, listing: &Listing, findings: &mut Findings) {
         let is_model =
             |path: &str| names::is_any_weight_file(path) && !names::is_training_state(path);

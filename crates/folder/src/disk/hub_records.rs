@@ -1,6 +1,6 @@
 //! Reads the records that `huggingface_hub` keeps beside a download.
 //!
-//! They are a bonus: one that is absent or unreadable is passed over, as the client does.
+//! They are optional: a record that is absent or unreadable is skipped, as the client does.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

@@ -10,12 +10,13 @@ const KINDS: [&str; 5] = ["tp", "pp", "mp", "dp", "ep"];
 pub(crate) struct RankName<'a> {
     /// The text around the numbers, which the files of a series share.
     pub pattern: Vec<&'a str>,
-    /// As spelled, one for each kind of parallelism.
+    /// The rank numbers as written, one for each kind of parallelism.
     digits: Vec<&'a str>,
     pub ranks: Vec<u64>,
     /// The number of ranks, if the name gives it.
     pub count: Option<u64>,
-    /// Whether it can only be a rank. A `rank16` may be an adapter's, and a `tp4` a degree.
+    /// Whether the number is certainly a rank. `rank16` may be an adapter's rank, and `tp4` the
+    /// degree of parallelism.
     pub is_certain: bool,
 }
 

@@ -97,7 +97,7 @@ impl<'a> ShardNumber<'a> {
         let count = &stem[of + 4..stem.len() - after.len()];
         let start = stem[..of].rfind(['-', '_', '.']).map_or(0, |separator| separator + 1);
         let position = stem[start..of].parse().ok();
-        // `best-of-3` and `mix-1-of-8b` number nothing.
+        // Names such as `best-of-3` and `mix-1-of-8b` are not shard numbers.
         if (position.is_none() && !count.starts_with('0')) || after.starts_with(char::is_alphabetic)
         {
             return None;

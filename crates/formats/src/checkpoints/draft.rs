@@ -1,4 +1,4 @@
-//! A checkpoint while its reader is at work.
+//! A checkpoint that a format's reader is still filling in.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use crate::defect::{Defect, Severity, quoted};
 use crate::layout::Layout;
 use crate::pieces::PiecedTensor;
 
-/// One lost rank can spoil every tensor, and more examples of a fault say nothing new.
+/// One lost rank can affect every tensor, so only this many examples of each defect are kept.
 const DEFECTS_OF_A_KIND: usize = 8;
 
 pub(super) struct Draft<'a> {

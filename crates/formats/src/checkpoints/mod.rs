@@ -38,7 +38,8 @@ pub struct FileView<'a> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Checkpoint {
-    /// The same for each save of a run. Empty for a single file, which is named like any other.
+    /// A name that is the same for each save of a run. It is empty for a single file, which is
+    /// named like any other file.
     pub name: String,
     /// Sorted, and with the files that only describe the others. A piece's `file` counts in these.
     pub files: Vec<String>,
@@ -47,7 +48,8 @@ pub struct Checkpoint {
     /// The keys of the containers that held the weights, such as `app.model.` or `state_dict.`.
     /// They were taken off the front of those weights' names.
     pub wrapper: String,
-    /// The attributes that all those names then began with and lost too, such as `model.`.
+    /// The attributes, such as `model.`, that all those names began with after the wrapper. They
+    /// were removed too.
     pub prefix: String,
     /// By path, which may be that of a missing file. The layouts' own defects are not repeated.
     pub defects: Vec<(String, Defect)>,

@@ -58,7 +58,8 @@ impl Naming {
         };
         let inner: Vec<&str> = names.iter().filter_map(|keys| keys.within(&wrapper)).collect();
         let naming = Self { prefix: shared_attributes(&wrapper, &inner), wrapper };
-        // Were a weight to take the name of one outside the wrapper, neither could be told.
+        // If removing the wrapper would give a weight the name of one outside it, keep all names as
+        // they were saved.
         let outer = names.iter().filter(|keys| keys.within(&naming.wrapper).is_none());
         let outer = outer.filter(|keys| !naming.is_training_state(keys));
         let outer: HashSet<&str> = outer.map(|keys| &*keys.name).collect();
@@ -75,13 +76,13 @@ impl Naming {
         // The keys that count are the outermost, and those beside the wrapper's.
         let (outer, _) = self.wrapper.trim_end_matches('.').rsplit_once('.').unwrap_or_default();
         let depth = usize::from(keys.ends.first() == Some(&outer.len()) && keys.key(0) == outer);
-        // Outside any container, `step` may well be a model's buffer.
+        // Outside any container, a name such as `step` may well be one of the model's buffers.
         let may_be_buffer =
             self.wrapper.is_empty() && keys.ends.is_empty() && !keys.name.contains("rng");
         !may_be_buffer && is_training_state(keys.key(depth), &keys.name)
     }
 
-    /// Settles each tensor's role, name and aliases, and sorts them.
+    /// Decides each tensor's role, name and aliases, and sorts the tensors.
     pub fn apply(&self, tensors: Vec<Saved>) -> Vec<PiecedTensor> {
         let mut unique = [UniqueNames::default(), UniqueNames::default()];
         let mut settled = Vec::with_capacity(tensors.len());
@@ -123,7 +124,8 @@ fn find_wrapper(names: &[&Keys]) -> Option<String> {
         let mut found: Vec<_> = ranked.collect();
         found.sort_unstable();
         found.dedup();
-        // Of `teacher.model` and `student.model`, neither is the model.
+        // If there are several, as with `teacher.model` and `student.model`, none is taken for the
+        // model.
         let is_clear = depth == 0 || found.len() == 1;
         found.first().filter(|_| is_clear).map(|(_, wrapper)| (*wrapper).to_owned())
     })

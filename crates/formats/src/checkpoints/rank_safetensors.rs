@@ -19,7 +19,8 @@ struct Share<'a> {
 }
 
 pub(super) fn read(files: &[FileView]) -> Vec<Checkpoint> {
-    // A save that is not distributed has corners too, but all at zero and under the usual names.
+    // A save that is not distributed records corners too, but they are all zero, and its files have
+    // the usual names.
     let folders = by_folder(files, |name, file| {
         let is_offset =
             |corners: &BTreeMap<_, Vec<u64>>| corners.values().flatten().any(|&it| it > 0);

@@ -1,9 +1,10 @@
-//! Proves that boxes hold each element of a tensor exactly once, in one pass over them.
+//! Checks that some boxes cover each element of a tensor exactly once, in one pass over them.
 //!
-//! Every position along every axis gets a random number. A box is given the product, over its axes,
-//! of the number at its end less the number at its start. That product is the sum of those of the
-//! box's elements, so the boxes add up to the whole tensor if they tile it. If they do not, the two
-//! sides are different polynomials, and agree with a chance below 2^-54.
+//! Each position along each axis gets a random number. A box's value is the product, over its axes,
+//! of the number at its end minus the number at its start. That equals the sum of the values of its
+//! single elements. So if the boxes tile the tensor, their values add up to that of the whole
+//! tensor. If they do not, the two sides are different polynomials, which agree with a chance below
+//! 2^-54.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -14,7 +15,7 @@ const PRIME: u128 = (1 << 61) - 1;
 
 pub(super) struct Tiling<'a> {
     shape: &'a [u64],
-    /// Drawn afresh each time, so that no file can be made to suit it.
+    /// Seeded anew each time, so that no file can be crafted to pass.
     random: RandomState,
     sum: u128,
     elements: u128,

@@ -54,7 +54,8 @@ pub(crate) fn read(source: &mut Source) -> Result<Layout, Stop> {
     Ok(Layout { contents, defects: Vec::from_iter(walk.doubt), ..layout })
 }
 
-/// A protobuf that is cut between two fields, or joined to another, still parses.
+/// Checks the model's top-level fields. A protobuf still parses if it is cut between two fields, or
+/// joined to another.
 fn check_outline(source: &mut Source) -> Result<(), Stop> {
     let (mut version, mut graphs, mut has_operators) = (0, 0, false);
     let mut model = Message(0..source.len);

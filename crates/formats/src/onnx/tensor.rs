@@ -52,7 +52,7 @@ struct Proto {
     length: Option<String>,
 }
 
-/// `name` takes the place of the tensor's own, which that of a node's attribute need not have.
+/// `name` replaces the tensor's own, because a tensor in a node's attribute may have none.
 pub(super) fn read(
     source: &mut Source,
     place: Range<u64>,

@@ -1,4 +1,4 @@
-//! What a pickle describes, as inert data: a call is a record of what would be called.
+//! What a pickle describes, as inert data. A call is only recorded, and never made.
 //!
 //! The `.metadata` of a large save has tens of millions of objects. So a value takes 4 bytes and a
 //! node 16, and containers keep their items in one shared array.

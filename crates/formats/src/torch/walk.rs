@@ -8,7 +8,8 @@ use crate::names::LONE_TENSOR;
 use crate::pickle::{Graph, Item, Object, Value, over};
 use crate::roles::is_training_state;
 
-/// Where a module keeps its parts. Left out, a pickled module has the names of its state dict.
+/// The fields in which a module keeps its parts. Leaving them out of names gives a pickled module
+/// the names of its state dict.
 const MODULE_FIELDS: [&[u8]; 3] = [b"_modules", b"_parameters", b"_buffers"];
 
 /// A tensor, under one of its names.

@@ -1,7 +1,8 @@
 //! Where the entries of a zip lie.
 //!
-//! A general zip library searches all of a cut-off file for its directory, and allocates by what
-//! it claims. Only offsets are needed here, so they are read directly and within limits.
+//! A general zip library searches a whole truncated file for its directory, and allocates as much
+//! as the directory claims. Only offsets are needed here, so they are read directly and within
+//! limits.
 
 mod front;
 

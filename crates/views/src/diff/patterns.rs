@@ -7,7 +7,7 @@ use shardstore::diff::TensorChange;
 use super::summary::{form, span};
 use super::verdict::has_other_layer;
 
-/// Tensors of one name but for its numbers, that changed in the same way.
+/// Tensors whose names differ only in their numbers, and that changed in the same way.
 pub struct Pattern<'a> {
     pub tensors: Vec<&'a TensorChange>,
 }

@@ -97,7 +97,8 @@ pub fn is_beyond_rounding(tensor: &TensorChange) -> bool {
     })
 }
 
-/// Pairs are found by content, so layers that were swapped would otherwise look like the rest.
+/// Whether a tensor was paired with one from another layer. Pairs are found by content, so swapped
+/// layers would otherwise go unnoticed.
 pub fn has_other_layer(tensor: &TensorChange) -> bool {
     let layer = |name: &str| name.split('.').find_map(number);
     let layers = tensor.from.as_deref().and_then(layer).zip(layer(&tensor.name));

@@ -75,7 +75,7 @@ impl Grid {
         };
         html! {
             td class=(class) title={ (self.corner) " " (column) ": " (meaning) } {
-                // The keyboard stops at each row's label, and not at thousands of cells.
+                // Only row labels are tab stops, since there may be thousands of cells.
                 @if let Some(link) = &cell.link {
                     a href=(link) tabindex="-1" { span { (meaning) } }
                 } @else {

@@ -1,7 +1,7 @@
 //! A diff as one file that needs nothing else.
 //!
-//! The table's rows travel as data, and the page's script draws a few hundred at a time, so a
-//! model of very many tensors still opens. Names enter the page only as text.
+//! The table's rows are embedded as data, and the page's script draws a few hundred at a time, so
+//! that a model with very many tensors still opens. Names are inserted only as text.
 
 use std::io;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Holds each chunk that `.metadata` lists against the zip that it points to.
+//! Matches each chunk that `.metadata` lists with the zip that it points to.
 
 use super::flattened;
 use super::rank::{Chunk, Rank};

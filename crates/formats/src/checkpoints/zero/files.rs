@@ -13,7 +13,7 @@ const MODEL_END: &str = "model_states.pt";
 const OPTIMIZER_END: &str = "optim_states.pt";
 /// The one model file of stages 0 to 2.
 const WHOLE_MODEL: &str = "mp_rank_00_model_states.pt";
-/// No more missing files are looked for, whatever number of ranks a file claims.
+/// The search for missing files stops here, however many ranks a file claims.
 const MOST_MISSING: usize = 100_000;
 
 /// The numbers of a save's files within its draft, by rank.
@@ -21,7 +21,7 @@ pub(super) struct Files<'a> {
     pub model: &'a ZeroModel,
     /// In stage 3 there is one for each rank, and otherwise just one.
     pub models: Vec<u32>,
-    /// `None` if the save has only its weights left, which stages 0 to 2 can do with.
+    /// `None` if only the weights of the save are left, which is enough for stages 0 to 2.
     pub optimizer: Option<&'a ZeroOptimizer>,
     pub optimizers: Vec<u32>,
     pub cuts_parameters: bool,

@@ -126,7 +126,8 @@ impl<'a> Partitions<'_, 'a> {
         2 * self.ranks.len() as u64
     }
 
-    /// Lays partitions end to end. The weights set the lengths, as only theirs are saved unpadded.
+    /// Joins partitions end to end. Their lengths are taken from the weights, since only those are
+    /// saved without padding.
     fn lay_out<'r>(
         &self,
         series: &Series,
