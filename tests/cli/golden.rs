@@ -65,7 +65,7 @@ fn the_golden_store_with_tag_moves_opens_whole() {
     }
 }
 
-/// What follows knows nothing but `docs/format.md`.
+/// The reader below is written from `docs/format.md` alone.
 struct Bytes<'a>(&'a [u8]);
 
 impl<'a> Bytes<'a> {

@@ -1,4 +1,4 @@
-//! Holds today's code to the two promises of `docs/contributing.md`.
+//! Checks that today's code keeps the two promises of `docs/contributing.md`.
 //!
 //! Each release has a folder here, named by its commit, which `scripts/record-release` wrote from
 //! that commit and which is never edited. Its `api.rs` uses every public Rust item, so a removed or

@@ -2,8 +2,8 @@
 
 use crate::names::{self, WeightName, is_shard_index, is_weight_file};
 
-/// Given the paths that a revision will write, would a loader pick up `stray`, an existing path
-/// that is not among them, instead of or on top of the revision's weights?
+/// Whether a loader would read the existing file `stray` instead of, or in addition to, the weights
+/// among `revision_paths`.
 pub fn would_shadow(revision_paths: &[&str], stray: &str) -> bool {
     let (folder, name) = names::split(stray);
     let redirects = name == "adapter_config.json";
@@ -31,8 +31,8 @@ fn competes(stray: &WeightName, ours: &WeightName) -> bool {
         return false;
     }
     if stray.extension == ours.extension {
-        // Either is the other's stale form, and loaders that glob for shards read both.
-        // vLLM takes `consolidated*` over the shards where it finds them.
+        // One is an outdated form of the other, and loaders that glob for shards read both. vLLM
+        // prefers `consolidated*` to the shards.
         return stray.stem() == ours.stem()
             || (stray.stem() == "consolidated" && ours.stem() == "model");
     }

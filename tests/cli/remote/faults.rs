@@ -1,4 +1,4 @@
-//! A line that fails, and a push that is killed.
+//! A network connection that fails, and a push that is killed.
 
 use std::collections::HashSet;
 use std::sync::Mutex;

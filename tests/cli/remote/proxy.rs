@@ -92,7 +92,7 @@ fn relay(mut client: TcpStream, server: &str, state: &Mutex<State>) -> io::Resul
     let rule = state.lock().unwrap().rule.clone();
     let fault = rule.and_then(|rule| rule(&request));
     if fault == Some(Fault::Reset) {
-        // To close with bytes unread is to reset.
+        // Closing with unread bytes resets the connection.
         return Ok(());
     }
     let mut bytes = vec![0; request.sent as usize];

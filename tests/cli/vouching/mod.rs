@@ -1,4 +1,4 @@
-//! What we have not read, we do not vouch for: `check`, `diff`, `export` and `forget` together.
+//! `check`, `diff`, `export` and `forget` must never be confident about weights that were not read.
 
 mod property;
 mod reported;

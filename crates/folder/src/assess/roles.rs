@@ -45,7 +45,8 @@ pub(super) fn assign(tree: &Tree, sets: &mut [WeightSet], findings: &mut Finding
         let beside = names::ancestors(&set.files[0]).take(2).filter_map(|it| models.get(it)).max();
         let is_named_so = set.files.iter().all(|path| names::is_training_state(path));
         set.training_state = match beside {
-            // A save on one rank can drop most tensors, taking their empty stand-ins for ties.
+            // A save on one rank can drop most tensors, mistaking their empty placeholders for tied
+            // weights. So the model beside this set must be nearly as large.
             Some(&size) => {
                 is_named_so || set.pieced.is_none() || size >= elements(&weights) / 10 * 9
             }

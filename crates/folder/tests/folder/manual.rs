@@ -1,4 +1,4 @@
-//! Holds `docs/check.md` to the code.
+//! Checks that `docs/check.md` agrees with the code.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -73,7 +73,8 @@ impl Naming {
         if keys.within(&self.wrapper).is_some() {
             return false;
         }
-        // The keys that count are the outermost, and those beside the wrapper's.
+        // Judge by the outermost key or, inside the container that holds the wrapper, by the key at
+        // the wrapper's level.
         let (outer, _) = self.wrapper.trim_end_matches('.').rsplit_once('.').unwrap_or_default();
         let depth = usize::from(keys.ends.first() == Some(&outer.len()) && keys.key(0) == outer);
         // Outside any container, a name such as `step` may well be one of the model's buffers.

@@ -43,7 +43,8 @@ enum Key<'g> {
 enum Entered {
     No,
     Yes,
-    /// Its tensors were named as training state. If it is the model too, those names mislead.
+    /// Its tensors were named as training state. If it is reached again as the model, those names
+    /// are wrong.
     AsTrainingState,
 }
 

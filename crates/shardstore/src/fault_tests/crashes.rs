@@ -39,7 +39,7 @@ impl Trial<'_> {
             if call == Call::CreateFile {
                 faults.extend([(Fault::ShortWrite, None), (Fault::FullDisk, None)]);
             }
-            // Between the calls that change something, every moment of death is like the next.
+            // A death before a read is the same as one before the next change, so it is skipped.
             if !matches!(call, Call::Read | Call::IdleSync) {
                 let some = seeds(1).map(|seed| Loss::SomeEntries(seed << 10 | number as u64));
                 let losses = [Loss::Everything, Loss::FileData].into_iter().chain(some);
@@ -67,7 +67,8 @@ impl Trial<'_> {
         if let Err(error) = &outcome {
             assert!(matches!(error, Error::Io { .. }), "the fault passed for: {error}");
             loss.into_iter().for_each(|loss| world.disk.cut_power(loss));
-            // On a copy, as a reader syncs what it finds and would do the next run's duty.
+            // Check a copy, since a reader syncs what it finds and would hide a missing sync in the
+            // next run.
             self.assert_nothing_lost(&world.copy());
             // Without a power cut, this run finds the unsynced work of the last.
             (self.operation)(&world).unwrap();

@@ -38,7 +38,8 @@ fn a_commit_heals_without_making_a_revision() {
     snapshot.read_file(WEIGHTS, .., &mut Vec::new()).expect("an open reader sees the healing");
 }
 
-/// No reader meets the records that a pack's end has taken with it, and no `verify` has run.
+/// The pack's lost end hid some records, so no reader has noted them as damaged, and no `verify`
+/// has run.
 #[test]
 fn gc_keeps_what_healed_a_pack_with_a_lost_end() {
     for loses_notes in [false, true] {

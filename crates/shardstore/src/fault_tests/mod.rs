@@ -1,4 +1,4 @@
-//! The invariants, held against failing disks, power cuts, damage and other processes.
+//! Tests of the invariants under failing disks, power cuts, damage and other processes.
 //!
 //! `SHARDSTORE_SEED` picks other random cases, and `SHARDSTORE_SOAK` multiplies their number.
 

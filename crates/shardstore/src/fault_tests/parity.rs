@@ -1,4 +1,4 @@
-//! Blows to a store that keeps parity, and revisions that vanish.
+//! Damage to a store that keeps parity, and revisions that vanish.
 
 use std::fs;
 use std::ops::Range;

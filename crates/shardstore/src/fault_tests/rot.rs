@@ -56,7 +56,7 @@ fn rot(share: u64) {
         let key = rng.choice(&kinds[kind]).unwrap();
         let (path, how) = (world.object(key), rng.u8(..5));
         let len = fs::metadata(&path).unwrap().len() as usize;
-        // Half of the blows land near the end, where tables and footers are.
+        // Half of the damage lands near the end, where directories and footers are.
         let at = if rng.bool() {
             rng.usize(..len.max(1))
         } else {

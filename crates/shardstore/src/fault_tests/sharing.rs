@@ -1,4 +1,4 @@
-//! One store in several hands.
+//! One store, used by several processes or users at once.
 
 use std::fs;
 use std::sync::{Arc, mpsc};

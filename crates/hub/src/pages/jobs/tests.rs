@@ -4,7 +4,7 @@ use shardstore::Settings;
 
 use super::*;
 
-/// It weighs what it says.
+/// A result whose weight is the given number.
 struct Load(usize);
 
 impl Outcome for Load {
