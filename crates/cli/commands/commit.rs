@@ -183,7 +183,9 @@ pub fn summary(page: &mut Page, report: &CommitReport) {
         count(report.files, "file"),
         size(report.bytes)
     ));
-    page.line(format!("  new      {:>8}", size(report.new_bytes)));
+    if report.new_bytes > 0 {
+        page.line(format!("  new      {:>8}", size(report.new_bytes)));
+    }
     let changed = report.delta_bytes - report.derived_bytes;
     if let Some(base) = report.base.as_ref().filter(|_| changed > 0) {
         page.line(format!("  changed  {:>8}  from {base}", size(changed)));
@@ -194,11 +196,10 @@ pub fn summary(page: &mut Page, report: &CommitReport) {
             if sources.is_empty() { "its other files".into() } else { sources.join(", ") };
         page.line(format!("  derived  {:>8}  from {sources}", size(report.derived_bytes)));
     }
-    page.line(format!(
-        "  reused   {:>8}  {}",
-        size(report.reused_bytes),
-        count(report.reused_tensors, "whole tensor")
-    ));
+    if report.reused_bytes > 0 {
+        let tensors = count(report.reused_tensors, "whole tensor");
+        page.line(format!("  reused   {:>8}  {tensors}", size(report.reused_bytes)));
+    }
     page.line(cost(report.stored_bytes, report.bytes));
 }
 

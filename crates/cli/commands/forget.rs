@@ -102,7 +102,10 @@ impl Args {
             }
             let dropped: BTreeSet<&str> =
                 report.forgotten.iter().flat_map(|it| &it.dropped).map(String::as_str).collect();
-            dropped.iter().take(MOST_NAMED).for_each(|name| page.line(format!("  without {name}")));
+            if !dropped.is_empty() {
+                page.line("The new revisions leave out:");
+            }
+            dropped.iter().take(MOST_NAMED).for_each(|name| page.line(format!("  {name}")));
             if dropped.len() > MOST_NAMED {
                 page.line(format!("  and {} more; --json lists them", dropped.len() - MOST_NAMED));
             }

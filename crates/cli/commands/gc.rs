@@ -47,13 +47,17 @@ impl Args {
         })?;
         context.print_verdict(report.damaged.is_empty(), &report, |page| {
             let (revisions, packs) = (count(report.removed_revisions, "revision"), count(report.removed_packs, "pack"));
+            let removed = match report.removed_revisions {
+                0 => packs,
+                _ => format!("{revisions} and {packs}"),
+            };
             let (written, freed, left) = (size(report.written_bytes), size(report.freed_bytes), size(report.stored_bytes));
             if report.derived_chunks > 0 {
                 page.line(format!("Found the sources of {}.", count(report.derived_chunks, "chunk")));
             }
             page.line(match self.dry_run {
-                true => format!("Would remove {revisions} and {packs}, write about {written}, and free about {freed}."),
-                false => format!("Removed {revisions} and {packs}, wrote {written}, and freed {freed}. {left} is left."),
+                true => format!("Would remove {removed}, write about {written}, and free about {freed}."),
+                false => format!("Removed {removed}, wrote {written}, and freed {freed}. {left} is left."),
             });
             if report.versioned {
                 page.line("The bucket has versioning, so deleted data takes up space until a lifecycle rule expires noncurrent versions.");

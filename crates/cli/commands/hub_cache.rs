@@ -79,7 +79,7 @@ fn list(page: &mut Page, report: &CacheImportReport) {
     if bytes > 0 {
         let share = share(stored, bytes);
         page.line(format!(
-            "It grew by {}, {share} of the new ones' {}.",
+            "The store grew by {}, {share} of the {} imported.",
             size(stored),
             size(bytes)
         ));

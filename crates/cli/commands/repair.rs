@@ -37,9 +37,10 @@ impl Args {
             if !report.replaced_packs.is_empty() {
                 let (packs, saved) = (
                     count(report.replaced_packs.len(), "damaged pack"),
-                    count(report.saved_records, "record"),
+                    count(report.saved_records, "intact record"),
                 );
-                page.line(format!("{verb} {packs}: {saved} saved, {} lost.", report.lost_records));
+                let dropped = count(report.lost_records, "damaged one");
+                page.line(format!("{verb} {packs}, keeping {saved} and dropping {dropped}."));
             }
             list_damage(page, &report.damaged, &report.damaged_objects);
             if report.ok {

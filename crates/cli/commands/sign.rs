@@ -99,10 +99,13 @@ impl SignaturesArgs {
                 return page.line(format!("{name} has no signature{of_key}."));
             }
             let rows = signatures.iter().map(|signature| {
-                let place = if signature.in_revision { "model.sig" } else { "beside it" };
+                let place = if signature.in_revision { "model.sig" } else { "in the store" };
                 [signature.key.clone().unwrap_or("none named".into()), place.into()]
             });
-            page.table([("KEY", Align::Left), ("KEPT", Align::Left)], rows);
+            page.table([("KEY", Align::Left), ("WHERE", Align::Left)], rows);
+            if let Some(path) = &self.output {
+                page.line(format!("Wrote the signature to {}.", path.display()));
+            }
         })
     }
 }

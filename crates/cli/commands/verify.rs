@@ -89,8 +89,10 @@ impl Args {
             (count(report.revisions, "revision"), size(report.checked_bytes));
         match (&self.against, report.ok) {
             (Some(folder), true) if report.left_out.is_empty() => {
+                // Whoever checks a signature means to use the folder.
+                let advice = if self.signed_by.is_some() { "" } else { " It can be deleted." };
                 format!(
-                    "OK: every file in {} is stored and reads back correctly. It can be deleted.",
+                    "OK: every file in {} is stored and reads back correctly.{advice}",
                     folder.display()
                 )
             }
