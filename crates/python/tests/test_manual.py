@@ -10,15 +10,19 @@ A page starts in a new home folder. That holds the checkpoints of docs/sample_ru
 - In a `console` block, the output must be what the page shows, apart from ids, times and measured
   figures. A line `...` stands for any lines. `UPDATE_DOCS=1` rewrites the output of the pages that
   differ, and `UPDATE_DOCS=all` that of every page.
+- An `output` block is held in the same way to what the `python` block before it prints.
+- The Hub, the bucket and the server on port 8080 are stand-ins on loopback. A command that names
+  any other address fails before it is run, and default addresses lead to a closed port.
 - Commands that build, benchmark or test the project are checked and not run.
   `manual/developer_commands.py` lists them.
 """
 
+import io
 import os
 import re
 import shutil
 import subprocess
-from contextlib import chdir, closing
+from contextlib import chdir, closing, redirect_stdout
 from functools import cache
 from types import SimpleNamespace
 from unittest import mock
@@ -28,7 +32,7 @@ import torch
 from manual import surroundings
 from manual.developer_commands import check_for
 from manual.output import as_shown
-from manual.pages import PAGES, SHELL_LANGUAGES, blocks_of, prose_of, with_current_output
+from manual.pages import PAGES, SHELL_LANGUAGES, Command, blocks_of, prose_of, with_current_output
 from manual.sample import make_sample
 from manual.terminal import Terminal
 
@@ -61,14 +65,26 @@ def programs(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def hub(sample, programs, tmp_path_factory):
-    variables = surroundings.variables_for(tmp_path_factory.mktemp("hub"), programs)
+def dead_end():
+    with surroundings.reserved_address() as address:
+        yield address
+
+
+@pytest.fixture
+def own_server():
+    with surroundings.reserved_address() as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def hub(sample, programs, dead_end, tmp_path_factory):
+    variables = surroundings.variables_for(tmp_path_factory.mktemp("hub"), programs, dead_end)
     with surroundings.stand_in_hub(sample / "run/checkpoint-100", variables) as address:
         yield address
 
 
 @each_page_with_examples
-def test_the_examples_run(page, sample, programs, hub, tmp_path):
+def test_the_examples_run(page, sample, programs, hub, dead_end, own_server, tmp_path):
     text, home = page.read_text(), tmp_path / "home"
     blocks = blocks_of(text)
     surroundings.require_tools("\n".join(it.text for block in blocks for it in block.commands))
@@ -76,18 +92,19 @@ def test_the_examples_run(page, sample, programs, hub, tmp_path):
         home.mkdir()
     else:
         shutil.copytree(sample, home)
-    variables = surroundings.variables_for(home, programs) | surroundings.bucket_variables()
-    variables["HF_ENDPOINT"] = hub
-    stand_ins = surroundings.stand_ins_for(home, hub)
+    variables = surroundings.variables_for(home, programs, dead_end)
+    variables |= surroundings.bucket_variables() | {"HF_ENDPOINT": hub}
+    stand_ins = surroundings.stand_ins_for(home, hub, own_server)
 
-    differences, names = [], {}
+    differences, names, printed = [], {}, None
     with closing(Terminal(home, tmp_path, variables, stand_ins)) as terminal:
         for block in blocks:
             for command in block.commands:
                 differences += run_command(command, terminal)
             if block.language == "python":
-                with chdir(home), mock.patch.dict(os.environ, variables, clear=True):
-                    exec(block.text, names)
+                printed = run_python(block.text, names, home, variables)
+            elif block.language == "output":
+                differences += compare_output(block, printed)
         if page.name in RESULT_CHECKS:
             with chdir(home):
                 RESULT_CHECKS[page.name](SimpleNamespace(**names), home)
@@ -114,7 +131,32 @@ def run_command(command, terminal):
     if command.output is not None:
         return []
     command.output = printed
-    return ["\n".join([f"$ {command.text}", "-- shown:", *shown, "-- printed:", *printed])]
+    return [difference(f"$ {command.text}", shown, printed)]
+
+
+def run_python(code, names, home, variables):
+    """Runs in this process, which has imported torch already, and gives the printed lines."""
+    with (
+        chdir(home),
+        mock.patch.dict(os.environ, variables, clear=True),
+        # The client read its variables when it was imported.
+        mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
+        redirect_stdout(io.StringIO()) as printed,
+    ):
+        exec(code, names)
+    return printed.getvalue().splitlines()
+
+
+def compare_output(block, printed):
+    """Gives the block its current text, and describes how that differs from the page's."""
+    shown = block.text.splitlines()
+    current = as_shown(shown, printed)
+    block.text = "\n".join(current or printed) + "\n"
+    return [] if current else [difference("Python", shown, printed)]
+
+
+def difference(source, shown, printed):
+    return "\n".join([source, "-- shown:", *shown, "-- printed:", *printed])
 
 
 def check_python_page(page, home):
@@ -146,7 +188,7 @@ def test_no_command_is_in_a_block_that_is_not_run(page):
     assert not LOOKS_LIKE_A_COMMAND.search("".join(indented)), "use a fenced block"
     for block in blocks_of(text):
         if block.language not in RUN_LANGUAGES:
-            assert block.language in ("text", "json"), f"no test runs `{block.language}` blocks"
+            assert block.language in ("output", "text", "json"), f"no test runs {block.language}"
             # The command reference is the output of --help, and tests/cli compares the two.
             is_help = page.name == "commands.md" and "Usage: shardstore" in block.text
             assert is_help or not LOOKS_LIKE_A_COMMAND.search(block.text), block.text
@@ -186,6 +228,15 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+def test_an_address_without_a_stand_in_is_refused(tmp_path):
+    with (
+        closing(Terminal(tmp_path, tmp_path, {}, {})) as terminal,
+        pytest.raises(AssertionError, match="has no stand-in"),
+    ):
+        terminal.run(Command("echo https://hub.invalid > ran", None))
+    assert not (tmp_path / "ran").exists()
 
 
 def test_output_is_compared_apart_from_what_varies():

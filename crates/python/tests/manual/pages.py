@@ -73,10 +73,11 @@ def is_complete(command: str) -> bool:
 
 def with_current_output(page: str, blocks: list[Block]) -> str:
     for block in reversed(blocks):
+        text, (start, end) = block.text, block.span
         if block.language == "console":
             lines = [line for it in block.commands for line in (f"$ {it.text}", *it.output)]
-            start, end = block.span
-            page = page[:start] + "\n".join(lines) + "\n" + page[end:]
+            text = "\n".join(lines) + "\n"
+        page = page[:start] + text + page[end:]
     return page
 
 

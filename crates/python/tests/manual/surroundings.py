@@ -26,6 +26,22 @@ def require_tools(commands: str) -> None:
         if word in commands and variable not in os.environ:
             assert not shutil.which("micromamba"), f"{variable} is not set"
             pytest.skip(f"{word} needs micromamba on the PATH")
+    if "shardstore mount" in commands and not can_mount():
+        pytest.skip("a mount needs FUSE")
+
+
+def can_mount() -> bool:
+    is_allowed = os.geteuid() == 0 or shutil.which("fusermount3") is not None
+    return is_allowed and os.access("/dev/fuse", os.R_OK | os.W_OK)
+
+
+@contextmanager
+def reserved_address() -> Iterator[str]:
+    """Nothing listens there, and the system gives the port to nobody who does not ask for it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def link_programs(folder: Path) -> None:
@@ -42,13 +58,17 @@ def link_programs(folder: Path) -> None:
         (folder / name).chmod(0o755)
 
 
-def variables_for(home: Path, programs: Path) -> dict[str, str]:
-    inherited = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
-    return {name: os.environ[name] for name in inherited if name in os.environ} | {
+def variables_for(home: Path, programs: Path, dead_end: str) -> dict[str, str]:
+    """Every default address, and the proxy for any other host, is `dead_end`."""
+    endpoints = ("HF_ENDPOINT", "MODEL_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_STS")
+    proxies = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+    return {
+        **dict.fromkeys(endpoints + proxies, f"http://{dead_end}"),
+        **dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1"),
         "PATH": f"{programs}:/usr/bin:/bin",
         "HOME": str(home),
         "TZ": "UTC",
-        "SHARDSTORE_AUTHOR": "ana",
+        "SHARDSTORE_AUTHOR": "you",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_HUB_DISABLE_UPDATE_CHECK": "1",
@@ -66,15 +86,13 @@ def bucket_variables() -> dict[str, str]:
     }
 
 
-def stand_ins_for(home: Path, hub: str) -> dict[str, str]:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+def stand_ins_for(home: Path, hub: str, own_server: str) -> dict[str, str]:
     return {
-        "127.0.0.1:8080": f"127.0.0.1:{port}",
+        "127.0.0.1:8080": own_server,
         "https://huggingface.co": hub,
         "s3://my-bucket": f"s3://test/{uuid.uuid4().hex}",
-        "/home/ana": str(home.resolve()),
-        "ana on login1": f"ana on {socket.gethostname()}",
+        "/home/you": str(home.resolve()),
+        "you on this-host": f"you on {socket.gethostname()}",
     }
 
 

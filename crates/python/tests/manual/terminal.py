@@ -1,6 +1,7 @@
 """One bash for a whole page, so that variables and background jobs last from block to block."""
 
 import os
+import re
 import select
 import signal
 import subprocess
@@ -35,6 +36,8 @@ class Terminal:
         text = command.text
         for shown, real in self.stand_ins.items():
             text = text.replace(shown, real)
+        for url in re.findall(r"\w+://\S+", text):
+            assert url.startswith(("http://127.0.0.1:", "s3://test/")), f"{url} has no stand-in"
         status, log = self.send(text)
         if command.runs_in_background:
             lines = self.first_lines(log, max(len(command.output or []), 1))
