@@ -205,11 +205,13 @@ def test_commands_within_sentences_exist(page):
     verbs = re.findall(r"^  ([a-z]+)  ", help_of(), re.MULTILINE)
     for span in re.findall(r"`([^`]+)`", prose_of(page.read_text())):
         words = span.split()
+        if span == "shardstore weights id 1":  # The context string of a hash.
+            continue
         if words[0] == "shardstore" and words[1:] and words[1].isalpha() and words[1].islower():
             assert words[1] in verbs, span
             words = words[1:]
         if words[0] in verbs:
-            for flag in re.findall(r"(?<= )--[a-z-]+", " ".join(words)):
+            for flag in re.findall(r"(?<= )--[a-z\d-]+", " ".join(words)):
                 assert re.search(rf"{flag}\s", help_of(words[0])), span
         elif re.match(r"scripts/\w|\.ci/\w|cargo \w|python3? ", span) and (
             check := check_for(" ".join(words))

@@ -102,4 +102,4 @@ def cargo_accepts(verb: str, arguments: list[str]) -> None:
 
 
 def is_run_by_the_install_test(installer: str) -> None:
-    assert installer in (ROOT / "scripts/test-install").read_text()
+    assert installer in (ROOT / "scripts/test-install").read_text().replace('"', "")

@@ -10,6 +10,7 @@ MASKS = {
     "TIME": r"\d{4}-\d\d-\d\d[ T][\d:.]+Z?",
     "SIZE": r'\b[\d.,]+ [kMG]?B\b|(?<=_bytes": )\d+',
     "FIGURE": r"(< ?)?\b[\d.]+ %|\b\d+(\.\d+)?e-?\d+|(?<![\w.])\d+\.\d+(?![\w.])",
+    "COUNT": r"\b[1-9]\d* (pack|record|chunk|object)s?\b",
     "SHADE": r"[▁-█]+",
 }
 
