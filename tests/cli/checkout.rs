@@ -94,7 +94,7 @@ fn the_files_of_another_model_are_in_the_way_and_are_said_to_be_stored() {
     let sandbox = deployed();
     sandbox.ok("commit v2 other");
     let refusal = sandbox.run("checkout other out");
-    refusal.ends_with(2).says("in the way: model.safetensors").says("another model's files: m@");
+    refusal.ends_with(2).says("in the way: model.safetensors").says("is stored in m@");
 }
 
 #[test]

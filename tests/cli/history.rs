@@ -82,7 +82,7 @@ fn digits_that_fit_two_revisions_list_both() {
     sandbox
         .run(&format!("show org/m@{}", &ids[0][..8]))
         .ends_with(2)
-        .says("fits 2 revisions")
+        .says("matches 2 revisions")
         .says(&ids[0])
         .says(&twin);
 }

@@ -22,7 +22,7 @@ fn damage_is_named_worked_around_and_healed() {
     sandbox.commit(&model, "first", "m");
     let latest = sandbox.commit(&model.stepped(1.0, 1), "second", "m");
     sandbox.run("verify m --against second").ends_with(0).says("It can be deleted");
-    sandbox.run("verify m --against first").ends_with(1).says("keep first");
+    sandbox.run("verify m --against first").ends_with(1).says("do not delete first");
     damage(&sandbox);
 
     let (shard, tensor) = ("model-00001-of-00002.safetensors", "model.embed_tokens.weight");
@@ -41,7 +41,7 @@ fn damage_is_named_worked_around_and_healed() {
     whole.remove(shard);
     assert!(read_tree(&sandbox.path("out")) == whole);
 
-    sandbox.run("repair").ends_with(1).says("1 lost").says("commit or pull a good copy");
+    sandbox.run("repair").ends_with(1).says("dropping 1 damaged one").says("commit or pull a good copy");
     sandbox.ok("commit first spare");
     sandbox.run("verify").ends_with(0).says("OK: 3 revisions");
     sandbox.assert_checks_out("m", "second");

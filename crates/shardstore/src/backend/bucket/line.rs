@@ -74,10 +74,12 @@ struct Watched {
 impl HttpService for Watched {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let method = request.method().clone();
+        // The client must see this request's refusal itself, to fall back on IMDSv1.
+        let asks_for_token = request.headers().contains_key("x-aws-ec2-metadata-token-ttl-seconds");
         let answer = self.client.execute(request).await?;
         self.line.note(&method, &answer);
         let status = answer.status();
-        if status.is_success() {
+        if status.is_success() || asks_for_token {
             return Ok(answer);
         }
         let region = header(&answer, "x-amz-bucket-region").map(String::from);
