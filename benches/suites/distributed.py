@@ -55,8 +55,8 @@ def install_package(scratch: Path) -> None:
     if importlib.util.find_spec("shardstore") is not None:
         return
     root, packages = Path(__file__).parents[2], scratch / "packages"
-    subprocess.run([root / "scripts/test-python", "wheel"], check=True, stdout=sys.stderr)
-    wheel = max(root.glob("dist/*.whl"), key=lambda it: it.stat().st_mtime)
+    subprocess.run([root / "scripts/dist", scratch / "dist"], check=True, stdout=sys.stderr)
+    (wheel,) = scratch.glob("dist/*.whl")
     pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps"]
     process.run([*pip, "--target", packages, wheel])
     sys.path.insert(0, str(packages))

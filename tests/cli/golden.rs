@@ -65,6 +65,28 @@ fn the_golden_store_with_tag_moves_opens_whole() {
     }
 }
 
+#[test]
+fn the_golden_store_with_parity_and_leases_heals_and_collects() {
+    let sandbox = Sandbox::new();
+    copy_tree(&golden("parity"), &sandbox.path("store"));
+    assert_eq!(sandbox.json("verify")["revisions"], 2);
+    for (key, mut bytes) in read_tree(&sandbox.path("store")) {
+        if key.starts_with("packs/") || key.starts_with("models/m/revisions/") {
+            bytes[40] ^= 1;
+            std::fs::write(sandbox.path("store").join(key), bytes).unwrap();
+        }
+    }
+    copy_tree(&golden("format-1-files"), &sandbox.path("files"));
+    sandbox.assert_checks_out("m@v3", "files/v3");
+    sandbox.ok("repair");
+    // The forgotten revision is the base of the other two.
+    assert_eq!(sandbox.json("gc")["removed_revisions"], 1);
+    assert_eq!(sandbox.json("verify")["revisions"], 2);
+    for tag in ["v2", "v3"] {
+        sandbox.assert_checks_out(&format!("m@{tag}"), &format!("files/{tag}"));
+    }
+}
+
 /// The reader below is written from `docs/format.md` alone.
 struct Bytes<'a>(&'a [u8]);
 
