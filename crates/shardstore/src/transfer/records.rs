@@ -48,6 +48,23 @@ enum Task {
     },
 }
 
+/// The blobs that one pass over the files copies.
+#[derive(Clone, Copy)]
+enum Share<'a> {
+    Only(&'a HashSet<Id>),
+    /// The last pass, which also copies the files' tables.
+    AllBut(&'a HashSet<Id>),
+}
+
+impl Share<'_> {
+    fn has(self, blob: Id) -> bool {
+        match self {
+            Self::Only(blobs) => blobs.contains(&blob),
+            Self::AllBut(blobs) => !blobs.contains(&blob),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Arrived {
     hash: ChunkHash,
@@ -75,33 +92,33 @@ pub(super) fn copy(
     let (storage, standalone) = (source.storage(), revision.manifest.standalone);
     let transfer = Transfer { catalog, source, writer, standalone };
     storage.observer().begin("copying", revision.bytes());
-    let mut missing = transfer.missing_files(revision)?;
-    // A file that was derived from others of this revision waits until those are there.
-    while missing.len() > 1 && storage.config()?.has(Feature::Recipes) {
-        let (mut ready, mut waiting) = (Vec::new(), Vec::new());
-        for (file, layout) in source.layouts_of(missing.clone()) {
-            if transfer.lacks_sources(layout?)? { waiting.push(file) } else { ready.push(file) }
-        }
-        if ready.is_empty() || waiting.is_empty() {
-            break;
-        }
-        copy_files(&transfer, packs, ready)?;
+    let missing = transfer.missing_files(revision)?;
+    // A blob that was predicted from others of this revision waits until those are there.
+    let mut copied = HashSet::new();
+    while storage.config()?.has(Feature::Recipes) {
+        let Some(ready) = transfer.blobs_to_copy_first(&missing, &copied)? else { break };
+        copy_files(&transfer, packs, &missing, Share::Only(&ready))?;
         writer.flush(packs)?;
-        missing = waiting;
+        copied.extend(ready);
     }
-    copy_files(&transfer, packs, missing)
+    copy_files(&transfer, packs, &missing, Share::AllBut(&copied))
 }
 
-fn copy_files(transfer: &Transfer, packs: &mut PackWriter, files: Vec<&FileEntry>) -> Result<()> {
+fn copy_files(
+    transfer: &Transfer,
+    packs: &mut PackWriter,
+    files: &[&FileEntry],
+    share: Share,
+) -> Result<()> {
     let Transfer { source, writer, .. } = *transfer;
     let storage = source.storage();
     // The writer can be flushed between groups, which keeps its set of claimed ids small.
-    for files in crate::parallel::batches(files.into_iter().map(Ok), 64 << 30, |file| file.size) {
+    for files in crate::parallel::batches(files.iter().copied().map(Ok), 64 << 30, |it| it.size) {
         let mut blob_hash = BlobHash::default();
         let (mut shortcut, mut set_aside) = (None, SetAside::default());
         fetch_each(
             storage,
-            flatten(source.layouts_of(files?).map(|(file, map)| transfer.tasks(file, map?))),
+            flatten(source.layouts_of(files?).map(|(file, map)| transfer.tasks(file, map?, share))),
             |task| if let Task::Chunk { chunk, .. } = task { chunk.len.into() } else { 0 },
             |task| match task {
                 Task::Chunk { chunk, .. } => transfer.route(chunk.id),
@@ -167,10 +184,13 @@ impl Transfer<'_> {
         Ok(revision.files().iter().filter(|file| !whole.contains(&file.path)).collect())
     }
 
-    fn tasks(&self, file: &FileEntry, map: FileLayout) -> Result<Vec<Task>> {
+    fn tasks(&self, file: &FileEntry, map: FileLayout, share: Share) -> Result<Vec<Task>> {
         let (mut tasks, mut table) = (Vec::new(), Vec::new());
         for (segment, list) in map.parts {
             segment.write(&mut table);
+            if !share.has(segment.blob.id) {
+                continue;
+            }
             let (list, blob, element) = (list?, segment.blob, segment.element());
             let is_checked = match list.id {
                 Some(id) => self.writer.catalog.layouts(blob.id)?.contains(&id),
@@ -187,7 +207,9 @@ impl Transfer<'_> {
             }
             tasks.extend(is_listed.then_some(Task::EndOfBlob { blob, list }));
         }
-        tasks.push(Task::Table { content: file.content, bytes: table });
+        if let Share::AllBut(_) = share {
+            tasks.push(Task::Table { content: file.content, bytes: table });
+        }
         Ok(tasks)
     }
 
@@ -274,10 +296,30 @@ impl Transfer<'_> {
             && (first.sources.is_none() || needs.suit_a_recipe(first.len.into())))
     }
 
-    /// Whether a chunk of the file depends on a recipe whose sources the destination lacks.
-    fn lacks_sources(&self, layout: FileLayout) -> Result<bool> {
-        for placed in layout.into_chunks()? {
-            let plan = self.catalog.route(placed.chunk.id)?;
+    /// The blobs that are not `copied` yet and lack no sources. `None` if there are none, or if no
+    /// other blob is waiting for a source.
+    fn blobs_to_copy_first(
+        &self,
+        files: &[&FileEntry],
+        copied: &HashSet<Id>,
+    ) -> Result<Option<HashSet<Id>>> {
+        let (mut ready, mut is_any_waiting) = (HashSet::new(), false);
+        for (_, layout) in self.source.layouts_of(files.iter().copied()) {
+            for (segment, list) in layout?.parts {
+                match segment.blob.id {
+                    id if copied.contains(&id) => {}
+                    _ if self.lacks_sources(&list?)? => is_any_waiting = true,
+                    id => _ = ready.insert(id),
+                }
+            }
+        }
+        Ok(Some(ready).filter(|ready| is_any_waiting && !ready.is_empty()))
+    }
+
+    /// Whether one of these chunks depends on a recipe whose sources the destination lacks.
+    fn lacks_sources(&self, list: &ChunkList) -> Result<bool> {
+        for chunk in &list.chunks {
+            let plan = self.catalog.route(chunk.id)?;
             if let Some(root) = plan::chain(&plan).first().filter(|it| it.header.sources.is_some())
                 && !self.has_needs_of(&root.header)?
             {
