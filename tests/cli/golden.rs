@@ -9,7 +9,7 @@ use shardstore_fixtures::{Model, copy_tree, read_tree};
 use crate::sandbox::Sandbox;
 
 /// `format-1` is the store, and `format-1-files/<tag>` what each revision must give back.
-fn golden(path: &str) -> PathBuf {
+pub fn golden(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(path)
 }
 
@@ -42,6 +42,37 @@ fn the_golden_store_with_recipes_opens_whole() {
     assert_eq!(sandbox.json("verify")["revisions"], WITH_RECIPES.len());
     assert_eq!(sandbox.json("diff rows columns")["same_weights"], true);
     WITH_RECIPES.iter().for_each(|name| sandbox.assert_checks_out(name, &format!("files/{name}")));
+}
+
+/// `adam-files` has the four saves in a row that `make_adam.py` wrote with torch.
+pub fn with_adam_files() -> Sandbox {
+    let sandbox = Sandbox::new();
+    copy_tree(&golden("adam-files"), &sandbox.path("files"));
+    sandbox
+}
+
+pub fn assert_has_steps(sandbox: &Sandbox, steps: impl Iterator<Item = u32>) {
+    for step in steps {
+        sandbox.assert_checks_out(&format!("run@step={step}"), &format!("files/step-{step}"));
+    }
+}
+
+#[test]
+fn the_golden_store_with_predicted_moments_opens_whole_and_outlives_their_sources() {
+    let sandbox = with_adam_files();
+    copy_tree(&golden("adam"), &sandbox.path("store"));
+    assert_eq!(recipes_in(&sandbox.path("store")), 5);
+    assert_eq!(sandbox.json("verify")["revisions"], 4);
+    assert_has_steps(&sandbox, 100..104);
+    sandbox.ok("forget run --keep-last 1");
+    assert_eq!(sandbox.json("gc")["removed_revisions"], 3);
+    assert_has_steps(&sandbox, 103..104);
+}
+
+/// How many recipes the packs of `store` hold.
+pub fn recipes_in(store: &Path) -> usize {
+    let packs = read_tree(store).into_iter().filter(|(key, _)| key.starts_with("packs/"));
+    packs.flat_map(|(key, pack)| records_of(&key, &pack)).filter(|(_, it)| it.kind == 3).count()
 }
 
 #[test]

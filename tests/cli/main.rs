@@ -18,6 +18,7 @@ mod hub;
 mod man_pages;
 mod manual;
 mod modules;
+mod moments;
 mod mount;
 mod protect;
 mod reliability;

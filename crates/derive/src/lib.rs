@@ -13,6 +13,7 @@
 //! # Ok::<(), shardstore_derive::Error>(())
 //! ```
 
+pub mod adam;
 mod blocks;
 mod derivation;
 mod dtype;

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use shardstore_fixtures::Model;
+use shardstore_fixtures::{Model, copy_tree};
 
 use super::machine::{Machine, dense_model, on_the_wire};
 use super::proxy::{Fault, Request};
+use crate::golden::{assert_has_steps, golden, recipes_in};
 
 fn packs_touched(requests: &[Request], method: &str) -> HashSet<String> {
     let touching = requests.iter().filter(|it| it.is(method, "/packs/"));
@@ -122,4 +123,20 @@ fn a_delta_commit_fetches_the_bases_of_what_changed_and_merges_the_requests() {
     let mut third = second.clone();
     third.tensors[5] = second.stepped(1.0, 3).tensors[5].clone();
     assert!(reads_for(&third, "m") < first.bytes() / 4);
+}
+
+#[test]
+#[ignore = "needs the server of scripts/test-bucket"]
+fn moments_are_predicted_in_a_bucket_and_travel_as_recipes() {
+    let (trainer, steps) = (Machine::new(), 100..104);
+    let reader = trainer.other().with_read_only_keys();
+    for machine in [&trainer, &reader] {
+        copy_tree(&golden("adam-files"), &machine.path("files"));
+    }
+    for step in steps.clone() {
+        trainer.ok(&format!("commit files/step-{step} run --meta step={step}"));
+    }
+    assert_has_steps(&reader, steps.rev());
+    reader.ok("--store own pull BUCKET run --all");
+    assert_eq!(recipes_in(&reader.path("own")), recipes_in(&golden("adam")));
 }

@@ -59,7 +59,7 @@ impl<'a> Machine<'a> {
                     operands[left + 1] = factor(left + 1, (rank, columns))?;
                     (0, 1)
                 }
-                Step::Add | Step::Subtract | Step::AddMultiple(_) => (2, 1),
+                Step::Add | Step::Subtract | Step::AddMultiple(_) | Step::Multiply => (2, 1),
                 _ => (1, 1),
             };
             if depth < taken || depth - taken + given > MAX_DEPTH {
@@ -92,7 +92,7 @@ impl<'a> Machine<'a> {
         for step in &self.program.steps {
             match step {
                 Step::Load(_) | Step::Product { .. } => depth += 1,
-                Step::Add | Step::Subtract | Step::AddMultiple(_) => depth -= 1,
+                Step::Add | Step::Subtract | Step::AddMultiple(_) | Step::Multiply => depth -= 1,
                 _ => {}
             }
             let (below, above) = stack.split_at_mut(depth);
@@ -116,6 +116,9 @@ impl<'a> Machine<'a> {
                 Step::RoundToF16 => each(top, round_to_f16),
                 Step::RoundToBf16 => each(top, round_to_bf16),
                 Step::Scale(factor) => each(top, |x| x * factor),
+                Step::Offset(offset) => each(top, |x| x + offset),
+                Step::Root => each(top, f32::sqrt),
+                Step::Multiply => pairwise(top, &above[0], |x, y| x * y),
                 Step::Add => pairwise(top, &above[0], |x, y| x + y),
                 Step::Subtract => pairwise(top, &above[0], |x, y| x - y),
                 Step::AddMultiple(factor) => pairwise(top, &above[0], |x, y| y.mul_add(factor, x)),

@@ -64,6 +64,11 @@ pub(crate) enum Step {
     DivideBy(Grid),
     /// Rounds to an integer, and adds the zero point.
     Shift(Grid),
+    Multiply,
+    /// Takes the square root.
+    Root,
+    /// Adds a constant.
+    Offset(f32),
 }
 
 /// A number for each cell of a grid that lies over the output.

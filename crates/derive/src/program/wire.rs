@@ -125,6 +125,9 @@ impl Reader<'_> {
             8 => Step::MultiplyBy(self.grid(shape)?),
             9 => Step::DivideBy(self.grid(shape)?),
             10 => Step::Shift(self.grid(shape)?),
+            11 => Step::Multiply,
+            12 => Step::Root,
+            13 => Step::Offset(self.factor()?),
             _ => return Err(Error("a step is unknown")),
         })
     }
@@ -189,6 +192,9 @@ impl Program {
                 Step::MultiplyBy(ref grid) => out.grid(8, grid),
                 Step::DivideBy(ref grid) => out.grid(9, grid),
                 Step::Shift(ref grid) => out.grid(10, grid),
+                Step::Multiply => out.numbers(&[11]),
+                Step::Root => out.numbers(&[12]),
+                Step::Offset(offset) => out.factor(13, offset),
             }
         }
         if let Dtype::Blocks(kind) = self.dtype {

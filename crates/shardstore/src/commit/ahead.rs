@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::base::{Bases, SpanBase};
 use super::chunk;
 use super::recipes::{Predictor, Rearranged};
-use super::source::Source;
+use super::source::{Source, SpanKey};
 use super::window::{BlobBase, Cut, SharedBase};
 use crate::error::unless_damaged;
 use crate::format::config::Feature;
@@ -28,15 +28,19 @@ pub(super) struct Based<'a> {
 /// The chunks that each window needs, by its file's path and its offset there.
 pub(super) type Needs<'a> = HashMap<(&'a str, u64), Vec<Id>>;
 
-/// Those of `spans` that have a base.
+/// Those of `spans` that have a base. `planned` gives the base of a span that has one of its own.
 pub(super) fn with_bases<'a>(
     writer: &Writer,
     bases: &Bases,
     spans: &[(&'a Source<'a>, Span<'a>)],
+    planned: impl Fn(SpanKey<'a>) -> Option<SharedBase<'a>> + Sync,
 ) -> Result<Vec<Based<'a>>> {
     let has_recipes = writer.storage().config()?.has(Feature::Recipes);
     // The base of a tensor in pieces is found through the segment tables of their files.
     let based = writer.storage().request_each(spans, |&(source, span)| {
+        if let Some(base) = planned(source.key_of(span)) {
+            return Ok(Some(Based { source, span, base, list: None }));
+        }
         let (base, list) = match bases.for_span(source, span)? {
             Some(SpanBase::Blob(blob, element)) => {
                 (SharedBase::Blob(BlobBase::new(blob, element)), blob.list)
@@ -72,6 +76,16 @@ impl Based<'_> {
             let bytes = SourceReader::default().read(self.source.origin, start + offset, len);
             bytes.map(|bytes| Id::of(&bytes))
         };
+        let sources_of = |predictor: &dyn Predictor| {
+            if window.is_whole_span() {
+                let id = id_of(0, span.len)?;
+                if writer.has(id)? || !writer.catalog.layouts(id)?.is_empty() {
+                    return Ok(Vec::new());
+                }
+            }
+            let gathers = predictor.inputs(window.offset..window.offset + window.len)?.gathers;
+            Ok(gathers.iter().flat_map(|(it, _)| &it.blocks).map(|(chunk, _)| chunk.id).collect())
+        };
         match &self.base {
             SharedBase::Blob(base) => {
                 let is_new = |cut: &Cut| {
@@ -82,21 +96,8 @@ impl Based<'_> {
                 let bases = bases.map(|predecessor| chunk::likely_base(writer, predecessor));
                 bases.filter_map(Result::transpose).collect()
             }
-            SharedBase::Gathered(base) => {
-                if window.is_whole_span() {
-                    let id = id_of(0, span.len)?;
-                    if writer.has(id)? || !writer.catalog.layouts(id)?.is_empty() {
-                        return Ok(Vec::new());
-                    }
-                }
-                let bytes = window.offset..window.offset + window.len;
-                let gathers = Rearranged { base, span }.inputs(bytes)?.gathers;
-                Ok(gathers
-                    .iter()
-                    .flat_map(|(it, _)| &it.blocks)
-                    .map(|(chunk, _)| chunk.id)
-                    .collect())
-            }
+            SharedBase::Gathered(base) => sources_of(&Rearranged { base, span }),
+            SharedBase::Moment(predicted) => sources_of(&**predicted),
             SharedBase::None | SharedBase::Derived(_) => Ok(Vec::new()),
         }
     }

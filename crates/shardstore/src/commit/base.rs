@@ -165,7 +165,8 @@ impl Bases {
         Ok(None)
     }
 
-    fn earlier(&self) -> Result<Option<&Self>> {
+    /// Those of the revision that this one was coded on, if the store still has it.
+    pub fn earlier(&self) -> Result<Option<&Self>> {
         let load = || {
             let (reader, Some(base)) = (&self.files.reader, self.revision().base()) else {
                 return Ok(None);
@@ -177,7 +178,8 @@ impl Bases {
         self.earlier.get_or_init(load).as_ref().map(Option::as_deref).map_err(Clone::clone)
     }
 
-    fn own_for_span(&self, source: &Source, span: Span) -> Result<Option<SpanBase>> {
+    /// Like [`Self::for_span`], but it never turns to an earlier revision.
+    pub fn own_for_span(&self, source: &Source, span: Span) -> Result<Option<SpanBase>> {
         let found = match span.tensor {
             None => self.for_header(source, span),
             Some(_) if span.len == 0 => Ok(None),

@@ -30,9 +30,17 @@ impl Derived<'_> {
         let Ok(spans) = self.derivation.inputs(rows.clone()) else { return Ok(None) };
         let inputs = spans.iter().map(|spans| self.sources.read_spans(spans));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let Some(program) = self.program(rows.clone(), &inputs)? else { return Ok(None) };
+        let Some(program) = self.program_for_rows(rows.clone(), &inputs) else { return Ok(None) };
         let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
         Ok(shardstore_derive::run(&program, &inputs, rows.end as usize).ok())
+    }
+
+    fn program_for_rows(&self, rows: Range<u64>, inputs: &[Vec<u8>]) -> Option<Vec<u8>> {
+        let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
+        // The margins may lie in other windows. Should the file have changed since the chunk was
+        // read, only the prediction suffers.
+        let target = self.targets.read(self.target, rows.clone())?;
+        self.derivation.program(rows, &inputs, &target).ok()?
     }
 }
 
@@ -52,12 +60,7 @@ impl Predictor for Derived<'_> {
         Ok(Inputs { gathers, margins })
     }
 
-    fn program(&self, bytes: Range<u64>, inputs: &[Vec<u8>]) -> Result<Option<Vec<u8>>> {
-        let rows = self.rows_around(&bytes);
-        let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
-        // The margins may lie in other windows. Should the file have changed since the chunk was
-        // read, only the prediction suffers.
-        let target = self.targets.read(self.target, rows.clone());
-        Ok(target.and_then(|target| self.derivation.program(rows, &inputs, &target).ok()?))
+    fn program(&self, bytes: Range<u64>, inputs: &[Vec<u8>], _: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(self.program_for_rows(self.rows_around(&bytes), inputs))
     }
 }

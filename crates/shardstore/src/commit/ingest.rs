@@ -9,9 +9,10 @@ use rayon::prelude::*;
 use super::Tally;
 use super::ahead::{self, Based};
 use super::base::Bases;
+use super::moments::Moments;
 use super::search::Search;
 use super::set_aside::SetAside;
-use super::source::Source;
+use super::source::{Source, SpanKey};
 use super::window::{Coded, SharedBase, WindowBytes, is_stored};
 use crate::error::unless_damaged;
 use crate::format::record::{Kind, Record};
@@ -42,6 +43,12 @@ struct Item<'a> {
     span: Span<'a>,
 }
 
+impl<'a> Item<'a> {
+    fn key(&self) -> SpanKey<'a> {
+        self.source.key_of(self.span)
+    }
+}
+
 enum Task<'a> {
     /// One window, and the id that an earlier read gave for its blob.
     Read { window: Window, expected: Option<Id>, base: Option<Arc<SharedBase<'a>>> },
@@ -49,12 +56,15 @@ enum Task<'a> {
     Reuse(Id),
     /// A damaged chunk of a blob whose list survives.
     Mend(PlacedChunk),
+    /// An earlier round has stored and counted the blob.
+    Place(Blob),
 }
 
 enum Outcome {
     Read { window: Window, expected: Option<Id>, hash: [u8; 32], coded: Coded },
     Reuse(Id),
     Mended(Coded),
+    Place(Blob),
 }
 
 /// What new chunks may be coded on.
@@ -69,6 +79,9 @@ pub(super) struct Support<'a, 's, 'f> {
 struct Ingest<'a, 's, 'f> {
     writer: &'a Writer,
     support: Support<'a, 's, 'f>,
+    moments: &'a Moments<'a>,
+    /// The blobs that were stored before the rest, as sources for recipes.
+    early: HashMap<SpanKey<'a>, Blob>,
     /// Blob to chunk list, for what this commit has stored or found and may meet again.
     lists: Mutex<HashMap<Id, Id>>,
 }
@@ -82,52 +95,76 @@ struct Assembly<'a> {
     chunks: Vec<ChunkRef>,
     is_new: bool,
     table: Vec<u8>,
-    blobs: Vec<(u64, Id)>,
+    blobs: Vec<Blob>,
     files: Vec<StoredFile>,
 }
 
-pub(super) fn ingest(
+pub(super) fn ingest<'a>(
     writer: &Writer,
     packs: &mut PackWriter,
     support: Support,
-    sources: &[&Source],
+    sources: &[&'a Source<'a>],
     tally: &mut Tally,
 ) -> Result<Vec<StoredFile>> {
-    let ingest = Ingest { writer, support, lists: Mutex::default() };
+    let moments = support.bases.map(|bases| Moments::plan(writer, bases, sources)).transpose()?;
+    let moments = &moments.unwrap_or_default();
+    let (lists, early) = Default::default();
+    let mut ingest = Ingest { writer, support, moments, lists, early };
     let (set_aside, span_hash, chunks, table, blobs, files) = Default::default();
     let mut assembly =
         Assembly { packs, set_aside, tally, span_hash, chunks, is_new: false, table, blobs, files };
-    // Each file ends in a `None`.
-    let items = sources.iter().flat_map(|&source| {
-        let spans = spans_of(source.layout, source.size);
-        spans.map(move |span| Some(Item { source, span })).chain([None])
-    });
-    let wave_len = WAVE_LEN * writer.storage().workers.threads() as u64;
-    for wave in
-        batches(items.map(Ok), wave_len, |item| ITEM_WEIGHT + item.map_or(0, |it| it.span.len))
-    {
-        ingest.run_wave(&wave?, &mut assembly)?;
-        assembly.set_aside.release(assembly.packs)?;
-        if writer.flush_if_due(assembly.packs)? {
-            ingest.lists.lock().clear();
-        }
+    let items_of = |&source: &&'a Source<'a>| {
+        spans_of(source.layout, source.size).map(move |span| Item { source, span })
+    };
+    for round in moments.rounds.iter().filter(|round| !round.is_empty()) {
+        let items = sources.iter().flat_map(items_of);
+        let items = Vec::from_iter(items.filter(|item| round.contains(&item.key())));
+        ingest.run_waves(items.iter().copied().map(Some), &mut assembly)?;
+        ingest.early.extend(items.iter().map(Item::key).zip(assembly.blobs.drain(..)));
+        assembly.table.clear();
+        writer.flush(assembly.packs)?;
     }
+    let items = sources.iter().flat_map(|source| items_of(source).map(Some).chain([None]));
+    ingest.run_waves(items, &mut assembly)?;
     Ok(assembly.files)
 }
 
-impl Ingest<'_, '_, '_> {
-    fn run_wave(&self, wave: &[Option<Item>], assembly: &mut Assembly) -> Result<()> {
+impl<'a> Ingest<'a, '_, '_> {
+    /// A `None` ends a file.
+    fn run_waves(
+        &self,
+        items: impl Iterator<Item = Option<Item<'a>>>,
+        assembly: &mut Assembly,
+    ) -> Result<()> {
+        let wave_len = WAVE_LEN * self.writer.storage().workers.threads() as u64;
+        let weigh = |item: &Option<Item>| ITEM_WEIGHT + item.map_or(0, |it| it.span.len);
+        for wave in batches(items.map(Ok), wave_len, weigh) {
+            self.run_wave(&wave?, assembly)?;
+            assembly.set_aside.release(assembly.packs)?;
+            if self.writer.flush_if_due(assembly.packs)? {
+                self.lists.lock().clear();
+            }
+        }
+        Ok(())
+    }
+
+    fn run_wave(&self, wave: &[Option<Item<'a>>], assembly: &mut Assembly) -> Result<()> {
         let (storage, reader) = (self.writer.storage(), &self.writer.reader);
-        let based = self.bases_worth_fetching_ahead(wave)?;
+        let unstored = wave.iter().flatten().filter(|it| !self.early.contains_key(&it.key()));
+        let unstored = Vec::from_iter(unstored.copied());
+        let based = self.bases_worth_fetching_ahead(&unstored)?;
         let _lists = reader.fetch_ahead(based.iter().filter_map(|it| it.list))?;
-        let looked_up = self.look_up_large(wave)?;
-        let large = wave.iter().flatten().filter(|it| it.span.has_many_windows());
+        let looked_up = self.look_up_large(&unstored)?;
+        let large = unstored.iter().filter(|it| it.span.has_many_windows());
         let stored = large.zip(&looked_up).filter(|(_, (_, list))| list.is_some());
         let stored: HashSet<_> = stored.map(|(it, _)| (it.source.path, it.span.offset)).collect();
         let needs = ahead::needs(self.writer, &based, |path, at| stored.contains(&(path, at)))?;
         let (mut looked_up, mut begun) = (looked_up.into_iter(), HashSet::new());
         let tasks = wave.iter().flat_map(|&item| -> Box<dyn Iterator<Item = _>> {
             let Some(item) = item else { return Box::new([Ok(None)].into_iter()) };
+            if let Some(&blob) = self.early.get(&item.key()) {
+                return Box::new([Ok(Some((item, Task::Place(blob))))].into_iter());
+            }
             let (expected, damaged) =
                 item.span.has_many_windows().then(|| looked_up.next()).flatten().unzip();
             let tasks: Box<dyn Iterator<Item = Task>> = match (expected, damaged.flatten()) {
@@ -188,21 +225,21 @@ impl Ingest<'_, '_, '_> {
         )
     }
 
-    fn bases_worth_fetching_ahead<'a>(&self, wave: &[Option<Item<'a>>]) -> Result<Vec<Based<'a>>> {
+    fn bases_worth_fetching_ahead(&self, items: &[Item<'a>]) -> Result<Vec<Based<'a>>> {
         let is_slow = self.writer.storage().costs().planning_horizon > 0;
         let Some(bases) = self.support.bases.filter(|_| is_slow) else { return Ok(Vec::new()) };
-        let spans = wave.iter().flatten().map(|item| (item.source, item.span));
-        ahead::with_bases(self.writer, bases, &Vec::from_iter(spans))
+        let spans = items.iter().map(|item| (item.source, item.span));
+        let planned = |span| self.moments.base_of(self.writer, span, &self.early);
+        ahead::with_bases(self.writer, bases, &Vec::from_iter(spans), planned)
     }
 
     /// For each blob of many windows: its id and, if the store has its list, its damaged chunks.
-    fn look_up_large(&self, wave: &[Option<Item>]) -> Result<Vec<(Id, Option<Vec<PlacedChunk>>)>> {
+    fn look_up_large(&self, items: &[Item]) -> Result<Vec<(Id, Option<Vec<PlacedChunk>>)>> {
         let storage = self.writer.storage();
         if self.writer.catalog.is_empty() {
             return Ok(Vec::new());
         }
-        let large: Vec<&Item> =
-            wave.iter().flatten().filter(|it| it.span.has_many_windows()).collect();
+        let large: Vec<&Item> = items.iter().filter(|it| it.span.has_many_windows()).collect();
         let ids = hash_spans(
             &storage.workers,
             large.iter().map(|it| (it.source.origin, it.span.range())),
@@ -239,7 +276,10 @@ impl Ingest<'_, '_, '_> {
         }))
     }
 
-    fn base_of(&self, item: Item) -> Result<SharedBase<'_>> {
+    fn base_of(&self, item: Item<'a>) -> Result<SharedBase<'_>> {
+        if let Some(base) = self.moments.base_of(self.writer, item.key(), &self.early) {
+            return Ok(base);
+        }
         let Support { bases, search, .. } = self.support;
         let base = bases.map(|it| it.for_span(item.source, item.span)).transpose()?.flatten();
         if let Some(search) = search
@@ -250,15 +290,11 @@ impl Ingest<'_, '_, '_> {
         SharedBase::new(self.writer, base)
     }
 
-    fn run<'a>(
-        &self,
-        item: Item<'a>,
-        task: Task,
-        source: &mut SourceReader<'a>,
-    ) -> Result<Outcome> {
+    fn run(&self, item: Item<'a>, task: Task, source: &mut SourceReader<'a>) -> Result<Outcome> {
         let span = item.span;
         let (window, expected, base) = match task {
             Task::Reuse(id) => return Ok(Outcome::Reuse(id)),
+            Task::Place(blob) => return Ok(Outcome::Place(blob)),
             Task::Mend(place) => {
                 let bytes = source.read(
                     item.source.origin,
@@ -312,6 +348,10 @@ impl Assembly<'_> {
         let observer = ingest.writer.storage().observer();
         let id = match outcome {
             Outcome::Mended(coded) => return self.add(coded),
+            Outcome::Place(blob) => {
+                self.place(item, blob);
+                return Ok(());
+            }
             Outcome::Reuse(id) => {
                 observer.advance(item.span.len);
                 id
@@ -341,14 +381,18 @@ impl Assembly<'_> {
             Some(list)
         };
         assert_eq!(list.is_none(), item.span.is_one_chunk(), "a reused blob's list is remembered");
-        item.span.segment(Blob { id, len: item.span.len, list }).write(&mut self.table);
-        self.blobs.push((item.span.len, id));
+        self.place(item, Blob { id, len: item.span.len, list });
         let is_new = std::mem::take(&mut self.is_new);
         if item.span.tensor.is_some() {
             *(if is_new { &mut self.tally.new_tensors } else { &mut self.tally.reused_tensors }) +=
                 1;
         }
         Ok(())
+    }
+
+    fn place(&mut self, item: Item, blob: Blob) {
+        item.span.segment(blob).write(&mut self.table);
+        self.blobs.push(blob);
     }
 
     fn add(&mut self, coded: Coded) -> Result<()> {
@@ -361,7 +405,7 @@ impl Assembly<'_> {
     }
 
     fn end_file(&mut self, writer: &Writer) -> Result<()> {
-        let content = content_id(self.blobs.drain(..));
+        let content = content_id(self.blobs.drain(..).map(|blob| (blob.len, blob.id)));
         let table = writer.add_metadata(
             self.packs,
             Kind::Table(content),

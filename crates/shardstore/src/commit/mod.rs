@@ -12,6 +12,7 @@ mod ingest;
 mod kin;
 pub(crate) mod likely;
 mod memory;
+mod moments;
 mod part;
 mod publish;
 mod recipes;

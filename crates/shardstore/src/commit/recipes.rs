@@ -24,7 +24,7 @@ use crate::{Id, Result};
 /// The most that a recipe may gather, which is held in memory.
 const MAX_GATHERED: u64 = 48 << 20;
 /// Longer chunks are halved where that wastes little, and shorter ones only where they must be.
-const USUAL_LEN: u64 = 2 << 20;
+pub(super) const USUAL_LEN: u64 = 2 << 20;
 const LEAST_LEN: u64 = 128 << 10;
 /// Cuts are multiples of this, and so lie between elements.
 const GRAIN: u64 = 4096;
@@ -41,8 +41,13 @@ pub(crate) trait Predictor {
     /// `bytes` count from the start of the span.
     fn inputs(&self, bytes: Range<u64>) -> Result<Inputs>;
 
-    /// The program that makes the prediction from the gathered inputs. `None` gives the range up.
-    fn program(&self, bytes: Range<u64>, inputs: &[Vec<u8>]) -> Result<Option<Vec<u8>>>;
+    /// The program that predicts `chunk` from the gathered inputs. `None` gives the range up.
+    fn program(
+        &self,
+        bytes: Range<u64>,
+        inputs: &[Vec<u8>],
+        chunk: &[u8],
+    ) -> Result<Option<Vec<u8>>>;
 }
 
 pub(crate) struct Inputs {
@@ -79,7 +84,7 @@ impl Predictor for Rearranged<'_> {
         Ok(Inputs { gathers: vec![(gather, self.base.element)], margins: [0; 2] })
     }
 
-    fn program(&self, _: Range<u64>, _: &[Vec<u8>]) -> Result<Option<Vec<u8>>> {
+    fn program(&self, _: Range<u64>, _: &[Vec<u8>], _: &[u8]) -> Result<Option<Vec<u8>>> {
         Ok(match (self.base.element, self.span.element()) {
             (from, to) if from == to => Some(Vec::new()),
             (from, to) => {
@@ -188,7 +193,7 @@ impl RecipeCoder<'_> {
         planned: Planned,
     ) -> Result<Vec<Record>> {
         let alone = || Record::of_chunk(id, content, self.element, None);
-        let predicted = unless_damaged(self.predict(bytes, planned))?.flatten();
+        let predicted = unless_damaged(self.predict(content, bytes, planned))?.flatten();
         let Some((recipe, prediction)) = predicted else { return Ok(vec![alone()?]) };
         let link = BaseRef { id: recipe.header.id, distance: 1 };
         let mut records = Vec::new();
@@ -213,15 +218,21 @@ impl RecipeCoder<'_> {
         Ok(records)
     }
 
-    fn predict(&self, bytes: Range<u64>, planned: Planned) -> Result<Option<(Record, Vec<u8>)>> {
+    fn predict(
+        &self,
+        content: &[u8],
+        bytes: Range<u64>,
+        planned: Planned,
+    ) -> Result<Option<(Record, Vec<u8>)>> {
         let Planned { mut recipe, sources, .. } = planned;
         let decoded = self.writer.reader.records(sources.iter().map(|it| it.id).collect())?;
         let Some(inputs) = recipe.gather(&decoded.collect::<Result<Vec<_>>>()?) else {
             return Ok(None);
         };
-        let len = (bytes.end - bytes.start) as usize;
-        let Some(program) = self.predictor.program(bytes, &inputs)? else { return Ok(None) };
+        let Some(program) = self.predictor.program(bytes, &inputs, content)? else {
+            return Ok(None);
+        };
         recipe.program = program;
-        Ok(Record::of_recipe(&recipe, &sources, inputs, len))
+        Ok(Record::of_recipe(&recipe, &sources, inputs, content.len()))
     }
 }

@@ -10,6 +10,9 @@ use super::likely::Form;
 use crate::source::Origin;
 use crate::spans::Span;
 
+/// Names a span among those of a commit, by its file's path, its offset there and its length.
+pub(super) type SpanKey<'a> = (&'a str, u64, u64);
+
 pub(super) struct Source<'a> {
     pub path: &'a str,
     pub size: u64,
@@ -63,6 +66,10 @@ impl<'a> Source<'a> {
             is_training_state: false,
             pieces,
         }
+    }
+
+    pub fn key_of(&self, span: Span) -> SpanKey<'a> {
+        (self.path, span.offset, span.len)
     }
 
     /// `None` unless it holds a model's weights.

@@ -8,6 +8,7 @@ use shardstore_codec::Element;
 use super::base::{GatheredBase, SpanBase};
 use super::chunk::{self, Predecessor};
 use super::derived::Derived;
+use super::moments::Predicted;
 use super::recipes::{Planned, Predictor, Rearranged, RecipeCoder};
 use crate::error::unless_damaged;
 use crate::format::config::Feature;
@@ -26,6 +27,7 @@ pub(super) enum SharedBase<'a> {
     Blob(BlobBase),
     Gathered(GatheredBase),
     Derived(Box<Derived<'a>>),
+    Moment(Box<Predicted>),
 }
 
 impl<'a> SharedBase<'a> {
@@ -157,6 +159,7 @@ impl WindowBytes<'_> {
             SharedBase::Gathered(base) => {
                 self.code_by_recipes(&Rearranged { base, span: self.span })
             }
+            SharedBase::Moment(predicted) => self.code_by_recipes(&**predicted),
             SharedBase::Derived(derived) => {
                 let coded = self.code_by_recipes(&**derived)?;
                 Ok(Coded { derived_bytes: coded.delta_bytes, ..coded })
