@@ -24,7 +24,7 @@ macro_rules! pooled {
         }
     )*};
 }
-pooled!(u8, u16, u32, u64);
+pooled!(u8, u16, u32, u64, [u8; 4]);
 
 /// A buffer on loan from the thread's pool. It starts with whatever its last user left in it.
 pub(crate) struct Scratch<T: Pooled> {

@@ -18,6 +18,12 @@ pub(crate) fn store<const W: usize>(value: u32) -> [u8; W] {
     word
 }
 
+/// A word without its sign.
+#[inline(always)]
+pub(crate) fn magnitude<const W: usize>(word: [u8; W]) -> u32 {
+    load(word) & (u32::MAX >> (33 - 8 * W))
+}
+
 /// Calls a function that is generic over the word size. An `F64` is two words.
 macro_rules! for_words {
     ($element:expr, $function:ident($($argument:expr),*)) => {

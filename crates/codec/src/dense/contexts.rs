@@ -1,7 +1,8 @@
 //! The rule that says which table codes a word.
 
 use crate::bits::{BitReader, BitWriter};
-use crate::word::load;
+use crate::kernels::Classes;
+use crate::word::magnitude;
 use crate::{DecodeError, Element, sample};
 
 const MAX_CONTEXTS: u32 = 16;
@@ -44,7 +45,7 @@ impl Contexts {
         };
         let mut counts = [0u32; 256];
         for &word in sample::runs(base.len(), 512).flat_map(|run| &base[run]) {
-            counts[(magnitude::<W>(load(word)) >> shift) as u8 as usize] += 1;
+            counts[(magnitude(word) >> shift) as u8 as usize] += 1;
         }
         // Zeros say nothing of the range, and a few outliers should not stretch it.
         counts[0] = 0;
@@ -77,6 +78,17 @@ impl Contexts {
         }
     }
 
+    /// The rule that [`Self::for_base`] chose, for the kernels, unless it goes by position.
+    pub fn classes<const W: usize>(self) -> Option<Classes> {
+        match self {
+            Self::Single => Some(Classes { shift: 8 * W as u32 - 1, first: 0, last: 0 }),
+            Self::Alternating => None,
+            Self::Magnitude { shift, first, count } => {
+                Some(Classes { shift, first: first as u16, last: count as u16 - 1 })
+            }
+        }
+    }
+
     /// Sets each of `out` to its word's context times `stride`. The words start at an even index.
     #[inline(always)]
     pub fn offsets<const W: usize>(self, base: &[[u8; W]], stride: u16, out: &mut [u16]) {
@@ -88,9 +100,9 @@ impl Contexts {
             Self::Magnitude { shift, first, count } => {
                 for (out, &word) in out.iter_mut().zip(base) {
                     let class = if W == 4 {
-                        (magnitude::<W>(load(word)) >> (shift & 31)).min(0xffff) as u16
+                        (magnitude(word) >> (shift & 31)).min(0xffff) as u16
                     } else {
-                        magnitude::<W>(load(word)) as u16 >> (shift & 15)
+                        magnitude(word) as u16 >> (shift & 15)
                     };
                     let context = class.saturating_sub(first as u16).min(count as u16 - 1);
                     *out = context.wrapping_mul(stride);
@@ -128,9 +140,4 @@ impl Contexts {
             _ => Err(unknown),
         }
     }
-}
-
-#[inline(always)]
-fn magnitude<const W: usize>(word: u32) -> u32 {
-    word & (u32::MAX >> (33 - 8 * W))
 }

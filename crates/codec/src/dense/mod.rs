@@ -9,7 +9,7 @@ pub(crate) use contexts::Focus;
 
 use crate::bits::{BitReader, BitWriter};
 use crate::entropy::{BLOCK, DecodeTable, Decoder, EncodeTable, Encoder, Histogram, Keys, Model};
-use crate::kernels::vectorised;
+use crate::kernels::{self, vectorised};
 use crate::word::{load, store};
 use crate::{DecodeError, Element, sample};
 
@@ -83,40 +83,52 @@ impl<'a, const W: usize> Source<'a, W> {
 }
 
 /// Some words in the form that the entropy coder takes.
-struct Block {
+struct Block<const W: usize> {
     symbols: [u16; BLOCK],
-    values: [u32; BLOCK],
+    differences: [[u8; W]; BLOCK],
 }
 
-impl Block {
+impl<const W: usize> Block<W> {
     fn new() -> Self {
-        Self { symbols: [0; BLOCK], values: [0; BLOCK] }
+        Self { symbols: [0; BLOCK], differences: [[0; W]; BLOCK] }
     }
 
-    fn fill<const W: usize>(&mut self, source: Source<W>, run: Range<usize>) -> (&[u16], &[u32]) {
-        let (symbols, values) = (&mut self.symbols[..run.len()], &mut self.values[..run.len()]);
-        let words = &source.words[run.clone()];
+    /// The symbols and the values of a run of words.
+    fn fill<'a>(
+        &'a mut self,
+        source: Source<'a, W>,
+        run: Range<usize>,
+    ) -> (&'a [u16], &'a [[u8; W]]) {
+        let (symbols, words) = (&mut self.symbols[..run.len()], &source.words[run.clone()]);
+        let differences = &mut self.differences[..run.len()];
+        let base = source.base.map(|base| &base[run]);
+        if let Some((base, classes)) = base.zip(source.contexts.classes::<W>()).filter(|_| W > 1) {
+            kernels::subtract(words, base, classes, differences, symbols);
+            return (symbols, differences);
+        }
         vectorised(
             #[inline(always)]
             || {
-                let stride = Source::<W>::keys(source.base.is_some()).count() as u16;
-                let base = source.base.map_or(words, |base| &base[run]);
-                source.contexts.offsets(base, stride, symbols);
-                let outputs = symbols.iter_mut().zip(values.iter_mut());
-                if source.base.is_some() {
-                    for (((symbol, value), &word), &base) in outputs.zip(words).zip(base) {
-                        *value = load(word).wrapping_sub(load(base)) & (u32::MAX >> (32 - 8 * W));
-                        *symbol = symbol.wrapping_add(Source::<W>::keys(true).key(*value) as u16);
+                let stride = Source::<W>::keys(base.is_some()).count() as u16;
+                source.contexts.offsets(base.unwrap_or(words), stride, symbols);
+                if let Some(base) = base {
+                    for ((out, &word), &base) in differences.iter_mut().zip(words).zip(base) {
+                        *out = store(load(word).wrapping_sub(load(base)));
                     }
+                    add_keys(Source::<W>::keys(true), differences, symbols);
                 } else {
-                    for ((symbol, value), &word) in outputs.zip(words) {
-                        *value = load(word);
-                        *symbol = symbol.wrapping_add(Source::<W>::keys(false).key(*value) as u16);
-                    }
+                    add_keys(Source::<W>::keys(false), words, symbols);
                 }
             },
         );
-        (symbols, values)
+        (symbols, if base.is_some() { differences } else { words })
+    }
+}
+
+#[inline(always)]
+fn add_keys<const W: usize>(keys: Keys, values: &[[u8; W]], symbols: &mut [u16]) {
+    for (symbol, &value) in symbols.iter_mut().zip(values) {
+        *symbol = symbol.wrapping_add(keys.key(load(value)) as u16);
     }
 }
 
@@ -159,7 +171,7 @@ pub(crate) fn blocks(
 /// A section whose header has been read.
 pub(crate) struct Section<const W: usize> {
     contexts: Contexts,
-    table: DecodeTable,
+    table: DecodeTable<W>,
     has_base: bool,
 }
 
@@ -172,18 +184,20 @@ impl<const W: usize> Section<W> {
 
     /// Overwrites `words`, which hold the base if the section has one.
     pub fn decode(&self, stream: &mut Decoder, words: &mut [[u8; W]]) {
-        let Block { symbols: offsets, values } = &mut Block::new();
+        let Block { symbols: offsets, differences } = &mut Block::new();
         vectorised(
             #[inline(always)]
             || {
                 for words in words.chunks_mut(BLOCK) {
-                    let (offsets, values) =
-                        (&mut offsets[..words.len()], &mut values[..words.len()]);
+                    let offsets = &mut offsets[..words.len()];
                     self.contexts.offsets(words, 1 << self.table.scale(), offsets);
-                    stream.read(&self.table, offsets, values);
-                    for (word, &mut value) in words.iter_mut().zip(values) {
-                        let base = if self.has_base { load(*word) } else { 0 };
-                        *word = store(base.wrapping_add(value));
+                    if !self.has_base {
+                        stream.read(&self.table, offsets, words);
+                        continue;
+                    }
+                    stream.read(&self.table, offsets, &mut differences[..words.len()]);
+                    for (word, &difference) in words.iter_mut().zip(&*differences) {
+                        *word = store(load(*word).wrapping_add(load(difference)));
                     }
                 }
             },

@@ -134,33 +134,58 @@ struct Prices {
     escape: u64,
 }
 
+/// Neighbouring ranges that are coded together, with the cheapest buckets for them chosen.
+#[derive(Clone, Copy, Default)]
+struct Subtree {
+    /// It lies among the `2^bits` values around `start`.
+    start: u32,
+    bits: u32,
+    count: u32,
+    cost: u64,
+    /// Where its buckets begin in the list of all.
+    first_bucket: usize,
+}
+
 impl Prices {
     /// Appends the cheapest buckets for `ranges`, and returns their count of values and cost.
+    ///
+    /// The ranges are the leaves of a binary tree over the values. Going up from them, each subtree
+    /// becomes one bucket if that is cheaper than what was chosen for its two halves.
     fn choose(&self, ranges: &[Bucket], buckets: &mut Vec<Bucket>) -> (u32, u64) {
-        let (Some(&first), Some(&last)) = (ranges.first(), ranges.last()) else {
-            return (0, 0);
-        };
-        let bits = covering_bits(first, last);
-        let kept = buckets.len();
-        let (count, split) = if ranges.len() == 1 {
-            (first.frequency, u64::from(first.frequency) * self.escape)
-        } else {
-            let middle = ranges.partition_point(|range| range.start >> (bits - 1) & 1 == 0);
-            let low = self.choose(&ranges[..middle], buckets);
-            let high = self.choose(&ranges[middle..], buckets);
-            let skipped = |half: &[Bucket]| bits - 1 - covering_bits(half[0], half[half.len() - 1]);
-            let skipped = skipped(&ranges[..middle]) + skipped(&ranges[middle..]);
-            (low.0 + high.0, low.1 + high.1 + u64::from(skipped.min(8)) * self.skip)
-        };
-        let whole = self.as_bucket(count, bits);
-        if whole <= split {
-            buckets.truncate(kept);
-            let start = (u64::from(first.start) >> bits << bits) as u32;
-            buckets.push(Bucket { start, bits, frequency: count });
+        // Lower halves that wait for their upper halves, each with the `bits` of the two together.
+        let (mut waiting, mut depth) = ([(Subtree::default(), 0); 33], 0);
+        for (at, &range) in ranges.iter().enumerate() {
+            let Bucket { start, bits, frequency: count } = range;
+            let cost = u64::from(count) * self.escape;
+            let mut tree = Subtree { start, bits, count, cost, first_bucket: buckets.len() };
+            self.unite_if_cheaper(&mut tree, buckets);
+            let with_next = ranges.get(at + 1).map_or(u32::MAX, |&next| covering_bits(range, next));
+            while depth > 0 && waiting[depth - 1].1 < with_next {
+                depth -= 1;
+                let (low, bits) = waiting[depth];
+                let skipped = (bits - 1 - low.bits) + (bits - 1 - tree.bits);
+                let cost = low.cost + tree.cost + u64::from(skipped.min(8)) * self.skip;
+                tree = Subtree { bits, count: low.count + tree.count, cost, ..low };
+                self.unite_if_cheaper(&mut tree, buckets);
+            }
+            waiting[depth] = (tree, with_next);
+            depth += 1;
         }
-        (count, whole.min(split))
+        (waiting[0].0.count, waiting[0].0.cost)
     }
 
+    #[inline(always)]
+    fn unite_if_cheaper(&self, tree: &mut Subtree, buckets: &mut Vec<Bucket>) {
+        let whole = self.as_bucket(tree.count, tree.bits);
+        if whole <= tree.cost {
+            tree.cost = whole;
+            let start = (u64::from(tree.start) >> tree.bits << tree.bits) as u32;
+            buckets.truncate(tree.first_bucket);
+            buckets.push(Bucket { start, bits: tree.bits, frequency: tree.count });
+        }
+    }
+
+    #[inline(always)]
     fn as_bucket(&self, count: u32, bits: u32) -> u64 {
         let values = u64::from(count);
         let naming = match self.total.checked_sub(values << self.precision) {

@@ -2,6 +2,8 @@
 //!
 //! Keys are no part of the format. They rise with the value, so a bucket is a run of keys.
 
+use crate::kernels::difference_key;
+
 /// How values of a given width in bits map to keys.
 #[derive(Clone, Copy)]
 pub(crate) enum Keys {
@@ -42,13 +44,7 @@ impl Keys {
                 let zeros_passed = u32::from(value > 0) + u32::from(value > 1 << (width - 1));
                 (value >> (width - LEADING_BITS)) + zeros_passed
             }
-            Self::Logarithmic { width } => {
-                // The second and fourth quarters of the values are mirror images of the others.
-                let mirror = ((value << (33 - width)) as i32 >> 31) as u32;
-                let distance = (value ^ mirror) & ((1 << (width - 2)) - 1);
-                let step = length_and_next_two_bits(2 * distance + 1, width);
-                (value >> (width - 2)) * 4 * width + (step ^ (mirror & (4 * width - 1)))
-            }
+            Self::Logarithmic { width } => difference_key(value, width),
         }
     }
 
@@ -79,16 +75,6 @@ impl Keys {
             }
         }
     }
-}
-
-/// `4 * ilog2(x)` plus the two bits after the leading one.
-///
-/// AVX2 counts leading zeros only by converting to a float. Clearing a bit below the three that
-/// matter keeps rounding away from them, so the result is exact.
-#[inline(always)]
-fn length_and_next_two_bits(x: u32, width: u32) -> u32 {
-    let x = if width > 24 { x & !(x >> 8) } else { x };
-    ((x as i32 as f32).to_bits() >> 21) - 127 * 4
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::{Keys, Model};
 use crate::DecodeError;
-use crate::kernels::{self, LOOKUP_LEN, Lookup, ROUND_BYTES, STATE_FLOOR, Slot, Symbol};
+use crate::kernels::{self, LOOKUP_LEN, Lookup, ROUND_BYTES, STATE_FLOOR, Share};
 use crate::scratch::Scratch;
 
 pub(crate) use crate::kernels::MAX_LANES;
@@ -39,9 +39,9 @@ impl EncodeTable {
             let mut first_slot = 0;
             // The escape comes first, and the other buckets overwrite their parts of it.
             for bucket in model.slots(context, table.scale) {
-                let symbol = Symbol { first_slot, frequency: bucket.frequency, bits: bucket.bits };
+                let share = Share { first_slot, frequency: bucket.frequency, bits: bucket.bits };
                 let run = keys.key(bucket.start) as usize..=keys.key(bucket.last()) as usize;
-                entries[run].fill(symbol.pack());
+                entries[run].fill(share.for_encoder(table.scale));
                 first_slot += bucket.frequency;
             }
         }
@@ -49,29 +49,22 @@ impl EncodeTable {
     }
 }
 
-/// A model laid out by slot, one context after another.
-pub(crate) struct DecodeTable(Entries);
+/// A model of `W`-byte values laid out by slot, one context after another.
+pub(crate) struct DecodeTable<const W: usize>(Entries);
 
-impl DecodeTable {
+impl<const W: usize> DecodeTable<W> {
     pub fn new(model: &Model) -> Self {
         let mut table = Entries::new(model);
-        let mut entries = &mut table.entries[..];
-        kernels::vectorised(
-            #[inline(always)]
-            || {
-                for context in 0..model.tables.len() {
-                    for bucket in model.slots(context, table.scale) {
-                        let (start, bits, frequency) =
-                            (bucket.start, bucket.bits, bucket.frequency);
-                        let first = Slot { start, bits, frequency, rank: 0 }.pack();
-                        let run = entries.split_off_mut(..frequency as usize).unwrap_or_default();
-                        for (entry, rank) in run.iter_mut().zip(0..) {
-                            *entry = first + rank;
-                        }
-                    }
-                }
-            },
-        );
+        let contexts = table.entries.chunks_mut(1 << table.scale).take(model.tables.len());
+        for (context, entries) in contexts.enumerate() {
+            let mut first_slot = 0;
+            for bucket in model.slots(context, table.scale) {
+                let share = Share { first_slot, frequency: bucket.frequency, bits: bucket.bits };
+                entries[first_slot as usize..][..bucket.frequency as usize]
+                    .fill(share.for_decoder::<W>(table.scale, bucket.start));
+                first_slot += bucket.frequency;
+            }
+        }
         Self(table)
     }
 
@@ -100,7 +93,12 @@ impl Encoder {
     }
 
     /// Puts at most [`BLOCK`] values in front of those that are there.
-    pub fn prepend(&mut self, table: &EncodeTable, symbols: &[u16], values: &[u32]) {
+    pub fn prepend<const W: usize>(
+        &mut self,
+        table: &EncodeTable,
+        symbols: &[u16],
+        values: &[[u8; W]],
+    ) {
         self.start = self.start.filter(|&start| start >= Self::BLOCK_BYTES).map(|start| {
             let (states, free) = (&mut self.states[..self.lanes], &mut self.buffer[..start]);
             kernels::encode(states, table.0.lookup(), symbols, values, free)
@@ -136,7 +134,12 @@ impl<'a> Decoder<'a> {
     }
 
     /// Fills `values`, each from the context whose slots start at its entry in `offsets`.
-    pub fn read(&mut self, table: &DecodeTable, offsets: &[u16], values: &mut [u32]) {
+    pub fn read<const W: usize>(
+        &mut self,
+        table: &DecodeTable<W>,
+        offsets: &[u16],
+        values: &mut [[u8; W]],
+    ) {
         let refills = self.refills.get(self.position..).unwrap_or_default();
         let states = &mut self.states[..self.lanes];
         self.position += kernels::decode(states, table.0.lookup(), offsets, values, refills);

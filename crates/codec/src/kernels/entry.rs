@@ -1,16 +1,18 @@
-//! The entries of the rANS lookup tables, packed so that one load fetches all that a step needs.
+//! The entries of the rANS lookup tables. Each is four 16-bit fields, which one load fetches.
+//!
+//! The first two fields describe a bucket's [`Share`] of its table. The last two hold the
+//! reciprocal of its frequency for an encoder, and its first value for a decoder.
 
 /// Any `u16` indexes a lookup table, which spares the kernels a bounds check.
 pub(crate) const LOOKUP_LEN: usize = 1 << 16;
 
-/// Where an entry's first 32-bit half keeps its frequency, above a 12-bit slot number.
-pub(super) const FREQUENCY_SHIFT: i32 = 12;
-pub(super) const FREQUENCY_MASK: u32 = (1 << 13) - 1;
-pub(super) const SLOT_MASK: u32 = (1 << 12) - 1;
-/// Where it keeps the number of plain bits.
-pub(super) const BITS_SHIFT: i32 = 26;
+/// A slot number takes at most this many bits, which leaves four free in each of two fields.
+pub(super) const SLOT_BITS: u32 = 12;
 
-/// Packed [`Symbol`]s for an encoder, or packed [`Slot`]s for a decoder.
+/// A count of bits is multiplied by this to put it in both bytes of a field, as vectors need it.
+pub(super) const BOTH_BYTES: u16 = 0x0101;
+
+/// The entries of a model's tables, for an encoder or for a decoder.
 #[derive(Clone, Copy)]
 pub(crate) struct Lookup<'a> {
     pub entries: &'a [u64; LOOKUP_LEN],
@@ -20,56 +22,54 @@ pub(crate) struct Lookup<'a> {
     pub wide: bool,
 }
 
-/// A bucket as the encoder sees it. The entry's second half is the frequency's reciprocal.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Symbol {
+/// The slots that a bucket takes in its table, and the number of plain bits that follow it.
+#[derive(Clone, Copy)]
+pub(crate) struct Share {
     pub first_slot: u32,
     pub frequency: u32,
     pub bits: u32,
 }
 
-/// One of a bucket's slots, as the decoder sees it. The entry's second half is `start`.
-#[derive(Clone, Copy)]
-pub(crate) struct Slot {
-    /// Which of the bucket's slots this is. It takes the entry's lowest bits.
-    pub rank: u32,
-    pub frequency: u32,
-    pub bits: u32,
-    pub start: u32,
-}
-
-#[inline(always)]
-fn pack(slot: u32, frequency: u32, bits: u32, second: u32) -> u64 {
-    u64::from(slot | frequency << FREQUENCY_SHIFT | bits << BITS_SHIFT) | u64::from(second) << 32
-}
-
-#[inline(always)]
-fn unpack(entry: u64) -> (u32, u32, u32) {
-    let first = entry as u32;
-    (first & SLOT_MASK, first >> FREQUENCY_SHIFT & FREQUENCY_MASK, first >> BITS_SHIFT)
-}
-
-impl Symbol {
-    pub fn pack(self) -> u64 {
-        pack(self.first_slot, self.frequency, self.bits, u32::MAX / self.frequency)
+impl Share {
+    /// The first field is `first_slot`. The second is the part of the table that the other buckets
+    /// take, in 65,536ths, which unlike the bucket's own part always fits. `bits` is split between
+    /// the top of the first field and the bottom of the second.
+    fn pack(self, scale: u32) -> u64 {
+        let others = ((1 << scale) - self.frequency) << (16 - scale);
+        let first = self.first_slot | self.bits >> 4 << SLOT_BITS;
+        u64::from(first | (others | self.bits & 15) << 16)
     }
 
     #[inline(always)]
-    pub(super) fn unpack(entry: u64) -> Self {
-        let (first_slot, frequency, bits) = unpack(entry);
-        Self { first_slot, frequency, bits }
-    }
-}
-
-impl Slot {
-    #[inline(always)]
-    pub fn pack(self) -> u64 {
-        pack(self.rank, self.frequency, self.bits, self.start)
+    pub(super) fn unpack(entry: u64, scale: u32) -> Self {
+        let (first, second) = (entry as u32 & 0xffff, entry as u32 >> 16);
+        Self {
+            first_slot: first & ((1 << SLOT_BITS) - 1),
+            frequency: (1 << scale) - (second >> (16 - scale)),
+            bits: first >> SLOT_BITS << 4 | second & 15,
+        }
     }
 
+    pub fn for_encoder(self, scale: u32) -> u64 {
+        self.pack(scale) | u64::from(u32::MAX / self.frequency) << 32
+    }
+
+    /// The entry of a bucket of `W`-byte values that begins at `start`.
+    ///
+    /// A short value leaves the last field free. `bits` goes there, where it needs no unpacking.
+    pub fn for_decoder<const W: usize>(self, scale: u32, start: u32) -> u64 {
+        if W == 4 {
+            self.pack(scale) | u64::from(start) << 32
+        } else {
+            let rest = start | (self.bits * u32::from(BOTH_BYTES)) << 16;
+            Self { bits: 0, ..self }.pack(scale) | u64::from(rest) << 32
+        }
+    }
+
+    /// The share and the `start` that [`Self::for_decoder`] was given.
     #[inline(always)]
-    pub(super) fn unpack(entry: u64) -> Self {
-        let (rank, frequency, bits) = unpack(entry);
-        Self { rank, frequency, bits, start: (entry >> 32) as u32 }
+    pub(super) fn with_start<const W: usize>(entry: u64, scale: u32) -> (Self, u32) {
+        let (share, rest) = (Self::unpack(entry, scale), (entry >> 32) as u32);
+        if W == 4 { (share, rest) } else { (Self { bits: rest >> 24, ..share }, rest & 0xffff) }
     }
 }

@@ -1,22 +1,20 @@
-//! The inner loops. Each has a plain version, and one for AVX2 that gives the same result.
+//! The inner loops. Each has a plain version, and a vector version that gives the same result.
 
 #![allow(unsafe_code)]
 
-#[cfg(target_arch = "x86_64")]
-mod avx2_masks;
-#[cfg(target_arch = "x86_64")]
-mod avx2_rans;
 mod entry;
 mod float_mode;
 mod plain;
 #[cfg(test)]
 mod tests;
+#[cfg(target_arch = "x86_64")]
+mod vector;
 
 use std::cell::Cell;
 
-pub(crate) use entry::{LOOKUP_LEN, Lookup, Slot, Symbol};
+pub(crate) use entry::{LOOKUP_LEN, Lookup, Share};
 pub use float_mode::with_standard_floats;
-pub(crate) use plain::level;
+pub(crate) use plain::{difference_key, level};
 
 /// The most rANS states that a stream interleaves.
 pub(crate) const MAX_LANES: usize = 64;
@@ -37,23 +35,12 @@ pub fn with_plain_kernels<R>(work: impl FnOnce() -> R) -> R {
     result
 }
 
-#[cfg(target_arch = "x86_64")]
-#[inline]
-fn has_avx2() -> bool {
-    !PLAIN_ONLY.get()
-        && is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("fma")
-        && is_x86_feature_detected!("bmi1")
-        && is_x86_feature_detected!("bmi2")
-        && is_x86_feature_detected!("popcnt")
-}
-
-/// Returns the result of an AVX2 kernel from the enclosing function, if the CPU can run it.
-macro_rules! prefer_avx2 {
+/// Returns the result of a vector kernel from the enclosing function, if the processor can run it.
+macro_rules! prefer_vectors {
     ($call:expr) => {
         #[cfg(target_arch = "x86_64")]
-        if has_avx2() {
-            // SAFETY: the kernels require nothing but the CPU features that were just detected.
+        if !PLAIN_ONLY.get() && vector::is_supported() {
+            // SAFETY: the kernels require nothing but the processor features that were just found.
             return unsafe { $call };
         }
     };
@@ -69,39 +56,62 @@ pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
     fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
         work()
     }
-    prefer_avx2!(with_avx2(work));
+    prefer_vectors!(with_avx2(work));
     work()
 }
 
 /// Codes `values`, last one first, into the end of `free`. Returns how much of it is still free.
 ///
 /// `free` must have room for six bytes a value and 16 more.
-pub(crate) fn encode(
+pub(crate) fn encode<const W: usize>(
     states: &mut [u32],
     lookup: Lookup,
     symbols: &[u16],
-    values: &[u32],
+    values: &[[u8; W]],
     free: &mut [u8],
 ) -> usize {
-    prefer_avx2!(avx2_rans::encode(states, lookup, symbols, values, free));
+    prefer_vectors!(vector::encode(states, lookup, symbols, values, free));
     plain::encode(states, lookup, symbols, values, free)
 }
 
 /// Decodes `values` and returns the bytes used. Past its end, `refills` reads as zeros.
-pub(crate) fn decode(
+pub(crate) fn decode<const W: usize>(
     states: &mut [u32],
     lookup: Lookup,
     offsets: &[u16],
-    values: &mut [u32],
+    values: &mut [[u8; W]],
     refills: &[u8],
 ) -> usize {
-    prefer_avx2!(avx2_rans::decode(states, lookup, offsets, values, refills));
+    prefer_vectors!(vector::decode(states, lookup, offsets, values, refills));
     plain::decode(states, lookup, offsets, values, refills)
+}
+
+/// Sorts words by magnitude: a word's class is `(magnitude >> shift) - first`, kept within
+/// `0..=last`. The shift must leave at most the word's top 16 bits.
+#[derive(Clone, Copy)]
+pub(crate) struct Classes {
+    pub shift: u32,
+    pub first: u16,
+    pub last: u16,
+}
+
+/// Subtracts `base` from `words` of two or four bytes, and works out the symbol of each difference.
+///
+/// That is its [`difference_key`], among the `128 * W` symbols of the class of its base.
+pub(crate) fn subtract<const W: usize>(
+    words: &[[u8; W]],
+    base: &[[u8; W]],
+    classes: Classes,
+    differences: &mut [[u8; W]],
+    symbols: &mut [u16],
+) {
+    prefer_vectors!(vector::subtract(words, base, classes, differences, symbols));
+    plain::subtract(words, base, classes, differences, symbols)
 }
 
 /// Sets a bit for each word that differs, 64 words to a mask.
 pub(crate) fn mark_changes<const W: usize>(old: &[[u8; W]], new: &[[u8; W]], masks: &mut [u64]) {
-    prefer_avx2!(avx2_masks::mark_changes(old, new, masks));
+    prefer_vectors!(vector::masks::mark_changes(old, new, masks));
     plain::mark_changes(old, new, masks)
 }
 
@@ -117,7 +127,7 @@ pub(crate) fn mark_below<const W: usize>(
     limits: [u8; 2],
     marks: [Marks; 2],
 ) -> [u32; 2] {
-    prefer_avx2!(avx2_masks::mark_below(words, limits, marks));
+    prefer_vectors!(vector::masks::mark_below(words, limits, marks));
     plain::mark_below(words, limits, marks, [0, 0])
 }
 
@@ -129,6 +139,6 @@ pub(crate) const SELECT_PADDING: usize = 17;
 /// `before` counts the set bits before each mask, and is padded with the total. Every rank is
 /// below that total.
 pub(crate) fn select(masks: &[u64], before: &[u32], ranks: &mut [u32]) {
-    prefer_avx2!(avx2_masks::select(masks, before, ranks));
+    prefer_vectors!(vector::masks::select(masks, before, ranks));
     plain::select(masks, before, ranks)
 }

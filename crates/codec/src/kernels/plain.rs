@@ -2,13 +2,14 @@
 
 use std::hint::select_unpredictable;
 
-use super::{Lookup, MAX_LANES, Marks, STATE_FLOOR, Slot, Symbol};
+use super::{Classes, Lookup, MAX_LANES, Marks, STATE_FLOOR, Share};
+use crate::word::{load, magnitude, store};
 
-pub(super) fn encode(
+pub(super) fn encode<const W: usize>(
     states: &mut [u32],
     lookup: Lookup,
     symbols: &[u16],
-    values: &[u32],
+    values: &[[u8; W]],
     free: &mut [u8],
 ) -> usize {
     let mut end = free.len();
@@ -19,7 +20,7 @@ pub(super) fn encode(
         end += 2 * usize::from(!full);
         select_unpredictable(full, state >> 16, state)
     };
-    let symbol = |index: u16| Symbol::unpack(lookup.entries[usize::from(index)]);
+    let symbol = |index: u16| Share::unpack(lookup.entries[usize::from(index)], lookup.scale);
     let lanes = states.len();
     for (symbols, values) in symbols.chunks(lanes).zip(values.chunks(lanes)).rev() {
         let states = &mut states[..symbols.len()];
@@ -30,13 +31,14 @@ pub(super) fn encode(
         };
         for lane in (0..if lookup.wide { states.len() } else { 0 }).rev() {
             let bits = symbol(symbols[lane]).bits.saturating_sub(16);
-            states[lane] = put(states[lane], values[lane] >> 16, bits);
+            states[lane] = put(states[lane], load(values[lane]) >> 16, bits);
         }
         for lane in (0..states.len()).rev() {
-            states[lane] = put(states[lane], values[lane], symbol(symbols[lane]).bits.min(16));
+            states[lane] =
+                put(states[lane], load(values[lane]), symbol(symbols[lane]).bits.min(16));
         }
         for lane in (0..states.len()).rev() {
-            let Symbol { first_slot, frequency, .. } = symbol(symbols[lane]);
+            let Share { first_slot, frequency, .. } = symbol(symbols[lane]);
             let full = u64::from(states[lane]) >> (32 - lookup.scale) >= frequency.into();
             let kept = spill(states[lane], full);
             states[lane] = ((kept / frequency) << lookup.scale) + kept % frequency + first_slot;
@@ -45,11 +47,11 @@ pub(super) fn encode(
     end
 }
 
-pub(super) fn decode(
+pub(super) fn decode<const W: usize>(
     states: &mut [u32],
     lookup: Lookup,
     offsets: &[u16],
-    values: &mut [u32],
+    values: &mut [[u8; W]],
     refills: &[u8],
 ) -> usize {
     let refills = refills.as_chunks().0;
@@ -64,20 +66,60 @@ pub(super) fn decode(
     for (offsets, values) in offsets.chunks(lanes).zip(values.chunks_mut(lanes)) {
         let round = states.iter_mut().zip(&mut *values).zip(&mut plain_bits);
         for (((state, value), bits), offset) in round.zip(offsets) {
-            let index = offset | (*state & ((1 << lookup.scale) - 1)) as u16;
-            let slot = Slot::unpack(lookup.entries[usize::from(index)]);
-            *state = refill(slot.frequency * (*state >> lookup.scale) + slot.rank);
-            (*value, *bits) = (slot.start, slot.bits);
+            let slot = *state & ((1 << lookup.scale) - 1);
+            let entry = lookup.entries[usize::from(offset | slot as u16)];
+            let (share, start) = Share::with_start::<W>(entry, lookup.scale);
+            *state = refill(share.frequency * (*state >> lookup.scale) + (slot - share.first_slot));
+            (*value, *bits) = (store(start), share.bits);
         }
         for &skipped in if lookup.wide { &[0, 16][..] } else { &[0] } {
             for ((state, value), bits) in states.iter_mut().zip(&mut *values).zip(&plain_bits) {
                 let bits = bits.saturating_sub(skipped).min(16);
-                *value |= (*state & ((1 << bits) - 1)) << skipped;
+                *value = store(load(*value) | (*state & ((1 << bits) - 1)) << skipped);
                 *state = refill(*state >> bits);
             }
         }
     }
     2 * used
+}
+
+/// The range that a difference of `width` bits falls in.
+///
+/// Differences crowd around zero, and around half of all values, which is a change of sign. So
+/// each quarter of the values has ranges that are narrowest at the end next to one of those two.
+#[inline(always)]
+pub(crate) fn difference_key(value: u32, width: u32) -> u32 {
+    // The second and fourth quarters are mirror images of the first and third.
+    let mirror = ((value << (33 - width)) as i32 >> 31) as u32;
+    let step = logarithmic_step((value ^ mirror) & ((1 << (width - 2)) - 1), width);
+    (value >> (width - 2)) * 4 * width + (step ^ (mirror & (4 * width - 1)))
+}
+
+/// With `x = 2 * distance + 1`, this is `4 * ilog2(x)` plus the two bits after the leading one.
+///
+/// Those are the top bits of `x` as a float. Clearing a bit below them keeps the conversion from
+/// rounding up into them, so the result is exact.
+#[inline(always)]
+pub(super) fn logarithmic_step(distance: u32, width: u32) -> u32 {
+    let x = 2 * distance + 1;
+    let x = if width > 24 { x & !(x >> 8) } else { x };
+    ((x as i32 as f32).to_bits() >> 21) - 127 * 4
+}
+
+pub(super) fn subtract<const W: usize>(
+    words: &[[u8; W]],
+    base: &[[u8; W]],
+    classes: Classes,
+    differences: &mut [[u8; W]],
+    symbols: &mut [u16],
+) {
+    let (width, Classes { shift, first, last }) = (8 * W as u32, classes);
+    let outputs = differences.iter_mut().zip(symbols);
+    for (((difference, symbol), &word), &base) in outputs.zip(words).zip(base) {
+        *difference = store(load(word).wrapping_sub(load(base)));
+        let class = ((magnitude(base) >> shift) as u16).saturating_sub(first).min(last);
+        *symbol = class * (16 * width as u16) + difference_key(load(*difference), width) as u16;
+    }
 }
 
 /// The eight bits below a word's sign, padded with a zero if it has only seven.

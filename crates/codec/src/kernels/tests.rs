@@ -1,5 +1,7 @@
 //! The vector kernels and the plain ones give the same bytes, and read each other's.
 
+use super::{Classes, LOOKUP_LEN, Lookup, STATE_FLOOR, Share};
+use crate::word::{load, store};
 use crate::{Base, Codec, Element, decode, encode};
 
 /// Runs `work` with the best kernels and with the plain ones, which must agree.
@@ -9,13 +11,24 @@ fn both_ways<R: PartialEq>(work: impl Fn() -> R) -> R {
     best
 }
 
+fn random_numbers() -> impl FnMut() -> u32 {
+    let mut state = 1u64;
+    move || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 32) as u32
+    }
+}
+
+/// Without this, the comparisons below could be of the plain kernels with themselves.
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn neon_is_in_use() {
+    assert!(super::vector::is_supported());
+}
+
 #[test]
 fn payloads_and_damage_come_out_the_same() {
-    let mut state = 1u64;
-    let mut random = || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 33) as u32
-    };
+    let mut random = random_numbers();
     let mut used = Vec::new();
     for element in [Element::F8E5M2, Element::BF16, Element::F32] {
         let width = element.width();
@@ -25,11 +38,11 @@ fn payloads_and_damage_come_out_the_same() {
         };
         // One length for each number of lanes, none a multiple of it.
         for count in [101, 1001, 3001, 20_001, 70_001, 300_001] {
-            let weights: Vec<f32> = (0..count).map(|_| random() as f32 / 2e9 - 0.5).collect();
+            let weights: Vec<f32> = (0..count).map(|_| random() as f32 / 4e9 - 0.5).collect();
             let old = save(&weights);
             let last_place = 2f32.powi(-(element.mantissa_bits().unwrap() as i32));
             for size in [0.002 * last_place, 0.02 * last_place, last_place, 0.05, 1e3] {
-                let step = |weight: &f32| weight + size * (random() as f32 / 2e9 - 0.5);
+                let step = |weight: &f32| weight + size * (random() as f32 / 4e9 - 0.5);
                 let new = save(&weights.iter().map(step).collect::<Vec<_>>());
                 let (codec, mut payload) = both_ways(|| {
                     let mut payload = Vec::new();
@@ -57,10 +70,106 @@ fn payloads_and_damage_come_out_the_same() {
     }
 }
 
+/// The encoder's own tables reach only some frequencies and counts of bits. The format allows all.
+#[test]
+fn every_frequency_is_coded_the_same() {
+    fn check<const W: usize>() {
+        let (mut random, width) = (random_numbers(), 8 * W as u32);
+        let (mut by_symbol, mut by_slot) = (vec![0; LOOKUP_LEN], vec![0; LOOKUP_LEN]);
+        let tables = (0..=12).flat_map(|scale| (1..=1 << scale).map(move |first| (scale, first)));
+        for (turn, (scale, first)) in tables.enumerate().step_by(if W == 2 { 1 } else { 7 }) {
+            let frequencies = [(0, first), (first, (1 << scale) - first)];
+            let mut buckets = Vec::new();
+            for (first_slot, frequency) in frequencies.into_iter().filter(|bucket| bucket.1 > 0) {
+                let share = Share { first_slot, frequency, bits: random() % (width + 1) };
+                let mask = ((1u64 << share.bits) - 1) as u32;
+                let start = load(store::<W>(random())) & !mask;
+                by_symbol[buckets.len()] = share.for_encoder(scale);
+                by_slot[first_slot as usize..][..frequency as usize]
+                    .fill(share.for_decoder::<W>(scale, start));
+                buckets.push((start, mask));
+            }
+            let wide = buckets.iter().any(|&(_, mask)| mask > 0xffff);
+            let [encoding, decoding] = [&by_symbol, &by_slot].map(|entries| Lookup {
+                entries: entries.first_chunk().unwrap(),
+                scale,
+                wide,
+            });
+
+            let symbols = [(); 133].map(|()| (random() % buckets.len() as u32) as u16);
+            let values = symbols.map(|symbol| {
+                let (start, mask) = buckets[usize::from(symbol)];
+                store::<W>(start | random() & mask)
+            });
+            // States of every size, half of them with all their low bits set.
+            let state =
+                |lane: u32| (random() | (lane % 2 * 0xffff)) >> (random() % 16) | STATE_FLOOR;
+            let initial: Vec<u32> = (0..8 << (turn % 4)).map(state).collect();
+            let (states, stream) = both_ways(|| {
+                let (mut states, mut free) = (initial.clone(), [0; 1024]);
+                let start = super::encode(&mut states, encoding, &symbols, &values, &mut free);
+                (states, free[start..].to_vec())
+            });
+            let decoded = both_ways(|| {
+                let (mut states, mut values) = (states.clone(), [[0; W]; 133]);
+                let used = super::decode(&mut states, decoding, &[0; 133], &mut values, &stream);
+                (states, values, used)
+            });
+            assert!(decoded == (initial, values, stream.len()), "{first} of 2^{scale}");
+        }
+    }
+    check::<1>();
+    check::<2>();
+    check::<4>();
+}
+
+#[test]
+fn differences_of_every_size_get_the_same_symbols() {
+    fn check<const W: usize>(differences: Vec<u32>, classes: Classes) {
+        let mut random = random_numbers();
+        let base: Vec<[u8; W]> = differences.iter().map(|_| store(random())).collect();
+        let moved = |(&old, &by): (&[u8; W], &u32)| store(load(old).wrapping_add(by));
+        let words: Vec<_> = base.iter().zip(&differences).map(moved).collect();
+        let (found, _) = both_ways(|| {
+            let (mut found, mut symbols) = (vec![[0; W]; base.len()], vec![0; base.len()]);
+            super::subtract(&words, &base, classes, &mut found, &mut symbols);
+            (found, symbols)
+        });
+        assert!(found.into_iter().map(load).eq(differences));
+    }
+    check::<2>((0..1 << 16).chain(0..5).collect(), Classes { shift: 7, first: 110, last: 15 });
+    let near_powers = (0..32).flat_map(|a| (0..=a).map(move |b| (1u32 << a) - (1 << b)));
+    let wide = near_powers.flat_map(|x| [x, !x, x ^ 1 << 31, !x ^ 1 << 31, x + x / 4]);
+    check::<4>(wide.collect(), Classes { shift: 23, first: 110, last: 15 });
+}
+
+#[test]
+fn every_set_bit_is_selected() {
+    let mut random = random_numbers();
+    let mut word = || u64::from(random()) << 32 | u64::from(random());
+    let mask = |at: u32| match at / 40 % 4 {
+        0 => word(),
+        1 => 0,
+        2 => word() & word() & word() & word(),
+        _ => u64::MAX,
+    };
+    let masks: Vec<u64> = (0..200).map(mask).collect();
+    let positions: Vec<u32> =
+        (0..200 * 64).filter(|&at| masks[at as usize / 64] >> (at % 64) & 1 == 1).collect();
+    let before = |at| positions.partition_point(|&position| position < 64 * at as u32) as u32;
+    let before: Vec<u32> = (0..200 + super::SELECT_PADDING).map(before).collect();
+    let selected = both_ways(|| {
+        let mut ranks: Vec<u32> = (0..positions.len() as u32).collect();
+        super::select(&masks, &before, &mut ranks);
+        ranks
+    });
+    assert!(selected == positions);
+}
+
 #[test]
 fn masks_are_the_same_for_every_level() {
     fn check<const W: usize>() {
-        let word = |i: u32| crate::word::store::<W>(i.wrapping_mul(0x9e37_79b9).rotate_left(9));
+        let word = |i: u32| store::<W>(i.wrapping_mul(0x9e37_79b9).rotate_left(9));
         let words: Vec<_> = (0..2001).map(word).collect();
         for limit in 0..=255 {
             let (_, [(masks, _), _]) = both_ways(|| {

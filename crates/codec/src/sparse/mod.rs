@@ -74,7 +74,7 @@ impl Passes {
 pub(crate) struct Section<const W: usize> {
     passes: Passes,
     /// For the gaps and the differences, unless nothing changed.
-    tables: Option<(DecodeTable, dense::Section<W>)>,
+    tables: Option<(DecodeTable<4>, dense::Section<W>)>,
 }
 
 impl<const W: usize> Section<W> {
@@ -97,15 +97,16 @@ impl<const W: usize> Section<W> {
         };
         let candidates = self.passes.candidates(words);
         let (mut offsets, mut places, mut changed) = ([0; BATCH], [0; BATCH], [[0; W]; BATCH]);
+        let mut skipped = [[0; 4]; BATCH];
         for (table, pass) in self.passes.in_use().enumerate() {
             offsets.fill((table as u16) << gaps.scale());
             let available = candidates[pass].as_ref().map_or(words.len(), Candidates::len);
             let mut passed = 0u64;
             for block in blocks(0..self.passes.counts[pass], BATCH) {
                 let (places, changed) = (&mut places[..block.len()], &mut changed[..block.len()]);
-                stream.read(gaps, &offsets[..block.len()], places);
-                for place in &mut *places {
-                    passed += u64::from(*place) + 1;
+                stream.read(gaps, &offsets[..block.len()], &mut skipped[..block.len()]);
+                for (place, &gap) in places.iter_mut().zip(&skipped) {
+                    passed += u64::from(u32::from_le_bytes(gap)) + 1;
                     *place = (passed - 1) as u32;
                 }
                 if passed > available as u64 {

@@ -15,7 +15,7 @@ const GAP_PRECISION: u32 = 8;
 pub(crate) struct Changes<const W: usize> {
     passes: Passes,
     element: Element,
-    gaps: Scratch<u32>,
+    gaps: Scratch<[u8; 4]>,
     old: Scratch<u8>,
     new: Scratch<u8>,
 }
@@ -39,13 +39,13 @@ impl<const W: usize> Changes<W> {
         let mut next = [0, counts[0], counts[0] + counts[1]];
         for &at in &*positions {
             let next = &mut next[pass_of(at)];
-            gaps[*next] = at;
+            gaps[*next] = at.to_le_bytes();
             *next += 1;
         }
         let [old, new] = [base, words].map(|source| {
             let mut picked = Scratch::new(W * count);
             for (word, &at) in picked.as_chunks_mut().0.iter_mut().zip(&*gaps) {
-                *word = source[at as usize];
+                *word = source[u32::from_le_bytes(at) as usize];
             }
             picked
         });
@@ -57,8 +57,9 @@ impl<const W: usize> Changes<W> {
                 || {
                     let mut passed = 0;
                     for place in places {
-                        let rank = candidates.as_ref().map_or(*place, |set| set.rank(*place));
-                        (*place, passed) = (rank - passed, rank + 1);
+                        let at = u32::from_le_bytes(*place);
+                        let rank = candidates.as_ref().map_or(at, |set| set.rank(at));
+                        (*place, passed) = ((rank - passed).to_le_bytes(), rank + 1);
                     }
                 },
             );
@@ -99,7 +100,8 @@ impl<const W: usize> Changes<W> {
         for (table, pass) in self.passes.in_use().enumerate() {
             let gaps = &self.gaps[start..][..self.passes.counts[pass]];
             for (symbol, &gap) in symbols[start..].iter_mut().zip(gaps) {
-                *symbol = (table * GAP_KEYS.count()) as u16 + GAP_KEYS.key(gap) as u16;
+                *symbol = (table * GAP_KEYS.count()) as u16
+                    + GAP_KEYS.key(u32::from_le_bytes(gap)) as u16;
             }
             start += gaps.len();
         }

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Marks, plain};
+use crate::kernels::{Marks, plain};
 
 /// The `index`th 32 bytes of `words`.
 #[inline]
@@ -36,7 +36,7 @@ fn top_bits(low: __m256i, high: __m256i) -> u64 {
 }
 
 #[target_feature(enable = "avx2")]
-pub(super) fn mark_changes<const W: usize>(old: &[[u8; W]], new: &[[u8; W]], masks: &mut [u64]) {
+pub fn mark_changes<const W: usize>(old: &[[u8; W]], new: &[[u8; W]], masks: &mut [u64]) {
     let ((old, old_rest), (new, new_rest)) = (old.as_chunks(), new.as_chunks());
     for ((old, new), out) in old.iter().zip(new).zip(&mut *masks) {
         let same = |half: usize| {
@@ -55,7 +55,7 @@ pub(super) fn mark_changes<const W: usize>(old: &[[u8; W]], new: &[[u8; W]], mas
 }
 
 #[target_feature(enable = "avx2,popcnt")]
-pub(super) fn mark_below<const W: usize>(
+pub fn mark_below<const W: usize>(
     words: &[[u8; W]],
     limits: [u8; 2],
     [first, second]: [Marks; 2],
@@ -95,7 +95,7 @@ pub(super) fn mark_below<const W: usize>(
 }
 
 #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-pub(super) fn select(masks: &[u64], before: &[u32], ranks: &mut [u32]) {
+pub fn select(masks: &[u64], before: &[u32], ranks: &mut [u32]) {
     let advance = |at: &mut usize, rank: &mut u32| {
         while before[*at + 16] <= *rank {
             *at += 16;
