@@ -7,7 +7,10 @@ mod float_mode;
 mod plain;
 #[cfg(test)]
 mod tests;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(
+    target_arch = "x86_64",
+    all(target_feature = "neon", target_arch = "aarch64", target_endian = "little")
+))]
 mod vector;
 
 use std::cell::Cell;
@@ -38,9 +41,13 @@ pub fn with_plain_kernels<R>(work: impl FnOnce() -> R) -> R {
 /// Returns the result of a vector kernel from the enclosing function, if the processor can run it.
 macro_rules! prefer_vectors {
     ($call:expr) => {
-        #[cfg(target_arch = "x86_64")]
+        #[cfg(any(
+            target_arch = "x86_64",
+            all(target_feature = "neon", target_arch = "aarch64", target_endian = "little")
+        ))]
         if !PLAIN_ONLY.get() && vector::is_supported() {
             // SAFETY: the kernels require nothing but the processor features that were just found.
+            #[allow(unused_unsafe, reason = "NEON is part of its target")]
             return unsafe { $call };
         }
     };
@@ -56,6 +63,7 @@ pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
     fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
         work()
     }
+    #[cfg(target_arch = "x86_64")]
     prefer_vectors!(with_avx2(work));
     work()
 }
@@ -111,7 +119,7 @@ pub(crate) fn subtract<const W: usize>(
 
 /// Sets a bit for each word that differs, 64 words to a mask.
 pub(crate) fn mark_changes<const W: usize>(old: &[[u8; W]], new: &[[u8; W]], masks: &mut [u64]) {
-    prefer_vectors!(vector::masks::mark_changes(old, new, masks));
+    prefer_vectors!(vector::mark_changes(old, new, masks));
     plain::mark_changes(old, new, masks)
 }
 
@@ -127,7 +135,7 @@ pub(crate) fn mark_below<const W: usize>(
     limits: [u8; 2],
     marks: [Marks; 2],
 ) -> [u32; 2] {
-    prefer_vectors!(vector::masks::mark_below(words, limits, marks));
+    prefer_vectors!(vector::mark_below(words, limits, marks));
     plain::mark_below(words, limits, marks, [0, 0])
 }
 
@@ -139,6 +147,6 @@ pub(crate) const SELECT_PADDING: usize = 17;
 /// `before` counts the set bits before each mask, and is padded with the total. Every rank is
 /// below that total.
 pub(crate) fn select(masks: &[u64], before: &[u32], ranks: &mut [u32]) {
-    prefer_vectors!(vector::masks::select(masks, before, ranks));
+    prefer_vectors!(vector::select(masks, before, ranks));
     plain::select(masks, before, ranks)
 }

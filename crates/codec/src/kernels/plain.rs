@@ -5,6 +5,13 @@ use std::hint::select_unpredictable;
 use super::{Classes, Lookup, MAX_LANES, Marks, STATE_FLOOR, Share};
 use crate::word::{load, magnitude, store};
 
+/// Lets a test see how many items the vector kernels leave to the plain ones.
+#[inline(always)]
+fn tally(_items: usize) {
+    #[cfg(test)]
+    super::tests::PLAIN_ITEMS.set(super::tests::PLAIN_ITEMS.get() + _items);
+}
+
 pub(super) fn encode<const W: usize>(
     states: &mut [u32],
     lookup: Lookup,
@@ -12,6 +19,7 @@ pub(super) fn encode<const W: usize>(
     values: &[[u8; W]],
     free: &mut [u8],
 ) -> usize {
+    tally(values.len());
     let mut end = free.len();
     // Whether a state spills is a coin toss, so both outcomes do the same work.
     let mut spill = |state: u32, full: bool| {
@@ -54,6 +62,7 @@ pub(super) fn decode<const W: usize>(
     values: &mut [[u8; W]],
     refills: &[u8],
 ) -> usize {
+    tally(values.len());
     let refills = refills.as_chunks().0;
     let mut used = 0;
     let mut refill = |state: u32| {
@@ -113,6 +122,7 @@ pub(super) fn subtract<const W: usize>(
     differences: &mut [[u8; W]],
     symbols: &mut [u16],
 ) {
+    tally(words.len());
     let (width, Classes { shift, first, last }) = (8 * W as u32, classes);
     let outputs = differences.iter_mut().zip(symbols);
     for (((difference, symbol), &word), &base) in outputs.zip(words).zip(base) {
@@ -138,6 +148,7 @@ fn mask(flags: impl Iterator<Item = bool>) -> u64 {
 }
 
 pub(super) fn mark_changes<const W: usize>(old: &[[u8; W]], new: &[[u8; W]], masks: &mut [u64]) {
+    tally(old.len());
     for ((old, new), out) in old.chunks(64).zip(new.chunks(64)).zip(masks) {
         *out = mask(old.iter().zip(new).map(|(old, new)| old != new));
     }
@@ -150,6 +161,7 @@ pub(super) fn mark_below<const W: usize>(
     marks: [Marks; 2],
     mut totals: [u32; 2],
 ) -> [u32; 2] {
+    tally(words.len());
     for ((limit, marks), total) in limits.into_iter().zip(marks).zip(&mut totals) {
         for ((words, out), before) in words.chunks(64).zip(marks.masks).zip(marks.before) {
             *out = mask(words.iter().map(|&word| level(word) < limit));
@@ -166,6 +178,7 @@ pub(super) fn first_mask(before: &[u32], ranks: &[u32]) -> usize {
 }
 
 pub(super) fn select(masks: &[u64], before: &[u32], ranks: &mut [u32]) {
+    tally(ranks.len());
     let mut at = first_mask(before, ranks);
     for rank in ranks {
         while before[at + 1] <= *rank {

@@ -1,8 +1,12 @@
 //! The vector kernels and the plain ones give the same bytes, and read each other's.
 
+use std::cell::Cell;
+
 use super::{Classes, LOOKUP_LEN, Lookup, STATE_FLOOR, Share};
 use crate::word::{load, store};
 use crate::{Base, Codec, Element, decode, encode};
+
+thread_local!(pub(super) static PLAIN_ITEMS: Cell<usize> = const { Cell::new(0) });
 
 /// Runs `work` with the best kernels and with the plain ones, which must agree.
 fn both_ways<R: PartialEq>(work: impl Fn() -> R) -> R {
@@ -20,10 +24,60 @@ fn random_numbers() -> impl FnMut() -> u32 {
 }
 
 /// Without this, the comparisons below could be of the plain kernels with themselves.
-#[cfg(target_arch = "aarch64")]
 #[test]
-fn neon_is_in_use() {
-    assert!(super::vector::is_supported());
+fn the_vector_kernels_do_the_work() {
+    fn check<const W: usize>() {
+        const LEN: usize = 768;
+        let is_vectorised = |name: &str, kernel: &mut dyn FnMut()| {
+            PLAIN_ITEMS.set(0);
+            kernel();
+            assert_eq!(PLAIN_ITEMS.get(), 0, "{name} of {W} bytes");
+            super::with_plain_kernels(kernel);
+            assert_eq!(PLAIN_ITEMS.get(), LEN, "{name} of {W} bytes");
+        };
+        let (words, mut out, mut symbols) = ([[1; W]; LEN], [[0; W]; LEN], [0; LEN]);
+        let share = Share { first_slot: 0, frequency: 1, bits: 8 };
+        let tables = [share.for_encoder(0), share.for_decoder::<W>(0, 0)];
+        let tables = tables.map(|entry| vec![entry; LOOKUP_LEN]);
+        let [encoding, decoding] = tables.each_ref().map(|entries| Lookup {
+            entries: entries.first_chunk().unwrap(),
+            scale: 0,
+            wide: false,
+        });
+        for lanes in [8, 16, 32, 64] {
+            let (mut states, mut stream) = (vec![STATE_FLOOR; lanes], [0; 8 * LEN]);
+            is_vectorised("encode", &mut || {
+                super::encode(&mut states, encoding, &symbols, &words, &mut stream);
+            });
+            is_vectorised("decode", &mut || {
+                super::decode(&mut states, decoding, &symbols, &mut out, &stream);
+            });
+        }
+        if W > 1 {
+            let classes = Classes { shift: 8 * W as u32 - 9, first: 0, last: 15 };
+            is_vectorised("subtract", &mut || {
+                super::subtract(&words, &words, classes, &mut out, &mut symbols);
+            });
+        }
+        let mut sets = [([0; LEN / 64], [0; LEN / 64]); 2];
+        is_vectorised("mark_changes", &mut || super::mark_changes(&words, &out, &mut sets[0].0));
+        is_vectorised("mark_below", &mut || {
+            let marks = sets.each_mut().map(|(masks, before)| super::Marks { masks, before });
+            super::mark_below(&words, [1, 255], marks);
+        });
+        let mut before = [1; 1 + super::SELECT_PADDING];
+        before[0] = 0;
+        is_vectorised("select", &mut || super::select(&[1], &before, &mut [0; LEN]));
+    }
+    #[cfg(target_arch = "x86_64")]
+    let expected = is_x86_feature_detected!("avx2");
+    #[cfg(not(target_arch = "x86_64"))]
+    let expected = cfg!(all(target_arch = "aarch64", target_endian = "little"));
+    if expected {
+        check::<1>();
+        check::<2>();
+        check::<4>();
+    }
 }
 
 #[test]
@@ -180,6 +234,28 @@ fn masks_are_the_same_for_every_level() {
             for (i, &word) in words.iter().enumerate() {
                 assert_eq!(masks[i / 64] >> (i % 64) & 1 == 1, super::level(word) < limit);
             }
+        }
+    }
+    check::<1>();
+    check::<2>();
+    check::<4>();
+}
+
+#[test]
+fn a_change_to_any_bit_is_marked() {
+    fn check<const W: usize>() {
+        let mut random = random_numbers();
+        let old: Vec<[u8; W]> = (0..2001).map(|_| store(random())).collect();
+        let flip =
+            |&word: &[u8; W]| store(load(word) ^ (random() % 2) << (random() % (8 * W as u32)));
+        let new: Vec<[u8; W]> = old.iter().map(flip).collect();
+        let masks = both_ways(|| {
+            let mut masks = [0; 32];
+            super::mark_changes(&old, &new, &mut masks);
+            masks
+        });
+        for (i, (old, new)) in old.iter().zip(&new).enumerate() {
+            assert_eq!(masks[i / 64] >> (i % 64) & 1 == 1, old != new);
         }
     }
     check::<1>();

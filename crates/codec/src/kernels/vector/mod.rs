@@ -4,18 +4,20 @@
 //! They keep a 32-bit state as two [`Halves`]. That puts twice as many states in a register, and
 //! makes a refill a mere move from the low half to the high one.
 
-#[cfg(target_arch = "x86_64")]
-#[path = "avx2/mod.rs"]
+#[cfg_attr(target_arch = "x86_64", path = "avx2/mod.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "neon/mod.rs")]
 mod processor;
 
 mod decode;
 mod encode;
+mod masks;
 mod shuffles;
 mod subtract;
 
 pub(super) use decode::decode;
 pub(super) use encode::encode;
-pub(super) use processor::{is_supported, masks};
+pub(super) use masks::{mark_below, mark_changes, select};
+pub(super) use processor::is_supported;
 pub(super) use subtract::subtract;
 
 use self::processor::{LANES, Vector};

@@ -1,8 +1,6 @@
-//! The sparse codec's bit masks in AVX2.
+//! Makes and searches masks of 64 words in AVX2.
 
 use std::arch::x86_64::*;
-
-use crate::kernels::{Marks, plain};
 
 /// The `index`th 32 bytes of `words`.
 #[inline]
@@ -35,93 +33,61 @@ fn top_bits(low: __m256i, high: __m256i) -> u64 {
     u64::from(_mm256_movemask_epi8(low) as u32) | (_mm256_movemask_epi8(high) as u64) << 32
 }
 
+/// A bit for each word that differs.
+#[inline]
 #[target_feature(enable = "avx2")]
-pub fn mark_changes<const W: usize>(old: &[[u8; W]], new: &[[u8; W]], masks: &mut [u64]) {
-    let ((old, old_rest), (new, new_rest)) = (old.as_chunks(), new.as_chunks());
-    for ((old, new), out) in old.iter().zip(new).zip(&mut *masks) {
-        let same = |half: usize| {
-            narrow::<W>(|part| {
-                let (old, new) = (vector(old, W * half + part), vector(new, W * half + part));
-                match W {
-                    1 => _mm256_cmpeq_epi8(old, new),
-                    2 => _mm256_cmpeq_epi16(old, new),
-                    _ => _mm256_cmpeq_epi32(old, new),
-                }
-            })
-        };
-        *out = !top_bits(same(0), same(1));
-    }
-    plain::mark_changes(old_rest, new_rest, &mut masks[old.len()..]);
-}
-
-#[target_feature(enable = "avx2,popcnt")]
-pub fn mark_below<const W: usize>(
-    words: &[[u8; W]],
-    limits: [u8; 2],
-    [first, second]: [Marks; 2],
-) -> [u32; 2] {
-    let (groups, rest) = words.as_chunks();
-    let mut totals = [0u32; 2];
-    let firsts = first.masks.iter_mut().zip(&mut *first.before);
-    let seconds = second.masks.iter_mut().zip(&mut *second.before);
-    for ((words, first), second) in groups.iter().zip(firsts).zip(seconds) {
-        // Flipping the top bit lets a signed comparison order the levels.
-        let levels = |half: usize| {
-            let levels = narrow::<W>(|part| {
-                let words = vector(words, W * half + part);
-                match W {
-                    1 => _mm256_add_epi8(words, words),
-                    2 => _mm256_srai_epi16::<8>(_mm256_add_epi16(words, words)),
-                    _ => _mm256_srai_epi32::<24>(_mm256_add_epi32(words, words)),
-                }
-            });
-            _mm256_xor_si256(levels, _mm256_set1_epi8(i8::MIN))
-        };
-        let (low, high) = (levels(0), levels(1));
-        let mut mark = |set: usize, (mask, before): (&mut u64, &mut u32)| {
-            let limit = _mm256_set1_epi8(limits[set] as i8 ^ i8::MIN);
-            *mask = top_bits(_mm256_cmpgt_epi8(limit, low), _mm256_cmpgt_epi8(limit, high));
-            *before = totals[set];
-            totals[set] = totals[set].wrapping_add(mask.count_ones());
-        };
-        mark(0, first);
-        mark(1, second);
-    }
-    let unmarked = [first, second].map(|Marks { masks, before }| Marks {
-        masks: &mut masks[groups.len()..],
-        before: &mut before[groups.len()..],
-    });
-    plain::mark_below(rest, limits, unmarked, totals)
-}
-
-#[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-pub fn select(masks: &[u64], before: &[u32], ranks: &mut [u32]) {
-    let advance = |at: &mut usize, rank: &mut u32| {
-        while before[*at + 16] <= *rank {
-            *at += 16;
-        }
-        // Counting how many of the next 16 masks to pass avoids a mispredicted branch.
-        let next = before[*at + 1..*at + 17].as_ptr().cast::<__m256i>();
-        // SAFETY: `next` points to 16 numbers, which make two vectors.
-        let next = unsafe { [_mm256_loadu_si256(next), _mm256_loadu_si256(next.add(1))] };
-        let wanted = _mm256_set1_epi32(*rank as i32);
-        let low = _mm256_cmpgt_epi32(next[0], wanted);
-        let beyond = _mm256_packs_epi32(low, _mm256_cmpgt_epi32(next[1], wanted));
-        *at += 16 - _mm256_movemask_epi8(beyond).count_ones() as usize / 2;
-        *rank =
-            64 * *at as u32 + _pdep_u64(1 << (*rank - before[*at]), masks[*at]).trailing_zeros();
+pub fn changes<const W: usize>(old: &[[u8; W]; 64], new: &[[u8; W]; 64]) -> u64 {
+    let same = |half: usize| {
+        narrow::<W>(|part| {
+            let (old, new) = (vector(old, W * half + part), vector(new, W * half + part));
+            match W {
+                1 => _mm256_cmpeq_epi8(old, new),
+                2 => _mm256_cmpeq_epi16(old, new),
+                _ => _mm256_cmpeq_epi32(old, new),
+            }
+        })
     };
-    // Each search waits for the one before it, so three run side by side.
-    let third = ranks.len() / 3;
-    let (first, rest) = ranks.split_at_mut(third);
-    let (second, rest) = rest.split_at_mut(third);
-    let (last, rest) = rest.split_at_mut(third);
-    let [mut a, mut b, mut c] =
-        [&first, &second, &last].map(|part| plain::first_mask(before, part));
-    for ((first, second), last) in first.iter_mut().zip(second).zip(last) {
-        advance(&mut a, first);
-        advance(&mut b, second);
-        advance(&mut c, last);
-    }
-    plain::select(masks, before, rest);
+    !top_bits(same(0), same(1))
+}
+
+/// For each limit, a bit for each word whose level is below it.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub fn below<const W: usize>(words: &[[u8; W]; 64], limits: [u8; 2]) -> [u64; 2] {
+    // Flipping the top bit lets a signed comparison order the levels.
+    let levels = |half: usize| {
+        let levels = narrow::<W>(|part| {
+            let words = vector(words, W * half + part);
+            match W {
+                1 => _mm256_add_epi8(words, words),
+                2 => _mm256_srai_epi16::<8>(_mm256_add_epi16(words, words)),
+                _ => _mm256_srai_epi32::<24>(_mm256_add_epi32(words, words)),
+            }
+        });
+        _mm256_xor_si256(levels, _mm256_set1_epi8(i8::MIN))
+    };
+    let (low, high) = (levels(0), levels(1));
+    let under = |limit: u8| {
+        let limit = _mm256_set1_epi8(limit as i8 ^ i8::MIN);
+        top_bits(_mm256_cmpgt_epi8(limit, low), _mm256_cmpgt_epi8(limit, high))
+    };
+    [under(limits[0]), under(limits[1])]
+}
+
+/// How many of `numbers` are at most `limit`. All of them are below `2^31`.
+#[inline]
+#[target_feature(enable = "avx2,popcnt")]
+pub fn count_at_most(numbers: &[u32; 16], limit: u32) -> usize {
+    let (halves, limit) = (numbers.as_ptr().cast::<__m256i>(), _mm256_set1_epi32(limit as i32));
+    // SAFETY: 16 numbers make two vectors.
+    let (low, high) = unsafe { (_mm256_loadu_si256(halves), _mm256_loadu_si256(halves.add(1))) };
+    let above = _mm256_packs_epi32(_mm256_cmpgt_epi32(low, limit), _mm256_cmpgt_epi32(high, limit));
+    16 - _mm256_movemask_epi8(above).count_ones() as usize / 2
+}
+
+/// The position of the set bit that has `rank` others below it.
+#[inline]
+#[target_feature(enable = "bmi1,bmi2")]
+pub fn nth_set_bit(mask: u64, rank: u32) -> u32 {
+    _pdep_u64(1 << rank, mask).trailing_zeros()
 }

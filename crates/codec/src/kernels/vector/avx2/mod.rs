@@ -1,6 +1,6 @@
 //! AVX2, for x86-64 processors since about 2013.
 
-pub(in crate::kernels) mod masks;
+pub(super) mod masks;
 mod memory;
 
 use std::arch::x86_64::*;
