@@ -28,6 +28,8 @@ fn with_mode<R>(mode: register::Mode, work: impl FnOnce() -> R) -> R {
 mod register {
     pub type Mode = u32;
     pub const STANDARD: Mode = 0x1f80;
+    #[cfg(test)]
+    pub const FLUSHING: Mode = STANDARD | 0x8040;
 
     pub fn replace(mode: Mode) -> Mode {
         let mut before = 0;
@@ -38,21 +40,14 @@ mod register {
         }
         before
     }
-
-    #[test]
-    fn subnormals_survive_a_thread_that_flushes_them() {
-        let halve = || (std::hint::black_box(f32::MIN_POSITIVE) / 2.0).to_bits();
-        let results = super::with_mode(STANDARD | 0x8040, || {
-            [super::with_standard_floats(halve), std::hint::black_box(halve())]
-        });
-        assert_eq!(results, [0x40_0000, 0]);
-    }
 }
 
 #[cfg(target_arch = "aarch64")]
 mod register {
     pub type Mode = u64;
     pub const STANDARD: Mode = 0;
+    #[cfg(test)]
+    pub const FLUSHING: Mode = 1 << 24;
 
     pub fn replace(mode: Mode) -> Mode {
         let before;
@@ -70,4 +65,14 @@ mod register {
     pub fn replace(mode: Mode) -> Mode {
         mode
     }
+}
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[test]
+fn subnormals_survive_a_thread_that_flushes_them() {
+    let halve = || (std::hint::black_box(f32::MIN_POSITIVE) / 2.0).to_bits();
+    let results = with_mode(register::FLUSHING, || {
+        [with_standard_floats(halve), std::hint::black_box(halve())]
+    });
+    assert_eq!(results, [0x40_0000, 0]);
 }

@@ -45,7 +45,7 @@ fn rounds<const W: usize, const STATES: usize, const VECTORS: usize>(
 ) -> (usize, usize) {
     let saved = &mut saved[..STATES];
     let (zero, in_use) = (Vector::of([0; LANES]), Vector::of(part(&[!0; STATES], 0, 0)));
-    let slot_mask = zero | ((1u32 << lookup.scale) - 1) as u16;
+    let slot_mask = zero.filled(((1u32 << lookup.scale) - 1) as u16);
     let mut states = [Halves { low: zero, high: zero }; VECTORS];
     for (at, state) in states.iter_mut().enumerate() {
         *state = Halves::of(part(saved, at, 0).map(u32::to_le_bytes));
@@ -93,7 +93,7 @@ fn rounds<const W: usize, const STATES: usize, const VECTORS: usize>(
             used += STATES;
         } else {
             each!(at < VECTORS, {
-                let bits = if W == 4 { bits[at].min(zero | SIXTEEN) } else { bits[at] };
+                let bits = if W == 4 { bits[at].min(zero.filled(SIXTEEN)) } else { bits[at] };
                 starts[at].low = starts[at].low | states[at].low & bits.low_ones();
                 states[at] = states[at].shift_right(bits);
             });
@@ -103,7 +103,7 @@ fn rounds<const W: usize, const STATES: usize, const VECTORS: usize>(
         }
         if W == 4 && lookup.wide {
             each!(at < VECTORS, {
-                let bits = bits[at].saturating_sub(zero | SIXTEEN);
+                let bits = bits[at].saturating_sub(zero.filled(SIXTEEN));
                 starts[at].high = starts[at].high | states[at].low & bits.low_ones();
                 states[at] = states[at].shift_right(bits);
             });

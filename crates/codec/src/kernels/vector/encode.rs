@@ -53,14 +53,14 @@ fn rounds<const W: usize, const STATES: usize, const VECTORS: usize>(
             bits[at] = Shares::unpack(entries[at]).bits;
         });
         let put = |state, value: Vector, bits: Vector, end: &mut *mut u8| {
-            let limit = ((zero | SIXTEEN) - bits).low_ones();
+            let limit = (zero.filled(SIXTEEN) - bits).low_ones();
             let Halves { low, high } = spill(state, limit, end).shift_left(bits);
             Halves { low: low | value & bits.low_ones(), high }
         };
         let value = |at| Halves::of(part(values, at, [0; W]));
         if W == 4 && lookup.wide {
             each!(reversed at < VECTORS, {
-                let bits = bits[at].saturating_sub(zero | SIXTEEN);
+                let bits = bits[at].saturating_sub(zero.filled(SIXTEEN));
                 states[at] = put(states[at], value(at).high, bits, &mut end);
             });
         }
@@ -75,7 +75,7 @@ fn rounds<const W: usize, const STATES: usize, const VECTORS: usize>(
             });
         } else {
             each!(reversed at < VECTORS, {
-                let bits = if W == 4 { bits[at].min(zero | SIXTEEN) } else { bits[at] };
+                let bits = if W == 4 { bits[at].min(zero.filled(SIXTEEN)) } else { bits[at] };
                 states[at] = put(states[at], value(at).low, bits, &mut end);
             });
         }

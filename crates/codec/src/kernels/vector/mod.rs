@@ -61,7 +61,7 @@ fn have_whole_halves<const VECTORS: usize>(bits: [Vector; VECTORS]) -> bool {
     for bits in bits {
         least = least.min(bits);
     }
-    (least & 0 | SIXTEEN).at_most(least).all()
+    least.filled(SIXTEEN).at_most(least).all()
 }
 
 /// The items of a round that fall to its vector number `at`.

@@ -22,9 +22,9 @@ pub(in crate::kernels) fn subtract<const W: usize>(
         *differences = Halves { low, high }.words();
 
         let (top, old_top) = if W == 4 { (high, old.high) } else { (low, old.low) };
-        let class = ((old_top & 0x7fff) >> shift).saturating_sub(zero | classes.first);
-        let quarter = class.min(zero | classes.last) << 2 | top >> 14;
-        let mirror = (top & 0x4000).equals(zero | 0x4000);
+        let class = ((old_top & 0x7fff) >> shift).saturating_sub(zero.filled(classes.first));
+        let quarter = class.min(zero.filled(classes.last)) << 2 | top >> 14;
+        let mirror = (top & 0x4000).equals(zero.filled(0x4000));
         let distance = match W {
             4 => Halves { low: low ^ mirror, high: (high ^ mirror) & 0x3fff },
             _ => Halves { low: (low ^ mirror) & 0x3fff, high: zero },

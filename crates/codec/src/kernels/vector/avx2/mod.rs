@@ -78,6 +78,12 @@ impl Shr<u32> for Vector {
 }
 
 impl Vector {
+    /// A vector with `number` in every lane. `self` only proves that there is AVX2.
+    #[inline(always)]
+    pub fn filled(self, number: u16) -> Self {
+        Self(avx2!(_mm256_set1_epi16(number as i16)))
+    }
+
     /// The upper 16 bits of each product.
     #[inline(always)]
     pub fn high_product(self, other: Self) -> Self {
@@ -138,8 +144,8 @@ impl Halves {
     #[inline(always)]
     pub(super) fn shift_right(self, bits: Vector) -> Self {
         let Self { low, high } = self;
-        let factor = ((bits & 0 | SIXTEEN) - bits).power_of_two();
-        let unmoved = factor.equals(bits & 0);
+        let factor = (bits.filled(SIXTEEN) - bits).power_of_two();
+        let unmoved = factor.equals(bits.filled(0));
         Self {
             low: unmoved.select(low, low.high_product(factor) | (high * factor)),
             high: unmoved.select(high, high.high_product(factor)),
@@ -151,7 +157,7 @@ impl Halves {
     pub(super) fn shift_left(self, bits: Vector) -> Self {
         let (Self { low, high }, factor) = (self, bits.power_of_two());
         let shifted = low.high_product(factor) | (high * factor);
-        Self { low: low * factor, high: factor.equals(bits & 0).select(low, shifted) }
+        Self { low: low * factor, high: factor.equals(bits.filled(0)).select(low, shifted) }
     }
 
     /// The vector form of [`logarithmic_step`](crate::kernels::plain::logarithmic_step).

@@ -57,7 +57,7 @@ impl Shl<u32> for Vector {
 
     #[inline(always)]
     fn shl(self, bits: u32) -> Self {
-        self.shift(self & 0 | bits as u16)
+        self.shift(self.filled(bits as u16))
     }
 }
 
@@ -66,11 +66,17 @@ impl Shr<u32> for Vector {
 
     #[inline(always)]
     fn shr(self, bits: u32) -> Self {
-        self.shift(self & 0 | (bits as u16).wrapping_neg())
+        self.shift(self.filled((bits as u16).wrapping_neg()))
     }
 }
 
 impl Vector {
+    /// A vector with `number` in every lane.
+    #[inline(always)]
+    pub fn filled(self, number: u16) -> Self {
+        Self(neon!(vdupq_n_u16(number)))
+    }
+
     /// The upper 16 bits of each product.
     #[inline(always)]
     pub fn high_product(self, other: Self) -> Self {
@@ -116,7 +122,7 @@ impl Vector {
     /// For a count of bits from 0 to 16, the number that has so many ones at the bottom.
     #[inline(always)]
     pub fn low_ones(self) -> Self {
-        (self | !0).shift(self) ^ !0
+        self.filled(!0).shift(self) ^ !0
     }
 
     /// Shifts each lane left by the low byte of its count, or right if that byte is negative.
@@ -130,7 +136,7 @@ impl Halves {
     /// Shifts each number by its own count of bits, from 0 to 16.
     #[inline(always)]
     pub(super) fn shift_right(self, bits: Vector) -> Self {
-        let (Self { low, high }, right) = (self, (bits & 0) - bits);
+        let (Self { low, high }, right) = (self, bits.filled(0) - bits);
         Self { low: low.shift(right) | high.shift(right + SIXTEEN), high: high.shift(right) }
     }
 
@@ -149,8 +155,8 @@ impl Halves {
         // `top` is the 16 bits from the leading one of `2 * distance + 1`.
         let (zeros, top) = if W == 4 {
             let high = (self.high + self.high) | self.low >> 15;
-            let small = high.equals(low & 0);
-            let odd = Self { low: small.select(low & 0, low), high: small.select(low, high) };
+            let small = high.equals(low.filled(0));
+            let odd = Self { low: small.select(low.filled(0), low), high: small.select(low, high) };
             let zeros = leading_zeros(odd.high);
             (zeros + (small & 16), odd.shift_left(zeros).high)
         } else {
