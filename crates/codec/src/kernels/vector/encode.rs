@@ -1,8 +1,8 @@
 //! The rANS encoder on vectors.
 
-use super::{
-    Halves, LANES, SIXTEEN, Shares, Vector, each, for_states, have_whole_halves, part, set_part,
-};
+use std::ops::Range;
+
+use super::{Halves, LANES, SIXTEEN, Shares, Vector, for_states, have_whole_halves, pad, unpad};
 use crate::kernels::{Lookup, plain};
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,bmi1,bmi2,popcnt"))]
@@ -21,7 +21,7 @@ pub(in crate::kernels) fn encode<const W: usize>(
 }
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,bmi1,bmi2,popcnt"))]
-fn rounds<const W: usize, const STATES: usize, const VECTORS: usize>(
+fn rounds<const W: usize, const FILLED: usize, const VECTORS: usize>(
     saved: &mut [u32],
     lookup: Lookup,
     symbols: &[u16],
@@ -29,14 +29,14 @@ fn rounds<const W: usize, const STATES: usize, const VECTORS: usize>(
     free: &mut [u8],
 ) -> usize {
     assert!(free.len() >= 6 * symbols.len() + 16);
-    let saved = &mut saved[..STATES];
-    let (zero, unused) = (Vector::of([0; LANES]), Vector::of(part(&[0; STATES], 0, !0)));
+    let (zero, unused) = (Vector::of([0; LANES]), Vector::of(pad([0; FILLED], !0)));
+    let sixteen = zero.filled(SIXTEEN);
+    let saved = &mut saved.as_chunks_mut::<FILLED>().0[..VECTORS];
     let mut states = [Halves { low: zero, high: zero }; VECTORS];
-    for (at, state) in states.iter_mut().enumerate() {
-        *state = Halves::of(part(saved, at, 0).map(u32::to_le_bytes));
+    for (state, &saved) in states.iter_mut().zip(&*saved) {
+        *state = Halves::of(pad(saved.map(u32::to_le_bytes), [0; 4]));
     }
-    let start = free.as_mut_ptr();
-    let mut end = free.as_mut_ptr_range().end;
+    let Range { start, mut end } = free.as_mut_ptr_range();
     // Moves the low half to the stream wherever the high half is above `limit`.
     let spill = |Halves { low, high }, limit, end: &mut *mut u8| {
         let fits = high.at_most(limit) | unused;
@@ -45,49 +45,52 @@ fn rounds<const W: usize, const STATES: usize, const VECTORS: usize>(
         unsafe { fits.collect_others(low, end) };
         Halves { low: fits.select(low, high), high: high & fits }
     };
-    let rounds = symbols.as_chunks::<STATES>().0.iter().zip(values.as_chunks::<STATES>().0);
-    for (symbols, values) in rounds.rev() {
-        let (mut entries, mut bits) = ([[zero; 4]; VECTORS], [zero; VECTORS]);
-        each!(reversed at < VECTORS, {
-            entries[at] = Vector::fetch(lookup, &part(symbols, at, 0));
+    // Moves plain bits from one half of the values to the states.
+    let put = |state, half: Vector, bits: Vector, end: &mut *mut u8| {
+        let Halves { low, high } = spill(state, (sixteen - bits).low_ones(), end).shift_left(bits);
+        Halves { low: low | half & bits.low_ones(), high }
+    };
+    let (mut entries, mut bits) = ([[zero; 4]; VECTORS], [zero; VECTORS]);
+    let symbols = symbols.as_chunks::<FILLED>().0.as_chunks::<VECTORS>().0;
+    let values = values.as_chunks::<FILLED>().0.as_chunks::<VECTORS>().0;
+    for (symbols, values) in symbols.iter().zip(values).rev() {
+        let value = |at: usize| Halves::of(pad(values[at], [0; W]));
+        let mut fewest_bits = sixteen;
+        for at in (0..VECTORS).rev() {
+            entries[at] = Vector::fetch(lookup, &pad(symbols[at], 0));
             bits[at] = Shares::unpack(entries[at]).bits;
-        });
-        let put = |state, value: Vector, bits: Vector, end: &mut *mut u8| {
-            let limit = (zero.filled(SIXTEEN) - bits).low_ones();
-            let Halves { low, high } = spill(state, limit, end).shift_left(bits);
-            Halves { low: low | value & bits.low_ones(), high }
-        };
-        let value = |at| Halves::of(part(values, at, [0; W]));
-        if W == 4 && lookup.wide {
-            each!(reversed at < VECTORS, {
-                let bits = bits[at].saturating_sub(zero.filled(SIXTEEN));
-                states[at] = put(states[at], value(at).high, bits, &mut end);
-            });
+            fewest_bits = fewest_bits.min(bits[at]);
         }
-        if W == 4 && STATES >= LANES && have_whole_halves(bits) {
-            each!(reversed at < VECTORS, {
+        if W == 4 && lookup.wide {
+            for at in (0..VECTORS).rev() {
+                states[at] =
+                    put(states[at], value(at).high, bits[at].saturating_sub(sixteen), &mut end);
+            }
+        }
+        if W == 4 && FILLED == LANES && have_whole_halves(fewest_bits) {
+            for at in (0..VECTORS).rev() {
                 // SAFETY: this is one of each value's three spills.
                 unsafe {
                     end = end.sub(2 * LANES);
                     end.cast::<[[u8; 2]; LANES]>().write(states[at].words());
                 }
                 states[at].low = value(at).low;
-            });
+            }
         } else {
-            each!(reversed at < VECTORS, {
-                let bits = if W == 4 { bits[at].min(zero.filled(SIXTEEN)) } else { bits[at] };
+            for at in (0..VECTORS).rev() {
+                let bits = if W == 4 { bits[at].min(sixteen) } else { bits[at] };
                 states[at] = put(states[at], value(at).low, bits, &mut end);
-            });
+            }
         }
-        each!(reversed at < VECTORS, {
+        for at in (0..VECTORS).rev() {
             states[at] = spill(states[at], Shares::unpack(entries[at]).others ^ !0, &mut end);
-        });
-        each!(reversed at < VECTORS, {
+        }
+        for at in (0..VECTORS).rev() {
             states[at] = enter_bucket(states[at], entries[at], lookup.scale);
-        });
+        }
     }
-    for (at, state) in states.into_iter().enumerate() {
-        set_part(saved, at, state.words().map(u32::from_le_bytes));
+    for (state, saved) in states.iter().zip(saved) {
+        *saved = unpad(state.words()).map(u32::from_le_bytes);
     }
     end.addr() - start.addr()
 }

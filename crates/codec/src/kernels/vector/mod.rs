@@ -53,62 +53,39 @@ impl Shares {
     }
 }
 
-/// Whether every count of bits is 16 or more, as is usual for `F32` with no base. Each value's low
-/// half then passes through its state unchanged, so the kernels can copy it.
+/// Whether every value of a round has 16 plain bits or more, as is usual for `F32` with no base.
+/// Each value's low half then passes through its state unchanged, so the kernels can copy it.
 #[inline(always)]
-fn have_whole_halves<const VECTORS: usize>(bits: [Vector; VECTORS]) -> bool {
-    let mut least = bits[0];
-    for bits in bits {
-        least = least.min(bits);
-    }
-    least.filled(SIXTEEN).at_most(least).all()
+fn have_whole_halves(fewest_bits: Vector) -> bool {
+    fewest_bits.filled(SIXTEEN).at_most(fewest_bits).all()
 }
 
-/// The items of a round that fall to its vector number `at`.
-///
-/// A round may be shorter than one vector. The lanes beyond it then get `filler`.
+/// Gives a vector's first lanes the `items`, and any others the `filler`.
 #[inline(always)]
-fn part<T: Copy>(round: &[T], at: usize, filler: T) -> [T; LANES] {
-    let (mut lanes, len) = ([filler; LANES], LANES.min(round.len()));
-    lanes[..len].copy_from_slice(&round[LANES * at..][..len]);
+fn pad<T: Copy, const FILLED: usize>(items: [T; FILLED], filler: T) -> [T; LANES] {
+    let mut lanes = [filler; LANES];
+    lanes[..FILLED].copy_from_slice(&items);
     lanes
 }
 
-/// The opposite of [`part`].
+/// The opposite of [`pad`].
 #[inline(always)]
-fn set_part<T: Copy>(round: &mut [T], at: usize, lanes: [T; LANES]) {
-    let len = LANES.min(round.len());
-    round[LANES * at..][..len].copy_from_slice(&lanes[..len]);
+fn unpad<T: Copy, const FILLED: usize>(lanes: [T; LANES]) -> [T; FILLED] {
+    *lanes.first_chunk().expect("a vector has that many lanes")
 }
-
-/// Repeats `$body` for each of `$count` vectors. A loop would keep the vectors in memory.
-macro_rules! each {
-    ($at:ident < $count:ident, $body:block) => {
-        each!($at < $count, $body, 0 1 2 3 4 5 6 7)
-    };
-    (reversed $at:ident < $count:ident, $body:block) => {
-        each!($at < $count, $body, 7 6 5 4 3 2 1 0)
-    };
-    ($at:ident < $count:ident, $body:block, $($number:literal)*) => {$(
-        if const { $number < $count } {
-            let $at = $number % $count;
-            $body
-        }
-    )*};
-}
-use each;
 
 /// Calls the version of a kernel for this many states, or gives `None` if there is none.
+///
+/// The kernel is told how many lanes of a vector the states fill, and how many vectors.
 macro_rules! for_states {
-    ($kernel:ident::<$width:ident>($states:ident, $($rest:expr),*)) => {{
-        use super::LANES;
+    ($kernel:ident::<$width:ident>($states:ident, $($rest:expr),*)) => {
         match $states.len() {
             8 => Some($kernel::<$width, 8, 1>($states, $($rest),*)),
-            16 => Some($kernel::<$width, 16, { 16 / LANES }>($states, $($rest),*)),
-            32 => Some($kernel::<$width, 32, { 32 / LANES }>($states, $($rest),*)),
-            64 => Some($kernel::<$width, 64, { 64 / LANES }>($states, $($rest),*)),
+            16 => Some($kernel::<$width, LANES, { 16 / LANES }>($states, $($rest),*)),
+            32 => Some($kernel::<$width, LANES, { 32 / LANES }>($states, $($rest),*)),
+            64 => Some($kernel::<$width, LANES, { 64 / LANES }>($states, $($rest),*)),
             _ => None,
         }
-    }};
+    };
 }
 use for_states;

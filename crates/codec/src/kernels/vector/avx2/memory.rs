@@ -30,7 +30,20 @@ impl Vector {
     pub fn fetch(lookup: Lookup, indices: &[u16; LANES]) -> [Self; 4] {
         let entry =
             |lane: usize| _mm256_set1_epi64x(lookup.entries[usize::from(indices[lane])] as i64);
-        let one = |lane: usize| _mm256_blend_epi32::<0xf0>(entry(lane), entry(lane + 8));
+        let one = |lane: usize| {
+            let mut both = entry(lane);
+            // SAFETY: this is `_mm256_blend_epi32`, which touches no memory. The compiler would
+            // turn that into an insertion, which fewer of the processor's units can do.
+            unsafe {
+                std::arch::asm!(
+                    "vpblendd {both}, {both}, {other}, 0xf0",
+                    both = inout(ymm_reg) both,
+                    other = in(ymm_reg) entry(lane + 8),
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            both
+        };
         let two = |lane| _mm256_unpacklo_epi16(one(lane), one(lane + 1));
         let (a, b, c, d) = (two(0), two(2), two(4), two(6));
         let (ab, cd) = (_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
