@@ -1,7 +1,7 @@
-//! Casts between float types, in integer arithmetic so that every CPU agrees.
+//! Casts between float types. Integer arithmetic defines them, so that every CPU agrees.
 
 use crate::Element;
-use crate::kernels::vectorised;
+use crate::kernels::{cast_from_f16, cast_to_f16, vectorised};
 use crate::word::{load, store};
 
 /// A float type's fields: one sign bit, then these.
@@ -71,7 +71,7 @@ pub fn from_half(bits: u16) -> f32 {
 
 /// Casts floats to as many floats in `out`, which must have room for exactly those.
 pub fn cast_into(data: &[u8], from: Element, to: Element, out: &mut [u8]) {
-    const BLOCK: usize = 256;
+    const BLOCK: usize = 1024;
     match (from, to) {
         _ if from == to => out.copy_from_slice(data),
         (Element::F32, _) => from_single(data, to, out),
@@ -92,7 +92,10 @@ fn to_single(data: &[u8], from: Element, out: &mut [u8]) {
     match from {
         Element::F8E4M3 => map::<1, 4>(data, out, |x| widen(x, F8E4M3)),
         Element::F8E5M2 => map::<1, 4>(data, out, |x| widen(x, F8E5M2)),
-        Element::F16 => map::<2, 4>(data, out, |x| widen(x, F16)),
+        Element::F16 => {
+            let done = cast_from_f16(data.as_chunks().0, out.as_chunks_mut().0);
+            map::<2, 4>(&data[2 * done..], &mut out[4 * done..], |x| widen(x, F16));
+        }
         Element::BF16 => map::<2, 4>(data, out, |x| x << 16),
         _ => {
             for (out, &double) in out.as_chunks_mut().0.iter_mut().zip(data.as_chunks().0) {
@@ -106,7 +109,10 @@ fn from_single(data: &[u8], to: Element, out: &mut [u8]) {
     match to {
         Element::F8E4M3 => map::<4, 1>(data, out, |x| narrow(x, F8E4M3)),
         Element::F8E5M2 => map::<4, 1>(data, out, |x| narrow(x, F8E5M2)),
-        Element::F16 => map::<4, 2>(data, out, |x| narrow(x, F16)),
+        Element::F16 => {
+            let done = cast_to_f16(data.as_chunks().0, out.as_chunks_mut().0);
+            map::<4, 2>(&data[4 * done..], &mut out[2 * done..], |x| narrow(x, F16));
+        }
         Element::BF16 => map::<4, 2>(data, out, round_to_bf16),
         _ => {
             for (out, &single) in out.as_chunks_mut().0.iter_mut().zip(data.as_chunks().0) {

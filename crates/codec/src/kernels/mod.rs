@@ -150,3 +150,15 @@ pub(crate) fn select(masks: &[u64], before: &[u32], ranks: &mut [u32]) {
     prefer_vectors!(vector::select(masks, before, ranks));
     plain::select(masks, before, ranks)
 }
+
+/// Casts as many of the first `singles` as the processor can, and returns how many those are.
+pub(crate) fn cast_to_f16(singles: &[[u8; 4]], out: &mut [[u8; 2]]) -> usize {
+    prefer_vectors!(with_standard_floats(|| vector::cast_to_f16(singles, out)));
+    0
+}
+
+/// The opposite of [`cast_to_f16`].
+pub(crate) fn cast_from_f16(floats: &[[u8; 2]], out: &mut [[u8; 4]]) -> usize {
+    prefer_vectors!(with_standard_floats(|| vector::cast_from_f16(floats, out)));
+    0
+}

@@ -15,6 +15,13 @@ fn both_ways<R: PartialEq>(work: impl Fn() -> R) -> R {
     best
 }
 
+fn has_vectors() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx2");
+    #[cfg(not(target_arch = "x86_64"))]
+    return cfg!(all(target_arch = "aarch64", target_endian = "little"));
+}
+
 fn random_numbers() -> impl FnMut() -> u32 {
     let mut state = 1u64;
     move || {
@@ -69,11 +76,9 @@ fn the_vector_kernels_do_the_work() {
         before[0] = 0;
         is_vectorised("select", &mut || super::select(&[1], &before, &mut [0; LEN]));
     }
-    #[cfg(target_arch = "x86_64")]
-    let expected = is_x86_feature_detected!("avx2");
-    #[cfg(not(target_arch = "x86_64"))]
-    let expected = cfg!(all(target_arch = "aarch64", target_endian = "little"));
-    if expected {
+    if has_vectors() {
+        assert_eq!(super::cast_to_f16(&[[1; 4]; 17], &mut [[0; 2]; 17]), 16);
+        assert_eq!(super::cast_from_f16(&[[1; 2]; 17], &mut [[0; 4]; 17]), 16);
         check::<1>();
         check::<2>();
         check::<4>();
@@ -261,4 +266,20 @@ fn a_change_to_any_bit_is_marked() {
     check::<1>();
     check::<2>();
     check::<4>();
+}
+
+/// The runs are short, so that most of them have no NaN and are left to the processor.
+#[test]
+fn f16_casts_are_the_same() {
+    // Every upper half, with lower halves at and around each rounding point.
+    let lows = [0, 1, 0xfff, 0x1000, 0x1001, 0x2000, 0x3000, 0x4000, 0x7fff, 0x8000, 0x8001];
+    let singles = (0..1 << 16).flat_map(|high: u32| lows.map(|low| high << 16 | low));
+    let singles: Vec<u8> = singles.flat_map(u32::to_le_bytes).collect();
+    for run in singles.chunks(4 * 99) {
+        both_ways(|| crate::cast(run, Element::F32, Element::F16));
+    }
+    let floats: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_le_bytes).collect();
+    for run in floats.chunks(2 * 8).chain(floats.chunks(2 * 99)) {
+        both_ways(|| crate::cast(run, Element::F16, Element::F32));
+    }
 }

@@ -8,12 +8,14 @@
 #[cfg_attr(target_arch = "aarch64", path = "neon/mod.rs")]
 mod processor;
 
+mod casts;
 mod decode;
 mod encode;
 mod masks;
 mod shuffles;
 mod subtract;
 
+pub(super) use casts::{cast_from_f16, cast_to_f16};
 pub(super) use decode::decode;
 pub(super) use encode::encode;
 pub(super) use masks::{mark_below, mark_changes, select};

@@ -1,5 +1,6 @@
 //! AVX2, for x86-64 processors since about 2013.
 
+pub(super) mod casts;
 pub(super) mod masks;
 mod memory;
 
@@ -11,6 +12,7 @@ use super::{Halves, SIXTEEN};
 #[inline]
 pub(in crate::kernels) fn is_supported() -> bool {
     is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("f16c")
         && is_x86_feature_detected!("fma")
         && is_x86_feature_detected!("bmi1")
         && is_x86_feature_detected!("bmi2")

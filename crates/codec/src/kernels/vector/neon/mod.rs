@@ -1,5 +1,6 @@
 //! NEON, which every 64-bit ARM processor has.
 
+pub(super) mod casts;
 pub(super) mod masks;
 mod memory;
 
