@@ -165,6 +165,10 @@ impl Dtype {
         let single = |value: f32| if value.is_nan() { 0x7fc0_0000 } else { value.to_bits() };
         match self {
             F32 => store_each(values, bytes, |value| single(value).to_le_bytes()),
+            BF16 => store_each(values, bytes, |value| {
+                let bits = single(value);
+                (((bits + 0x7fff + (bits >> 16 & 1)) >> 16) as u16).to_le_bytes()
+            }),
             Self::I8 => store_each(values, bytes, |value| [nearest(value, -128, 127) as u8]),
             Self::U8 => store_each(values, bytes, |value| [nearest(value, 0, 255) as u8]),
             Self::Blocks(_) => unreachable!("blocks are written by their quantiser"),

@@ -21,10 +21,14 @@ impl Scaling {
     pub fn apply(&self, window: Window, codes: &mut [f32]) {
         for (row, codes) in (window.top..).zip(codes.chunks_mut(window.columns)) {
             let first = row / self.cell_rows * self.across;
-            for (column, code) in (window.left..).zip(codes) {
-                let cell = first + column / self.cell_columns;
+            // The window may begin inside a cell.
+            let len = (self.cell_columns - window.left % self.cell_columns).min(codes.len());
+            let (head, rest) = codes.split_at_mut(len);
+            let runs = std::iter::once(head).chain(rest.chunks_mut(self.cell_columns));
+            for (cell, codes) in (first + window.left / self.cell_columns..).zip(runs) {
                 let zero_point = self.zero_points.as_ref().map_or(0.0, |points| points[cell]);
-                *code = (*code - zero_point) * self.scales[cell];
+                let scale = self.scales[cell];
+                codes.iter_mut().for_each(|code| *code = (*code - zero_point) * scale);
             }
         }
     }

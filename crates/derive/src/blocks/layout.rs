@@ -34,9 +34,21 @@ impl Plane {
     /// Adds this plane's bits to `numbers`.
     #[inline(always)]
     fn read(self, block: &[u8], numbers: &mut [u8]) {
+        if (self.bits, self.span) == (1, 1) {
+            // Each of eight copies of a byte keeps one bit, which the sum then carries to its top.
+            for (eight, &byte) in numbers.as_chunks_mut().0.iter_mut().zip(&block[self.at..]) {
+                let kept = (u64::from(byte) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
+                let bits = (kept + 0x7f7f_7f7f_7f7f_7f7f) >> 7 & 0x0101_0101_0101_0101;
+                *eight = (u64::from_le_bytes(*eight) | bits << self.shift).to_le_bytes();
+            }
+            return;
+        }
         let (per_byte, mask) = (8 / self.bits, u8::MAX >> (8 - self.bits));
         for (row, numbers) in numbers.chunks_exact_mut(self.span).enumerate() {
-            let bytes = &block[self.at + row / per_byte * self.span..][..self.span];
+            // The copy shows the compiler that the two do not overlap, so it can use vectors.
+            let mut bytes = [0; 64];
+            bytes[..self.span]
+                .copy_from_slice(&block[self.at + row / per_byte * self.span..][..self.span]);
             for (number, byte) in numbers.iter_mut().zip(bytes) {
                 *number |= (byte >> (row % per_byte * self.bits) & mask) << self.shift;
             }

@@ -141,17 +141,21 @@ fn dequantise_as(kind: BlockType, bytes: &[u8], values: &mut [f32]) {
     for (block, values) in blocks.zip(values.chunks_exact_mut(kind.elements())) {
         let scales = kind.read_scales(block);
         kind.read_codes(block, &mut codes);
+        // The compiler makes vector code of this loop, but not of one that also goes by groups.
+        for (value, &code) in values.iter_mut().zip(&codes) {
+            *value = if kind.has_levels() {
+                f32::from(IQ4_LEVELS[usize::from(code & 15)])
+            } else {
+                (i32::from(code) - kind.zero()) as f32
+            };
+        }
         for (group, values) in values.chunks_exact_mut(kind.group_len()).enumerate() {
             let (step, offset) = kind.step_and_offset(&scales, group);
-            for (value, &code) in values.iter_mut().zip(&codes[group * kind.group_len()..]) {
-                *value = if kind.has_levels() {
-                    step * f32::from(IQ4_LEVELS[usize::from(code & 15)])
-                } else if kind.has_offsets() {
-                    step * f32::from(code) - offset
-                } else {
-                    step * (i32::from(code) - kind.zero()) as f32
-                };
+            for value in values {
+                *value = if kind.has_offsets() { step * *value - offset } else { step * *value };
             }
         }
+        // This keeps the compiler from vectorising across blocks, which needs gathers.
+        std::hint::black_box(());
     }
 }
