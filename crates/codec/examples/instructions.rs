@@ -1,5 +1,8 @@
+//! Usage: instructions make | instructions
+//!
 //! Codes the benchmark's chunks with the plain kernels and with the vector ones, for an emulator to
-//! count the instructions. `scripts/test-arm count` does that.
+//! count the instructions. `scripts/test-arm count` does that. Another process makes the chunks,
+//! since logging that too would take most of the time.
 //!
 //! It prints a line for each chunk. Four pieces of work belong to a line, each between two calls of
 //! [`boundary`]: plain encoding, vector encoding, plain decoding and vector decoding.
@@ -7,6 +10,8 @@
 #[allow(dead_code)]
 #[path = "../tests/codec/weights.rs"]
 mod weights;
+
+use std::io::{self, Read, Write};
 
 use shardstore_codec::{Base, Element, decode, encode, with_plain_kernels};
 use weights::{Random, saved};
@@ -26,11 +31,17 @@ fn counted<R>(plain: bool, work: impl FnOnce() -> R) -> R {
     result
 }
 
-fn code(name: &str, element: Element, step: Option<f64>) {
+fn make(element: Element, step: Option<f64>) -> io::Result<()> {
     let random = &mut Random(0);
     let weights = random.weights(CHUNK_LEN / element.width());
     let data = saved(&random.step(&weights, step.unwrap_or(0.0)), element);
-    let old = saved(&weights, element);
+    io::stdout().write_all(&[saved(&weights, element), data].concat())
+}
+
+fn code(name: &str, element: Element, step: Option<f64>) -> io::Result<()> {
+    let (mut old, mut data) = (vec![0; CHUNK_LEN], vec![0; CHUNK_LEN]);
+    io::stdin().read_exact(&mut old)?;
+    io::stdin().read_exact(&mut data)?;
     let base = step.map(|_| Base { bytes: &old, element });
 
     // This first run also fills the thread's pool of buffers, which is then not counted.
@@ -46,15 +57,21 @@ fn code(name: &str, element: Element, step: Option<f64>) {
         counted(plain, || decode(codec, &payload, CHUNK_LEN, &mut chunk)).unwrap();
         assert!(chunk == data);
     }
-    println!("{name}\t{CHUNK_LEN}");
+    writeln!(io::stdout(), "{name}\t{CHUNK_LEN}")
 }
 
-fn main() {
-    code("BF16 alone", Element::BF16, None);
-    code("BF16 fine-tune", Element::BF16, Some(2e-2));
-    code("BF16 dense step", Element::BF16, Some(4e-4));
-    code("BF16 sparse step", Element::BF16, Some(2e-6));
-    code("F32 alone", Element::F32, None);
-    code("F32 dense step", Element::F32, Some(4e-4));
-    code("FP8 dense step", Element::F8E4M3, Some(4e-3));
+fn main() -> io::Result<()> {
+    let making = std::env::args().nth(1).is_some_and(|word| word == "make");
+    for (name, element, step) in [
+        ("BF16 alone", Element::BF16, None),
+        ("BF16 fine-tune", Element::BF16, Some(2e-2)),
+        ("BF16 dense step", Element::BF16, Some(4e-4)),
+        ("BF16 sparse step", Element::BF16, Some(2e-6)),
+        ("F32 alone", Element::F32, None),
+        ("F32 dense step", Element::F32, Some(4e-4)),
+        ("FP8 dense step", Element::F8E4M3, Some(4e-3)),
+    ] {
+        if making { make(element, step) } else { code(name, element, step) }?;
+    }
+    Ok(())
 }
