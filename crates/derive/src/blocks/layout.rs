@@ -34,7 +34,8 @@ impl Plane {
     /// Adds this plane's bits to `numbers`.
     #[inline(always)]
     fn read(self, block: &[u8], numbers: &mut [u8]) {
-        if (self.bits, self.span) == (1, 1) {
+        // For ARM the compiler does better with the general loop.
+        if cfg!(target_arch = "x86_64") && (self.bits, self.span) == (1, 1) {
             // Each of eight copies of a byte keeps one bit, which the sum then carries to its top.
             for (eight, &byte) in numbers.as_chunks_mut().0.iter_mut().zip(&block[self.at..]) {
                 let kept = (u64::from(byte) * 0x0101_0101_0101_0101) & 0x8040_2010_0804_0201;
