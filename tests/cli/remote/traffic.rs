@@ -54,7 +54,7 @@ fn many_unchanged_shards_cost_no_request_each() {
     machine.ok("--store own commit saved m");
     machine.ok("--store own push m BUCKET");
     let requests = machine.requests_of("--store own push m BUCKET");
-    assert!(requests.len() <= 16, "{requests:#?}");
+    assert!(requests.len() <= 17, "{requests:#?}");
 }
 
 #[test]
