@@ -54,7 +54,7 @@ def main() -> None:
         for text in {text.strip(): None for text in licences_of(crate)}:
             holders.setdefault(text, []).append(name)
 
-    print("shardstore holds the following code by others. Each text follows the names that it covers.")
+    print("shardstore includes this code by others. Each licence follows the names that it covers.")
     for text, names in holders.items():
         print("", "=" * 100, *names, "=" * 100, "", text, sep="\n")
 

@@ -41,7 +41,11 @@ fn damage_is_named_worked_around_and_healed() {
     whole.remove(shard);
     assert!(read_tree(&sandbox.path("out")) == whole);
 
-    sandbox.run("repair").ends_with(1).says("dropping 1 damaged one").says("commit or pull a good copy");
+    sandbox
+        .run("repair")
+        .ends_with(1)
+        .says("dropping 1 damaged one")
+        .says("commit or pull a good copy");
     sandbox.ok("commit first spare");
     sandbox.run("verify").ends_with(0).says("OK: 3 revisions");
     sandbox.assert_checks_out("m", "second");

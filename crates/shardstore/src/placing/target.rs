@@ -18,7 +18,7 @@ use crate::{Error, Result};
 
 /// A smaller checkout goes through the page cache, where the program that loads it next will find
 /// it.
-const LEAST_FOR_DIRECT_WRITES: u64 = if cfg!(test) { 0 } else { 128 << 20 };
+const LEAST_FOR_DIRECT_WRITES: u64 = if cfg!(test) { 1 } else { 128 << 20 };
 
 /// What to do if another process is writing to the folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
