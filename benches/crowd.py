@@ -65,9 +65,13 @@ class Crowd:
             )
 
     def hold(self, line: str) -> None:
-        matters = line.startswith("DELETE") and "/packs/" in line
-        matters |= line.startswith(("PUT", "DELETE")) and "/revisions/" in line
-        if not self.is_calm and self.rng.random() < (0.01 if matters else 0.0005):
+        # A gc makes many requests. If many were held, few gcs would overtake a held commit.
+        chance = 0.0001
+        if line.startswith("PUT") and "/revisions/" in line:
+            chance = 0.1
+        elif line.startswith("DELETE") and ("/packs/" in line or "/revisions/" in line):
+            chance = 0.005
+        if not self.is_calm and self.rng.random() < chance:
             self.counts["requests held back"] += 1
             time.sleep(self.rng.uniform(1, 4) * LEASE)
 
@@ -123,9 +127,12 @@ class Crowd:
 
     def write(self, model: str) -> None:
         step = self.rng.choice(self.steps)
-        message = uuid.uuid4().hex
+        message, began = uuid.uuid4().hex, time.monotonic()
         if report := self.succeeds(model, "commit", step, model, "--message", message):
-            self.kept[f"{model}@{report['revision']}"] = step
+            self.kept[name := f"{model}@{report['revision']}"] = step
+            # A slow commit is the likeliest to be broken, and a later one could heal it unseen.
+            if time.monotonic() - began > LEASE:
+                self.read(model, name, step)
         own = [name for name in list(self.kept) if name.startswith(f"{model}@")]
         if len(own) > 1:
             del self.kept[name := self.rng.choice(own)]
@@ -151,6 +158,8 @@ class Crowd:
     def repeat(self, action: Callable[[], None]) -> None:
         while self.counts["operations"] < self.operations and not self.faults:
             action()
+            # Without pauses, the writers would leave gc too little of the machine.
+            time.sleep(self.rng.uniform(0, 1))
 
     def endure(self) -> None:
         self.write("first")
