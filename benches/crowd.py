@@ -105,11 +105,17 @@ class Crowd:
             time.sleep(self.rng.uniform(2, 3) * LEASE)
             process.send_signal(signal.SIGCONT)
         output, notes = process.communicate()
+        # libfaketime leaves these behind a killed process, and trips on them if its id is reused.
+        for name in ("faketime_shm", "sem.faketime_sem"):
+            Path(f"/dev/shm/{name}_{process.pid}").unlink(missing_ok=True)
         self.counts["operations"] += 1
         self.counts[str(arguments[0])] += 1
         if arguments[0] == "commit" and b"waiting for" in notes:
             self.faults.append(f"a commit waited: {notes.decode()}")
         if process.returncode == -signal.SIGKILL:
+            return None
+        if not output:
+            self.faults.append(f"{arguments} ended with {process.returncode}: {notes.decode()}")
             return None
         report = json.loads(output)
         return report if isinstance(report, dict) else {"list": report}
