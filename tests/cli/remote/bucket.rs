@@ -34,7 +34,10 @@ fn every_command_says_of_a_bucket_what_it_says_of_a_folder() {
         "forget Org/m+1 --keep-last 1",
         "log Org/m+1",
     ] {
-        assert_eq!(machine.ok(line), machine.ok(&format!("--store folder {line}")), "{line}");
+        // A command that is suggested repeats the option that names the store.
+        let of_folder =
+            machine.ok(&format!("--store folder {line}")).replace(" --store folder", "");
+        assert_eq!(machine.ok(line), of_folder, "{line}");
     }
     machine.run("list").ends_with(0).says("Org/m+1");
     machine.ok("stats");
