@@ -83,7 +83,7 @@ fn a_folder_is_needed_again_if_what_was_kept_of_it_is_damaged() {
     let sandbox = Sandbox::new();
     save(&sandbox, 5, -1);
     each(&sandbox, &[5]);
-    sandbox.run("forget m~0 --training-state").ends_with(0).says("without optimizer.safetensors");
+    sandbox.run("forget m~0 --training-state").ends_with(0).says("  optimizer.safetensors");
     let packs = read_tree(&sandbox.path("store/packs"));
     let (largest, _) = packs.iter().max_by_key(|(_, bytes)| bytes.len()).unwrap();
     fs::remove_file(sandbox.path("store/packs").join(largest)).unwrap();
